@@ -13,7 +13,7 @@ INSTALL := PYTHONWARNINGS="ignore:Editable installation" \
 # pip does this for an ordinary install. It halves start-up where Python may not write bytecode.
 PRECOMPILE := $(BIN)/python -m compileall -q build/__editable__*
 
-.PHONY: run test lint clean FORCE
+.PHONY: run test test-peers lint clean FORCE
 
 run: $(VENV)/linked
 	@$(PRECOMPILE)
@@ -22,7 +22,12 @@ run: $(VENV)/linked
 
 test: $(VENV)/linked $(VENV)/extra-test
 	@$(PRECOMPILE)
-	$(BIN)/pytest --quiet --numprocesses 2 --dist worksteal
+	$(BIN)/pytest --quiet --numprocesses 2 --dist worksteal --ignore tests/peers
+
+# The tests that need a large package beside twinvm.
+test-peers: $(VENV)/linked $(VENV)/extra-peers
+	@$(PRECOMPILE)
+	$(BIN)/pytest --quiet --numprocesses 2 --dist worksteal tests/peers
 
 lint: $(VENV)/linked $(VENV)/extra-test $(VENV)/extra-lint
 	$(BIN)/ruff check .
