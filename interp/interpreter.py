@@ -9,10 +9,10 @@ import attrs
 import numpy as np
 
 from twinvm.interp.deadline import deadline
-from twinvm.interp.machine import Machine, Observer
+from twinvm.interp.machine import Observer, TreeWalker
 from twinvm.interp.meter import Meter
 from twinvm.interp.objects import Cell, Closure, Object
-from twinvm.interp.plans import Plans
+from twinvm.interp.plans import BlockPlans
 from twinvm.ir.errors import MemoryLimitError
 from twinvm.ir.floatenv import ieee_environment
 from twinvm.ir.module import Module, field_types
@@ -36,7 +36,7 @@ class Interpreter(Program):
         super().__init__(module)
         self.limits = limits or Limits()
         self._observer = observer
-        self._plans = Plans()
+        self._plans = BlockPlans()
 
     def _callee(self, name: str, signature: Signature) -> Callee:
         return _Exported(self, Closure(self.module.functions[name], {}, {}), signature)
@@ -47,10 +47,10 @@ class Interpreter(Program):
         values, symbols = arguments
         closure = attrs.evolve(closure, symbols=symbols) if symbols else closure
         meter = Meter(self.limits.memory)
-        machine = Machine(self.module, self._plans, self.limits.depth, meter, self._observer)
+        walker = TreeWalker(self.module, self._plans, self.limits.depth, meter, self._observer)
         args = _Inward(self).convert(values, signature.type.params)
         with deadline(self.limits.timeout):
-            result = machine.run(closure, args)
+            result = walker.run(closure, args)
         return _Outward(self).convert([result], [concrete_type(signature.result, symbols)])[0]
 
     def __reduce__(self) -> tuple[type[Interpreter], tuple[Module, Limits]]:

@@ -11,7 +11,7 @@ from twinvm.interp.deadline import check_deadline
 from twinvm.interp.meter import Meter
 from twinvm.interp.objects import Cell, Closure, Object
 from twinvm.interp.operators import Tensors
-from twinvm.interp.plans import Plan, Plans, Step
+from twinvm.interp.plans import BlockPlan, BlockPlans, Step
 from twinvm.interp.sizes import Symbols, ascribe, size_of
 from twinvm.ir.errors import DepthLimitError, InternalError, MatchError
 from twinvm.ir.module import Module
@@ -57,11 +57,11 @@ class Frame:
 
 
 @attrs.define
-class Machine:
+class TreeWalker:
     """One call from outside, run to its end."""
 
     module: Module
-    plans: Plans
+    plans: BlockPlans
     max_depth: int
     meter: Meter
     observer: Observer | None = None
@@ -186,7 +186,7 @@ class Machine:
         raise MatchError("no clause of this `match?` fits the value", match.span)
 
 
-def _among(values: dict[Var, Object], plan: Plan) -> dict[Var, Object]:
+def _among(values: dict[Var, Object], plan: BlockPlan) -> dict[Var, Object]:
     """Those of `values` that `plan` reads."""
     return {var: values[var] for var in plan.free if var in values}
 

@@ -23,17 +23,17 @@ class Step:
 
 
 @attrs.frozen
-class Plan:
+class BlockPlan:
     steps: tuple[Step, ...]
     result: Atom
     free: frozenset[Var]
 
 
-class Plans(dict[Block, Plan]):
+class BlockPlans(dict[Block, BlockPlan]):
     """Each block's plan, made when it is first looked up."""
 
     @collector_paused()
-    def __missing__(self, block: Block) -> Plan:
+    def __missing__(self, block: Block) -> BlockPlan:
         free, dying = lifetimes(block, self.reads)
         steps = tuple(
             Step(
@@ -45,7 +45,7 @@ class Plans(dict[Block, Plan]):
             )
             for binding, dead in zip(block.bindings, dying, strict=True)
         )
-        return self.setdefault(block, Plan(steps, block.result, frozenset(free)))
+        return self.setdefault(block, BlockPlan(steps, block.result, frozenset(free)))
 
     def reads(self, expr: Expr) -> Iterator[Var]:
         """The variables that `expr` reads and does not bind."""

@@ -17,7 +17,7 @@ from twinvm.ir.values.limits import Limits
 from twinvm.ir.values.signature import entry_points
 from twinvm.vm.boundary.settings import RunOptions
 from twinvm.vm.boundary.tier import Tier
-from twinvm.vm.bytecode.program import Program
+from twinvm.vm.bytecode.program import Bytecode
 from twinvm.vm.bytecode.verifier import verify
 from twinvm.vm.codegen.generate import generate_program
 from twinvm.vm.custom.choosing import Chooser, Decision
@@ -94,7 +94,7 @@ class Compilation:
         )
 
     @cached_property
-    def bytecode(self) -> Program:
+    def bytecode(self) -> Bytecode:
         with room_to_nest(), collector_paused():
             program = generate_program(self.kernels, self.entries)
             verify(program)

@@ -18,7 +18,7 @@ from twinvm.tools.display import byte_count, duration
 from twinvm.tools.stages import compilation_of
 from twinvm.vm.boundary.settings import RunOptions
 from twinvm.vm.bytecode.instructions import CallExternal, CallKernel, Instruction
-from twinvm.vm.bytecode.program import Program
+from twinvm.vm.bytecode.program import Bytecode
 from twinvm.vm.executable import Executable
 from twinvm.vm.runtime.run import Run
 from twinvm.vm.step.kernels import LoadedKernels
@@ -136,7 +136,7 @@ def profile(
 class _Recorder(LoadedKernels):
     """Stands between the step tier and its kernels, so as to time them without the dispatch."""
 
-    def __init__(self, program: Program, kernels: LoadedKernels) -> None:
+    def __init__(self, program: Bytecode, kernels: LoadedKernels) -> None:
         self._program, self._kernels = program, kernels
         self.restart()
 

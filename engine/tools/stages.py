@@ -12,7 +12,7 @@ from twinvm.ir.nesting import room_to_nest
 from twinvm.ir.text.printer import print_module
 
 if TYPE_CHECKING:
-    from twinvm.vm.bytecode.program import Program
+    from twinvm.vm.bytecode.program import Bytecode
     from twinvm.vm.compiler import Compilation
 
 STAGES = {
@@ -54,7 +54,7 @@ def stage_text(module: Module, stage: str, options: VmOptions | None = None) -> 
     return "\n".join(text_of(unit, compilation.machine) for unit in units)
 
 
-def _kernel_lines(program: Program) -> Iterator[str]:
+def _kernel_lines(program: Bytecode) -> Iterator[str]:
     """Each kernel and external function: its type, why it was chosen, and what it stands for."""
     from twinvm.vm.bytecode.instructions import CallExternal, CallKernel
 

@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Generator, Iterable, Sequence
 from typing import Any
 
-from twinvm.fuzz.campaign.workers import Judged, Plan, judge_all
+from twinvm.fuzz.campaign.workers import CampaignPlan, Judged, judge_all
 from twinvm.ir.errors import ArgumentError
 
 _BATCH = 25
@@ -13,7 +13,7 @@ _BATCHES_PER_THREAD = 2
 
 
 def judge_on_cluster(
-    plan: Plan, indices: Iterable[int], address: str
+    plan: CampaignPlan, indices: Iterable[int], address: str
 ) -> Generator[Judged, None, None]:
     try:
         distributed: Any = importlib.import_module("distributed")
@@ -37,5 +37,5 @@ def judge_on_cluster(
             yield from next(running).result()
 
 
-def _judge_batch(plan: Plan, indices: Sequence[int]) -> list[Judged]:
+def _judge_batch(plan: CampaignPlan, indices: Sequence[int]) -> list[Judged]:
     return list(judge_all(plan, indices, jobs=1))

@@ -16,7 +16,7 @@ from twinvm.fuzz.campaign import findings
 from twinvm.fuzz.campaign.cluster import judge_on_cluster
 from twinvm.fuzz.campaign.findings import Finding
 from twinvm.fuzz.campaign.summary import Campaign
-from twinvm.fuzz.campaign.workers import Plan, judge_all, sandboxed, verdict_of
+from twinvm.fuzz.campaign.workers import CampaignPlan, judge_all, sandboxed, verdict_of
 from twinvm.fuzz.generation.programs import Sample, generate
 from twinvm.fuzz.judging.oracles import LIMITS, Fault, Verdict, judge
 from twinvm.fuzz.judging.setups import ExternalEngine, Setup, VmSetup
@@ -67,7 +67,7 @@ def run_campaign(
         _require_a_call(name)
     if seconds is None:
         seconds = DEFAULT_SECONDS if count is None else math.inf
-    plan = Plan(seed, tuple(operators), graphs_only, tuple(engines))
+    plan = CampaignPlan(seed, tuple(operators), graphs_only, tuple(engines))
     tally = Tally()
     campaign = Campaign(seed, focus or list(built_in_operators().values()), tally)
     start = time.monotonic()
@@ -124,7 +124,7 @@ def replay_finding(
 
 @attrs.define
 class _Collector:
-    plan: Plan
+    plan: CampaignPlan
     found: list[Finding]
     out: Path | None
     deadline: float

@@ -23,7 +23,7 @@ _CACHE_BYTES = 16 << 20
 
 
 @attrs.frozen
-class Plan:
+class CampaignPlan:
     """Everything that decides a campaign's programs, and the engines that each is tried on."""
 
     seed: int = 0
@@ -47,7 +47,9 @@ class Plan:
 Judged: TypeAlias = tuple[int, Verdict]
 
 
-def judge_all(plan: Plan, indices: Iterable[int], jobs: int) -> Generator[Judged, None, None]:
+def judge_all(
+    plan: CampaignPlan, indices: Iterable[int], jobs: int
+) -> Generator[Judged, None, None]:
     """Each program's number and verdict, as they come."""
     remaining = iter(indices)
     plan.sample(0)  # Loads the operators once, rather than in every child.
@@ -85,7 +87,7 @@ def verdict_of(answer: Verdict | Death) -> Verdict:
     return Verdict(Fault("crash", "", f"the process died ({answer.cause})\n{answer.last_words}"))
 
 
-def _judge(plan: Plan, index: int) -> Verdict:
+def _judge(plan: CampaignPlan, index: int) -> Verdict:
     tally = Tally()
     with tally.timing("generate"):
         sample = plan.sample(index)

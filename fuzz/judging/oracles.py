@@ -37,7 +37,7 @@ from twinvm.ir.values.program import Program
 from twinvm.ir.values.signature import arrange_arguments, global_signature
 from twinvm.vm.boundary.settings import RunOptions
 from twinvm.vm.compiler import Compilation
-from twinvm.vm.passes.check import check_module
+from twinvm.vm.passes.check import check_after_pass
 
 PROGRAM_FILE = "program.relay"
 LIMITS = Limits(timeout=20, memory=512 << 20, depth=10_000)
@@ -177,7 +177,7 @@ class _Trial:
         options = setup.options
 
         def prepare(module: Module, limits: Limits) -> Program:
-            fresh = Compilation(module, options.opt_level, options.target, check_module)
+            fresh = Compilation(module, options.opt_level, options.target, check_after_pass)
             compilation = self._compiled.setdefault((fresh.opt_level, fresh.target), fresh)
             with self.tally.timing("passes and bytecode"):
                 self.tally.note_bytecode(compilation.bytecode, setup == VmSetup())

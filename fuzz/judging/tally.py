@@ -12,7 +12,7 @@ import numpy as np
 from twinvm.ir.dtypes import dtype_of
 from twinvm.ir.values.data import Value, tensors
 from twinvm.vm.bytecode.instructions import CallKernel, mnemonic
-from twinvm.vm.bytecode.program import Program
+from twinvm.vm.bytecode.program import Bytecode
 
 
 @attrs.define
@@ -54,7 +54,7 @@ class Tally:
                 self.events["result tensors"] += 1
                 self.events["collapsed tensors"] += bool(np.all((array != array) | (array == 0)))
 
-    def note_bytecode(self, program: Program, is_default: bool) -> None:
+    def note_bytecode(self, program: Bytecode, is_default: bool) -> None:
         code = [each for function in program.functions.values() for each in function.code]
         self.instructions.update({mnemonic(type(each)) for each in code})
         if is_default:

@@ -5,7 +5,7 @@ from twinvm.ir.nodes import Block, Var
 from twinvm.ir.nodes import Function as SourceFunction
 from twinvm.vm.boundary.settings import RunOptions
 from twinvm.vm.bytecode.operands import Register
-from twinvm.vm.bytecode.program import Function, Program
+from twinvm.vm.bytecode.program import Bytecode, Function
 from twinvm.vm.executable import Executable
 from twinvm.vm.llvm.machine import host_machine
 from twinvm.vm.native.tier import NativeTier
@@ -21,7 +21,7 @@ def registers(*types):
 
 def program_of(params, result_type, *code, symbols=(), **tables):
     main = Function("main", tuple(params), tuple(symbols), result_type, code, _REGISTERS)
-    return Program({"main": main}, ("main",), **tables)
+    return Bytecode({"main": main}, ("main",), **tables)
 
 
 def executable_of(program, native, **options):

@@ -6,11 +6,11 @@ from twinvm.ir.nodes import PrimCall
 from twinvm.ir.walk import all_bindings
 from twinvm.vm.compiler import Compilation
 from twinvm.vm.optimizations import AT_LEVEL
-from twinvm.vm.passes.check import check_module
+from twinvm.vm.passes.check import check_after_pass
 
 
 def stages(program, opt_level=2):
-    return Compilation(as_module(program), opt_level, after_pass=check_module)
+    return Compilation(as_module(program), opt_level, after_pass=check_after_pass)
 
 
 def nodes(module, kind, function="main"):

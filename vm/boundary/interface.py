@@ -10,7 +10,7 @@ from twinvm.ir.dtypes import Array
 from twinvm.ir.module import DataType
 from twinvm.ir.types import AdtType, Type, display_name
 from twinvm.vm.bytecode.instructions import MakeClosure
-from twinvm.vm.bytecode.program import Program
+from twinvm.vm.bytecode.program import Bytecode
 from twinvm.vm.bytecode.records import Record, Records
 from twinvm.vm.runtime.layout import HOST_CLOSURE
 
@@ -60,7 +60,7 @@ class Interface:
         return {(entry.function, len(entry.captures)): tag for tag, entry in self.entries.items()}
 
 
-def interface_of(program: Program) -> Interface:
+def interface_of(program: Bytecode) -> Interface:
     kinds = dict.fromkeys((name, 0) for name in program.entries)
     for function in program.functions.values():
         for instruction in function.code:

@@ -8,21 +8,21 @@ from twinvm.ir.source import NOWHERE
 from twinvm.ir.types import display_name
 from twinvm.vm.bytecode.instructions import Instruction, Label, mnemonic
 from twinvm.vm.bytecode.operands import Register, Role, is_counted
-from twinvm.vm.bytecode.program import Function, Program
+from twinvm.vm.bytecode.program import Bytecode, Function
 
 _COMMENT_COLUMN = 72
 _MOST_ELEMENTS_SHOWN = 4
 
 
-def disassemble(program: Program) -> str:
+def disassemble(program: Bytecode) -> str:
     return "\n\n".join(function_text(each, program) for each in program.functions.values()) + "\n"
 
 
-def function_text(function: Function, program: Program) -> str:
+def function_text(function: Function, program: Bytecode) -> str:
     return "\n".join(_lines(function, program))
 
 
-def instruction_text(instruction: Instruction, program: Program) -> str:
+def instruction_text(instruction: Instruction, program: Bytecode) -> str:
     """Such as `r3: int32 = get_field r1 index=0 tag=0`. What it gives values to comes first."""
     if isinstance(instruction, Label):
         return f"L{instruction.number}:"
@@ -41,7 +41,7 @@ def defined_by(instruction: Instruction) -> list[Register]:
     return [*instruction.operands(Role.DEFINE), *(r for r in written if not is_counted(r.type))]
 
 
-def _lines(function: Function, program: Program) -> Iterator[str]:
+def _lines(function: Function, program: Bytecode) -> Iterator[str]:
     symbols = f"[{', '.join(function.dim_params)}]" if function.dim_params else ""
     params = ", ".join(map(_declared, function.params))
     yield f"function {_function_name(function.name)}{symbols}({params}) -> {function.result_type}"
@@ -51,7 +51,7 @@ def _lines(function: Function, program: Program) -> Iterator[str]:
         yield line if span == NOWHERE else f"{line:{_COMMENT_COLUMN}}  // {_printable(str(span))}"
 
 
-def _operand_text(name: str, role: Role | None, value: object, program: Program) -> str:
+def _operand_text(name: str, role: Role | None, value: object, program: Bytecode) -> str:
     if isinstance(value, tuple):
         listed = ", ".join(_item_text(item, role) for item in value)
         return f"{name}=({listed})" if value else ""

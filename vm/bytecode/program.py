@@ -29,7 +29,7 @@ class Function:
 
 
 @attrs.frozen(eq=False, repr=False)
-class Program:
+class Bytecode:
     functions: Mapping[str, Function]
     entries: tuple[str, ...]
     """The functions that the host may call."""

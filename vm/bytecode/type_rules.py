@@ -23,7 +23,7 @@ from twinvm.ir.types import (
 )
 from twinvm.vm.bytecode import instructions as op
 from twinvm.vm.bytecode.operands import Register, Role, is_counted
-from twinvm.vm.bytecode.program import Function, Program
+from twinvm.vm.bytecode.program import Bytecode, Function
 from twinvm.vm.bytecode.records import Records
 
 
@@ -38,7 +38,7 @@ def expect(condition: object, fault: str) -> None:
 
 @attrs.frozen
 class TypeRules:
-    program: Program
+    program: Bytecode
     records: Records
 
     def check(self, instruction: op.Instruction, function: Function) -> None:

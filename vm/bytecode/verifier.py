@@ -14,14 +14,14 @@ from twinvm.ir.errors import InternalError
 from twinvm.vm.bytecode import instructions as op
 from twinvm.vm.bytecode.disassembler import instruction_text
 from twinvm.vm.bytecode.operands import Register, Role, is_counted
-from twinvm.vm.bytecode.program import Function, Program
+from twinvm.vm.bytecode.program import Bytecode, Function
 from twinvm.vm.bytecode.records import Records
 from twinvm.vm.bytecode.type_rules import FaultError, TypeRules, expect
 
 _LINES_BEFORE_FAULT = 6
 
 
-def verify(program: Program) -> None:
+def verify(program: Bytecode) -> None:
     """Raise `InternalError`, showing the code that leads up to the first fault."""
     for name in program.entries:
         if name not in program.functions:
@@ -35,7 +35,7 @@ def verify(program: Program) -> None:
             raise _report(str(fault), program, function, verifier.pc) from None
 
 
-def _report(fault: str, program: Program, function: Function, pc: int) -> InternalError:
+def _report(fault: str, program: Bytecode, function: Function, pc: int) -> InternalError:
     shown = range(max(pc - _LINES_BEFORE_FAULT, 0), min(pc + 1, len(function.code)))
     lines = [f"{i:4}  {instruction_text(function.code[i], program)}" for i in shown]
     heading = f"invalid bytecode in @{function.name}, at the last of these: {fault}"

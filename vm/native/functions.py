@@ -20,7 +20,7 @@ from twinvm.vm.boundary.failures import Blank, Site
 from twinvm.vm.boundary.interface import Interface
 from twinvm.vm.bytecode import instructions as op
 from twinvm.vm.bytecode.operands import Register, is_counted
-from twinvm.vm.bytecode.program import Function, Program
+from twinvm.vm.bytecode.program import Bytecode, Function
 from twinvm.vm.bytecode.records import Record
 from twinvm.vm.kernels.kernel import FINISHED, FIRST_FAILURE, STOPPED
 from twinvm.vm.llvm.kernels import KernelCode
@@ -41,7 +41,7 @@ _KERNELS_BETWEEN_POLLS = 64
 class Surroundings:
     """The program that a function is part of."""
 
-    program: Program
+    program: Bytecode
     machine: Machine
     interface: Interface
     kernels: Sequence[KernelCode]

@@ -4,14 +4,14 @@ from collections import Counter
 from collections.abc import Iterator
 
 from twinvm.vm.bytecode import instructions as op
-from twinvm.vm.bytecode.program import Function, Program
+from twinvm.vm.bytecode.program import Bytecode, Function
 
 _ANY_CLOSURE = None
 _MOST_UNROLLED = 32
 """Instructions. A longer function spends little of its time on calls."""
 
 
-def repeating_functions(program: Program) -> set[str]:
+def repeating_functions(program: Bytecode) -> set[str]:
     """Those on a cycle of calls, or reached from one."""
     functions = program.functions.values()
     callees: dict[str | None, set[str | None]] = {f.name: set(_callees(f)) for f in functions}

@@ -8,7 +8,7 @@ from twinvm.vm.boundary.failures import Site
 from twinvm.vm.boundary.interface import Interface, interface_of
 from twinvm.vm.boundary.tier import StackNeeds
 from twinvm.vm.bytecode import instructions as op
-from twinvm.vm.bytecode.program import Program
+from twinvm.vm.bytecode.program import Bytecode
 from twinvm.vm.llvm.batch import compile_units
 from twinvm.vm.llvm.kernels import RUNTIME_FOR_KERNELS, KernelCode, kernel_code, kernel_units
 from twinvm.vm.llvm.machine import Machine
@@ -99,7 +99,7 @@ class Translation:
             yield code.definitions("internal") if code.symbol in self._inlined else code.declaration
 
 
-def translate(program: Program, machine: Machine) -> Translation:
+def translate(program: Bytecode, machine: Machine) -> Translation:
     interface, shared = interface_of(program), Shared()
     codes = list(map(kernel_code, program.kernels))
     symbols = {name: f"function.{index}" for index, name in enumerate(program.functions)}
@@ -137,7 +137,7 @@ def translate(program: Program, machine: Machine) -> Translation:
     )
 
 
-def _frame_bytes(program: Program, name: str, effort: Effort) -> int:
+def _frame_bytes(program: Bytecode, name: str, effort: Effort) -> int:
     """A generous estimate of the stack that a function holds while it waits for a call."""
     function = program.functions[name]
     if not any(isinstance(each, op.Call | op.CallClosure) for each in function.code):

@@ -47,7 +47,7 @@ from twinvm.vm.passes.nodes import Close, Fail
 _BOOL = TensorType((), "bool")
 
 
-def check_module(module: Module, after: str) -> None:
+def check_after_pass(module: Module, after: str) -> None:
     """Raise `InternalError`, naming the pass that made `module`, if it breaks a rule of the IR."""
     for name, function in module.functions.items():
         try:

@@ -17,7 +17,7 @@ from twinvm.vm.boundary.failures import Site
 from twinvm.vm.boundary.values import Crossing
 from twinvm.vm.bytecode import instructions as op
 from twinvm.vm.bytecode.operands import Register, is_counted
-from twinvm.vm.bytecode.program import Function, Program
+from twinvm.vm.bytecode.program import Bytecode, Function
 from twinvm.vm.bytecode.records import Record
 from twinvm.vm.kernels.kernel import FINISHED, FIRST_FAILURE
 from twinvm.vm.runtime.layout import HOST_CLOSURE, WORD, Status
@@ -66,7 +66,7 @@ class Stepper:
 
     def __init__(
         self,
-        program: Program,
+        program: Bytecode,
         routines: Mapping[str, Routine],
         kernels: LoadedKernels,
         crossing: Crossing,

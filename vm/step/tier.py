@@ -11,7 +11,7 @@ from twinvm.vm.boundary.interface import Interface, interface_of
 from twinvm.vm.boundary.tier import StackNeeds
 from twinvm.vm.boundary.values import Crossing
 from twinvm.vm.bytecode.instructions import CallExternal, CallKernel, Instruction
-from twinvm.vm.bytecode.program import Program
+from twinvm.vm.bytecode.program import Bytecode
 from twinvm.vm.llvm.machine import Machine
 from twinvm.vm.step.frame import Routine
 from twinvm.vm.step.kernels import LoadedKernels
@@ -20,7 +20,7 @@ from twinvm.vm.step.stepper import Observer, Stepper
 
 @attrs.frozen(eq=False, repr=False)
 class StepTier:
-    program: Program
+    program: Bytecode
     interface: Interface
     kernels: LoadedKernels
     routines: Mapping[str, Routine]
@@ -29,7 +29,9 @@ class StepTier:
     entries: Mapping[int, int] = attrs.field(init=False, factory=dict)
 
     @classmethod
-    def load(cls, program: Program, machine: Machine, observer: Observer | None = None) -> StepTier:
+    def load(
+        cls, program: Bytecode, machine: Machine, observer: Observer | None = None
+    ) -> StepTier:
         routines = {name: Routine(function) for name, function in program.functions.items()}
         code = (each for function in program.functions.values() for each in function.code)
         needs = StackNeeds(argument_words=max(map(_argument_words, code), default=0))

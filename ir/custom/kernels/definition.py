@@ -10,7 +10,7 @@ from twinvm.ir.custom.definitions import Definition, parameters_of
 from twinvm.ir.custom.kernels.code import Code
 from twinvm.ir.custom.kernels.expressions import cannot_call
 from twinvm.ir.custom.kernels.functions import Functions
-from twinvm.ir.custom.kernels.joins import Plans, Restart
+from twinvm.ir.custom.kernels.joins import JoinPlans, Restart
 from twinvm.ir.custom.kernels.source import KernelSource
 from twinvm.ir.custom.kernels.statements import Frame
 from twinvm.ir.custom.kernels.values import View, describe
@@ -67,7 +67,7 @@ def _routine(
         for name, (rank, dtype) in zip(names, forms, strict=False)
     )
     sizes = dims.symbols_of(*(size for each in inputs for size in each.type.shape))
-    plans: Plans = {}
+    plans: JoinPlans = {}
     while True:
         code = Code(sizes)
         functions = Functions(code)

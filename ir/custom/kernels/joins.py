@@ -28,14 +28,14 @@ Path: TypeAlias = tuple[str | int, ...]
 
 
 @attrs.frozen
-class Plan:
+class JoinPlan:
     """What earlier attempts have learnt about one join."""
 
     names: dict[str, None] = attrs.field(factory=dict)
     kinds: dict[Path, Kind] = attrs.field(factory=dict)
 
 
-Plans: TypeAlias = dict[Hashable, Plan]
+JoinPlans: TypeAlias = dict[Hashable, JoinPlan]
 
 
 class Restart(Exception):
@@ -46,7 +46,7 @@ class Restart(Exception):
 class LeftBehind:
     """Stands for a variable that was assigned on the way to a join, and not carried."""
 
-    plan: Plan
+    plan: JoinPlan
 
 
 @attrs.frozen
@@ -56,7 +56,7 @@ class Unreadable:
 
 
 class Join:
-    def __init__(self, code: Code, plan: Plan) -> None:
+    def __init__(self, code: Code, plan: JoinPlan) -> None:
         self._code = code
         self._plan = plan
         self._carried: dict[str, object] = {}

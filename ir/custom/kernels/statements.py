@@ -16,7 +16,7 @@ from twinvm.ir.custom.kernels.clearing import clear_by_rows
 from twinvm.ir.custom.kernels.code import Code, Counter
 from twinvm.ir.custom.kernels.expressions import Expressions
 from twinvm.ir.custom.kernels.functions import Functions
-from twinvm.ir.custom.kernels.joins import Join, Plan, Plans, Unreadable
+from twinvm.ir.custom.kernels.joins import Join, JoinPlan, JoinPlans, Unreadable
 from twinvm.ir.custom.kernels.races import Access, first_conflict
 from twinvm.ir.custom.kernels.source import KernelSource, assigned_names
 from twinvm.ir.custom.kernels.values import Refusal, Trips, View, describe
@@ -54,7 +54,7 @@ class Frame:
         self,
         code: Code,
         functions: Functions,
-        plans: Plans,
+        plans: JoinPlans,
         source: KernelSource,
         callers: tuple[tuple[KernelSource, ast.Call], ...] = (),
     ) -> None:
@@ -81,8 +81,8 @@ class Frame:
         self._code.depth = self._depth
         return self._returned.join.values([]).get(_RESULT, self._result)
 
-    def _plan(self, node: ast.stmt) -> Plan:
-        return self._plans.setdefault((self._callers, node), Plan())
+    def _plan(self, node: ast.stmt) -> JoinPlan:
+        return self._plans.setdefault((self._callers, node), JoinPlan())
 
     def _helper(self, function: object, call: ast.Call) -> Callable[..., object] | None:
         source = getattr(function, "_source", None)

@@ -5,7 +5,7 @@ from stages import stages
 import twinvm as tw
 from twinvm.ir.module import Module
 from twinvm.ir.nodes import Block
-from twinvm.vm.passes.check import check_module
+from twinvm.vm.passes.check import check_after_pass
 
 PROGRAM = """def @main(%x: Tensor[(?), float32], %y: Tensor[(2), float32]) {
   let %twice = %x + %x;
@@ -45,4 +45,4 @@ def test_the_checker_names_the_pass_that_broke_the_program(sabotage, fault):
     main = stages(PROGRAM).optimized.functions["main"]
     body = Block(sabotage(main, *main.body.bindings), main.body.result)
     with pytest.raises(tw.InternalError, match=f"after the pass `sabotage`, in @main: .*{fault}"):
-        check_module(Module({"main": attrs.evolve(main, body=body)}), "sabotage")
+        check_after_pass(Module({"main": attrs.evolve(main, body=body)}), "sabotage")

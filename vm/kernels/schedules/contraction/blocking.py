@@ -6,7 +6,7 @@ from twinvm.ir import dims, dtypes
 from twinvm.ir.dims import Dim
 from twinvm.vm.kernels.group import Group
 from twinvm.vm.kernels.schedules.contraction.operands import as_view, guess, is_constant
-from twinvm.vm.kernels.schedules.contraction.plan import Blocking, Packing, Plan
+from twinvm.vm.kernels.schedules.contraction.plan import Blocking, Packing, ProductPlan
 from twinvm.vm.kernels.schedules.contraction.product import Product
 from twinvm.vm.kernels.schedules.contraction.tiles import Tile, best_tile
 from twinvm.vm.kernels.schedules.writer import STREAMS
@@ -33,10 +33,10 @@ _SMALLEST_TASK = 1 << 15
 """In vector multiplications."""
 
 
-def plan_for(product: Product, group: Group, machine: Machine) -> Plan:
+def plan_for(product: Product, group: Group, machine: Machine) -> ProductPlan:
     tile = best_tile(machine, product.arithmetic, guess(product.rows), guess(product.columns))
     packing = Packing.CONSTANT if is_constant(product.right, group) else _packing(product, tile)
-    return Plan(product, tile, packing, choose_blocking(product, tile, packing))
+    return ProductPlan(product, tile, packing, choose_blocking(product, tile, packing))
 
 
 def _packing(product: Product, tile: Tile) -> Packing:

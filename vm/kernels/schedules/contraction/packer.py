@@ -7,7 +7,7 @@ from twinvm.ir.dims import Dim
 from twinvm.ir.loops.nodes import LANE, Buffer, Lanes, Operand
 from twinvm.vm.kernels.formula import Formula
 from twinvm.vm.kernels.index_algebra import Index
-from twinvm.vm.kernels.schedules.contraction.plan import Part, Plan
+from twinvm.vm.kernels.schedules.contraction.plan import Part, ProductPlan
 from twinvm.vm.kernels.schedules.transposition import turned_over
 from twinvm.vm.kernels.schedules.writer import KernelWriter
 
@@ -26,7 +26,7 @@ class Piece:
     """From one step to the next."""
 
 
-def transposes(plan: Plan) -> bool:
+def transposes(plan: ProductPlan) -> bool:
     """Whether the right operand lies in memory along its chains, and so is turned over."""
     return plan.product.is_plain_matrix and turns_in_squares(plan.product.right, plan.tile.width)
 
@@ -41,7 +41,7 @@ class Packer:
     """Fills `target`, whose panels have room for `packed_lines` of the steps."""
 
     writer: KernelWriter
-    plan: Plan
+    plan: ProductPlan
     batch: Index
     panels: Part
     steps: Part

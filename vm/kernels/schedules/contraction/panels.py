@@ -20,7 +20,7 @@ from twinvm.vm.kernels.schedules.contraction.operands import (
     value_of,
 )
 from twinvm.vm.kernels.schedules.contraction.packer import Packer, Piece, transposes
-from twinvm.vm.kernels.schedules.contraction.plan import Packing, Part, Plan
+from twinvm.vm.kernels.schedules.contraction.plan import Packing, Part, ProductPlan
 from twinvm.vm.kernels.schedules.contraction.product import Product
 from twinvm.vm.kernels.schedules.writer import KernelWriter
 
@@ -34,7 +34,7 @@ Panels: TypeAlias = Callable[[Index, Part, Part], Piece]
 """Gives a batch's piece for some panels and some steps, first packing it if need be."""
 
 
-def panels_for(writer: KernelWriter, plan: Plan) -> Panels:
+def panels_for(writer: KernelWriter, plan: ProductPlan) -> Panels:
     match plan.packing:
         case Packing.CONSTANT:
             return _packed_constant(writer, plan)
@@ -46,7 +46,7 @@ def panels_for(writer: KernelWriter, plan: Plan) -> Panels:
             return partial(_in_place, writer, plan)
 
 
-def _within(plan: Plan, buffer: Buffer, pitch: Dim) -> Panels:
+def _within(plan: ProductPlan, buffer: Buffer, pitch: Dim) -> Panels:
     """Pieces of a buffer that holds every panel."""
     line = plan.product.arithmetic.depth * plan.tile.columns
 
@@ -57,7 +57,9 @@ def _within(plan: Plan, buffer: Buffer, pitch: Dim) -> Panels:
     return piece
 
 
-def _in_place(writer: KernelWriter, plan: Plan, batch: Index, panels: Part, steps: Part) -> Piece:
+def _in_place(
+    writer: KernelWriter, plan: ProductPlan, batch: Index, panels: Part, steps: Part
+) -> Piece:
     right, columns = plan.product.right, plan.tile.columns
     (read,) = right.reads
     line = right.strides(read.offset)[-2]
@@ -67,7 +69,7 @@ def _in_place(writer: KernelWriter, plan: Plan, batch: Index, panels: Part, step
 
 
 def _packed_on_stack(
-    writer: KernelWriter, plan: Plan, batch: Index, panels: Part, steps: Part
+    writer: KernelWriter, plan: ProductPlan, batch: Index, panels: Part, steps: Part
 ) -> Piece:
     tile = plan.tile
     pitch = packed_lines(plan.blocking.pass_steps or guess(steps.count), tile) * tile.columns
@@ -75,7 +77,7 @@ def _packed_on_stack(
     return Packer(writer, plan, batch, panels, steps, Piece(buffer, 0, pitch, tile.columns)).pack()
 
 
-def _packed_ahead(writer: KernelWriter, plan: Plan) -> Panels:
+def _packed_ahead(writer: KernelWriter, plan: ProductPlan) -> Panels:
     product, tile = plan.product, plan.tile
     pitch = packed_lines(guess(product.chain), tile) * tile.columns
     buffer = writer.scratch((*product.batch, plan.panels, pitch), product.right.dtype)
@@ -89,7 +91,7 @@ def _packed_ahead(writer: KernelWriter, plan: Plan) -> Panels:
     return pieces
 
 
-def _packed_constant(writer: KernelWriter, plan: Plan) -> Panels:
+def _packed_constant(writer: KernelWriter, plan: ProductPlan) -> Panels:
     product, width = plan.product, plan.tile.columns
     depth, dtype = product.arithmetic.depth, product.arithmetic.right
     is_small = dtype == "int16" and fits(range_of(product.right, writer.group), "int8")

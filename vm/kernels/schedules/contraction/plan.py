@@ -38,7 +38,7 @@ class Blocking:
 
 
 @attrs.frozen
-class Plan:
+class ProductPlan:
     product: Product
     tile: Tile
     packing: Packing

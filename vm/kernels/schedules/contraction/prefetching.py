@@ -12,7 +12,7 @@ from twinvm.vm.kernels.index_algebra import Index
 from twinvm.vm.kernels.schedules.contraction.operands import guess
 from twinvm.vm.kernels.schedules.contraction.packer import Piece
 from twinvm.vm.kernels.schedules.contraction.panels import CACHE_LINE
-from twinvm.vm.kernels.schedules.contraction.plan import Part, Plan
+from twinvm.vm.kernels.schedules.contraction.plan import Part, ProductPlan
 from twinvm.vm.kernels.schedules.writer import KernelWriter, stream_lead
 
 Hint: TypeAlias = Callable[[Dim, int], None]
@@ -38,7 +38,12 @@ def _fetch(writer: KernelWriter, buffer: Buffer, start: Dim, count: int) -> None
 
 
 def next_piece(
-    writer: KernelWriter, plan: Plan, piece: Piece, tops: list[Dim], steps: Dim, tile_number: Dim
+    writer: KernelWriter,
+    plan: ProductPlan,
+    piece: Piece,
+    tops: list[Dim],
+    steps: Dim,
+    tile_number: Dim,
 ) -> Hint:
     """The first few tiles to pass a ready-packed panel each fetch a share of the next one."""
     product, blocking = plan.product, plan.blocking
@@ -76,7 +81,9 @@ def _streams(writer: KernelWriter, piece: Piece, tops: list[Dim]) -> Hint:
     return hint
 
 
-def next_rows(writer: KernelWriter, plan: Plan, batch: Index, start: Dim, height: int) -> Hint:
+def next_rows(
+    writer: KernelWriter, plan: ProductPlan, batch: Index, start: Dim, height: int
+) -> Hint:
     """Short rows that lie end to end are fetched a tile ahead, as the one stream that they are."""
     product = plan.product
     first, second = (product.run_start(batch, row, 0) for row in (0, 1))
@@ -90,7 +97,7 @@ def next_rows(writer: KernelWriter, plan: Plan, batch: Index, start: Dim, height
     return lambda step, count: _fetch(writer, product.left, following + step * pace, count * pace)
 
 
-def results(writer: KernelWriter, plan: Plan, batch: Index, rows: Part, panel: Dim) -> None:
+def results(writer: KernelWriter, plan: ProductPlan, batch: Index, rows: Part, panel: Dim) -> None:
     """Fetch what a tile's epilogue will write, and what it will read that is as large."""
     stage = writer.group.stage
     epilogue = stage.epilogue

@@ -11,7 +11,7 @@ from twinvm.ir.loops.builder import LoopBuilder
 from twinvm.ir.loops.nodes import LANE, Buffer, Lanes
 from twinvm.ir.primitives import elementwise as prim
 from twinvm.vm.kernels.index_algebra import Index
-from twinvm.vm.kernels.schedules.contraction.plan import Part, Plan
+from twinvm.vm.kernels.schedules.contraction.plan import Part, ProductPlan
 
 _OVERSHOOT = 8
 """A list may be read this far past its end, where its last entry repeats."""
@@ -35,7 +35,9 @@ class RowList:
         return self.loops.bind(self.loops.load(self.slots, entry))
 
 
-def list_rows(loops: LoopBuilder, plan: Plan, batch: Index, rows: Part, segment: Dim) -> RowList:
+def list_rows(
+    loops: LoopBuilder, plan: ProductPlan, batch: Index, rows: Part, segment: Dim
+) -> RowList:
     """Those of `rows` that have a part in `segment`."""
     product = plan.product
     starts, slots = (loops.local(plan.blocking.rows + _OVERSHOOT, "int64") for _ in range(2))
@@ -68,7 +70,7 @@ class Tiling:
     tall: Dim
 
     @staticmethod
-    def of(loops: LoopBuilder, plan: Plan, entries: Dim) -> "Tiling":
+    def of(loops: LoopBuilder, plan: ProductPlan, entries: Dim) -> "Tiling":
         rows, cut = plan.tile.rows, _best_cut(plan)
         count = loops.named(dims.ceil_divide(entries, rows))
         short = (count * rows - entries) // cut if cut else 0
@@ -97,7 +99,7 @@ class Tiling:
             yield self.rows - self.cut
 
 
-def _best_cut(plan: Plan) -> int:
+def _best_cut(plan: ProductPlan) -> int:
     """A kernel has tiles of just two heights, to keep its code small."""
     tile, rows = plan.tile, plan.product.rows
     if plan.product.margins or not isinstance(rows, int):

@@ -21,7 +21,7 @@ from twinvm.vm.kernels.schedules.contraction.blocking import plan_for
 from twinvm.vm.kernels.schedules.contraction.packer import Piece
 from twinvm.vm.kernels.schedules.contraction.panels import Panels, column_totals, panels_for
 from twinvm.vm.kernels.schedules.contraction.plain import finish_chain
-from twinvm.vm.kernels.schedules.contraction.plan import Part, Plan
+from twinvm.vm.kernels.schedules.contraction.plan import Part, ProductPlan
 from twinvm.vm.kernels.schedules.contraction.product import Product
 from twinvm.vm.kernels.schedules.contraction.rows import RowList, Tiling, list_rows
 from twinvm.vm.kernels.schedules.contraction.tiles import Sums, Tile
@@ -55,7 +55,7 @@ class _Task:
     """One block of the result: some rows, by some panels."""
 
     writer: KernelWriter
-    plan: Plan
+    plan: ProductPlan
     pieces: Panels
     batch: Index
     rows: Part
