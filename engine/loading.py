@@ -5,9 +5,11 @@ import importlib.util
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Literal
 
 from twinvm.api import parse
-from twinvm.ir.errors import ArgumentError, LoadError
+from twinvm.importers.options import MODEL_FORMATS, LoadOptions, format_of
+from twinvm.ir.errors import LoadError
 from twinvm.ir.files import TEXT_SUFFIXES, as_path, read_text, reporting
 from twinvm.ir.floatenv import ieee_environment
 from twinvm.ir.module import Module
@@ -30,38 +32,39 @@ _LOADERS: dict[str, Callable[[Path], Module | Program]] = {
     ".twx": _load_executable,
 }
 
-_MODEL_FORMATS = ("onnx", "tflite")
-"""Each names an extension, an extra, the package that it installs, and an importer."""
 
-
-def _import_model(path: Path, kind: str, outputs: str | Sequence[str] | None) -> Module:
+def _import_model(path: Path, kind: str, options: LoadOptions) -> Module:
     if importlib.util.find_spec(kind) is None:
         advice = f"install it with: pip install 'twinvm[{kind}]'"
         raise LoadError(f"reading {path} needs the package `{kind}`", help=advice)
-    module: Module = importlib.import_module(f"twinvm.importers.{kind}").load(path, outputs)
+    module: Module = importlib.import_module(f"twinvm.importers.{kind}").load(path, options)
     return module
 
 
 @room_to_nest()
 @ieee_environment()
 def load(
-    path: str | os.PathLike[str], *, outputs: str | Sequence[str] | None = None
+    path: str | os.PathLike[str],
+    *,
+    outputs: str | Sequence[str] | None = None,
+    float16: Literal["strict"] | None = None,
 ) -> Module | Program:
     """The checked module in a program or model file, or the executable saved in a `.twx` file.
 
     For a model, `outputs` chooses what `@main` returns: a tensor by its name, a tuple by a list of
     names, or with "*" every tensor that the model computes. `Module.output_names` lists them.
+
+    An ONNX model's float16 values stay float32 between nodes, unless `float16` is "strict".
     """
-    path = as_path(path)
+    path, options = as_path(path), LoadOptions(outputs=outputs, float16=float16)
     suffix = path.suffix.lower()
     with reporting("read", path):
-        if suffix[1:] in _MODEL_FORMATS:
-            return _import_model(path, suffix[1:], outputs)
-        if suffix not in _LOADERS:
+        if suffix not in _LOADERS and format_of(path) not in MODEL_FORMATS:
             path.open("rb").close()  # That it is missing, or a folder, is the better message.
-            known = [*_LOADERS, *(f".{kind}" for kind in _MODEL_FORMATS)]
+            known = [*_LOADERS, *(f".{kind}" for kind in MODEL_FORMATS)]
             advice = f"its name must end in one of: {', '.join(known)}"
             raise LoadError(f"cannot tell the format of {path}", help=advice)
-        if outputs is not None:
-            raise ArgumentError(f"only a model's outputs can be chosen, and {path} is no model")
-        return _LOADERS[suffix](path)
+        options.require_to_apply(path)
+        if suffix in _LOADERS:
+            return _LOADERS[suffix](path)
+        return _import_model(path, format_of(path), options)

@@ -15,6 +15,7 @@ from twinvm import api
 from twinvm.importers.onnx import protos
 from twinvm.importers.onnx.graphs import NeedsMore, inputs_of, translate
 from twinvm.importers.onnx.survey import NEWEST_OPSET
+from twinvm.importers.options import LoadOptions
 from twinvm.ir import dims, dtypes
 from twinvm.ir.dtypes import Array
 from twinvm.ir.errors import ArgumentError, LoadError, TypeCheckError
@@ -83,7 +84,7 @@ class _Prepared(BackendRep):
         values = {name: _array(given[name], self._inputs[name]) for name in self._open_values}
         key = frozenset(types.items()), frozenset((k, repr(v.tolist())) for k, v in values.items())
         if key not in self._programs:
-            module = translate(self._model, None, None, types, values)
+            module = translate(self._model, None, LoadOptions(), types, values)
             build: Any = api.interpret if self._engine == "interp" else api.compile
             if len(self._programs) >= _PROGRAMS_KEPT:
                 del self._programs[next(iter(self._programs))]

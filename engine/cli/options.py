@@ -9,10 +9,12 @@ import attrs
 import click
 
 from twinvm.cli.inputs import Inputs
+from twinvm.cli.load_flags import load_flags
 from twinvm.cli.plugins import plugin_option
 from twinvm.cli.terminal import progress
 from twinvm.fuzz.compare.engines import VmOptions
 from twinvm.fuzz.compare.inputs import Fill
+from twinvm.importers.options import LoadOptions
 from twinvm.ir.module import Module
 from twinvm.ir.target import Target
 from twinvm.ir.values.limits import Limits
@@ -46,34 +48,27 @@ def _group(name: str, make: Callable[..., object], **options: Decorator) -> Deco
 @attrs.frozen
 class ProgramFile:
     path: Path
-    tensors: tuple[str, ...] = ()
+    options: LoadOptions
 
     def load(self) -> Module | Program:
         with progress(f"loading {self.path}"):
-            lone = len(self.tensors) == 1
-            return load(self.path, outputs=self.tensors[0] if lone else self.tensors or None)
+            return load(self.path, **attrs.asdict(self.options, recurse=False))
 
 
 def _vm_options(opt_level: int, threads: int | None, target: str, cpu: str | None) -> VmOptions:
     return VmOptions(opt_level, threads, Target(target, cpu=cpu))
 
 
-_program_file = _group(
-    "file",
-    ProgramFile,
-    path=click.argument("path", metavar="FILE", type=EXISTING_FILE),
-    tensors=click.option(
-        "--tensor",
-        "tensors",
-        multiple=True,
-        metavar="NAME",
-        help="Have a model return this tensor in place of its outputs; '*' for all.",
-    ),
-)
-
-
 def program_file(callback: Callback) -> Callback:
-    return _program_file(plugin_option(callback))
+    """Add FILE and the options that say how to load it, as the argument `file`."""
+
+    @click.argument("path", metavar="FILE", type=EXISTING_FILE)
+    @load_flags
+    @functools.wraps(plugin_option(callback))
+    def with_file(path: Path, loading: LoadOptions, **values: Any) -> None:
+        callback(file=ProgramFile(path, loading), **values)
+
+    return with_file
 
 
 function_option = click.option(

@@ -4,10 +4,11 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from types import ModuleType
-from typing import Generic, TypeAlias, TypeVar
+from typing import Generic, TypeVar
 
 import attrs
 
+from twinvm.importers.options import Outputs
 from twinvm.ir.builder.control import Function
 from twinvm.ir.builder.expressions import Expr
 from twinvm.ir.builder.modules import module
@@ -15,10 +16,6 @@ from twinvm.ir.discovery import import_all
 from twinvm.ir.errors import ArgumentError, LoadError, counted, suggest
 from twinvm.ir.module import OUTPUT_NAMES, Module
 from twinvm.ir.values.arrays import describe
-
-Outputs: TypeAlias = str | Sequence[str] | None
-"""None for the model's own outputs, a tensor's name, a list of names, or "*" for every tensor."""
-
 
 Converter = TypeVar("Converter")
 

@@ -5,12 +5,14 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import attrs
 
 from twinvm.api import module_of
 from twinvm.datafiles import ARRAY_SUFFIXES, read_data
 from twinvm.fuzz.compare.engines import engine_named
+from twinvm.importers.options import LoadOptions
 from twinvm.ir.diagnostics import printable
 from twinvm.ir.errors import ArgumentError, suggest
 from twinvm.ir.files import TEXT_SUFFIXES, as_path, check_suffix, read_text, writing
@@ -136,15 +138,19 @@ class Session:
 
     @room_to_nest()
     @ieee_environment()
-    def load(self, path: str | os.PathLike[str]) -> Reply:
-        """Add the definitions in a program or model, or the variables in a session or data file."""
+    def load(self, path: str | os.PathLike[str], **options: Any) -> Reply:
+        """Add the definitions in a program or model, or the variables in a session or data file.
+
+        A model takes the options of `tw.load`.
+        """
         path = as_path(path)
+        LoadOptions(**options).require_to_apply(path)
         if path.suffix.lower() in ARRAY_SUFFIXES:
             return self._load_arrays(path)
         if path.suffix.lower() in TEXT_SUFFIXES:
             entry = parse_entry(read_text(path), str(path), self.module, self._types())
         else:
-            loaded = module_of(load(path))
+            loaded = module_of(load(path, **options))
             entry = Entry(loaded.functions, loaded.types, None, (), has_value=False)
         for name, function in entry.functions.items():
             if SAVED_NAMES in function.attributes and not (entry.statements or function.params):

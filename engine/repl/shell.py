@@ -14,6 +14,7 @@ import click
 
 from twinvm.api import check
 from twinvm.cli.terminal import progress, show_code, show_error
+from twinvm.importers.options import LoadOptions
 from twinvm.ir.diagnostics import printable
 from twinvm.ir.errors import ArgumentError, Error, suggest
 from twinvm.ir.files import as_path
@@ -40,9 +41,16 @@ _BRACKET_OR_COMMENT = re.compile(rf"{STRING}|//.*|/\*|\*/|[][(){{}}]")
 class Shell(Session):
     """Each `do_` method is a command. Its docstring gives its argument, and then its help."""
 
-    def __init__(self, engine: str = "interp", *, limits: Limits | None = None) -> None:
+    def __init__(
+        self,
+        engine: str = "interp",
+        *,
+        limits: Limits | None = None,
+        loading: LoadOptions | None = None,
+    ) -> None:
         super().__init__(engine, limits=limits)
         self.has_quit = False
+        self._loading = loading or LoadOptions()
         self._loaded: dict[Path, None] = {}
         self._last_expression = ""
 
@@ -102,7 +110,7 @@ class Shell(Session):
         path = _path(text, "load")
         self._loaded[path] = None
         with progress(f"loading {path}"):
-            reply = self.load(path)
+            reply = self.load(path, **self._loading.applying_to(path))
         lines = [*reply.notes, *self._variable_lines(reply.bound)]
         more = [f"// and {len(lines) - _LISTED:,} more"] * (len(lines) > _LISTED)
         show_code("\n".join([*lines[:_LISTED], *more]) or "// nothing is defined in it")

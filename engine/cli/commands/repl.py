@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING
 
 import click
 
+from twinvm.cli.load_flags import load_flags
 from twinvm.cli.plugins import plugin_option
+from twinvm.importers.options import LoadOptions
 from twinvm.ir.errors import LoadError
 
 if TYPE_CHECKING:
@@ -18,18 +20,20 @@ if TYPE_CHECKING:
 
 @click.command("repl")
 @click.argument("files", nargs=-1, type=click.Path(exists=True, dir_okay=False))
+@load_flags
 @plugin_option
 @click.option("--engine", type=click.Choice(["interp", "vm", "step"]), default="interp")
-def command(files: tuple[str, ...], engine: str) -> None:
+def command(files: tuple[str, ...], loading: LoadOptions, engine: str) -> None:
     """Enter expressions and definitions one at a time, after loading any FILES.
 
-    Input may be piped in too. The exit status is then 1 if any entry failed.
+    Input may be piped in too. The exit status is then 1 if any entry failed. The options for models
+    hold for each one that the session loads.
     """
 
     def make_shell() -> Shell:
         from twinvm.repl.shell import Shell
 
-        return Shell(engine)
+        return Shell(engine, loading=loading)
 
     loads = [f":load {path}" for path in files]
     if sys.stdin.isatty() and sys.stdout.isatty():

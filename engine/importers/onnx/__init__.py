@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from twinvm.importers.common import Outputs
 from twinvm.importers.onnx.graphs import translate
 from twinvm.importers.onnx.protos import read_model
+from twinvm.importers.options import LoadOptions
 from twinvm.ir.module import Module
 
 
-def load(path: Path, outputs: Outputs = None) -> Module:
-    return translate(read_model(path), path, outputs)
+def load(path: Path, options: LoadOptions) -> Module:
+    return translate(read_model(path), path, options)

@@ -12,13 +12,14 @@ import attrs
 import onnx
 from onnx.defs import OpSchema
 
-from twinvm.importers.common import Outputs, Selection, refuse_unsupported
+from twinvm.importers.common import Selection, refuse_unsupported
 from twinvm.importers.onnx import protos
 from twinvm.importers.onnx.bindings import Bindings, type_of
 from twinvm.importers.onnx.idioms import recognised
 from twinvm.importers.onnx.node import CONVERTERS, Node, NotConstant, Subgraph
 from twinvm.importers.onnx.protos import Unsupported
 from twinvm.importers.onnx.survey import Definitions, Opsets, Schema, domain_of, needed, opsets_of
+from twinvm.importers.options import LoadOptions
 from twinvm.ir import dims
 from twinvm.ir.builder.expressions import Expr, const, var
 from twinvm.ir.builder.location import here, label
@@ -48,7 +49,7 @@ def inputs_of(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
 def translate(
     model: onnx.ModelProto,
     path: Path | None,
-    outputs: Outputs = None,
+    options: LoadOptions,
     types: Mapping[str, Type] | None = None,
     values: Mapping[str, Array] | None = None,
 ) -> Module:
@@ -56,7 +57,7 @@ def translate(
     graph, source = model.graph, str(path or model.graph.name or "the model")
     definitions, opsets = Definitions.of(model), opsets_of(model)
     computed = [name for node in graph.node for name in node.output if name]
-    selection = Selection.of(outputs, [each.name for each in graph.output], computed)
+    selection = Selection.of(options.outputs, [each.name for each in graph.output], computed)
     declared = {d.dim_param for each in graph.input for d in each.type.tensor_type.shape.dim}
     translator = _Translator(source, path, definitions, Bindings(declared))
     with translator.blaming("the model", ""):

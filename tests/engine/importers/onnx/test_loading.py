@@ -49,6 +49,17 @@ def test_the_command_line_takes_a_model_and_a_tensor(tmp_path):
     assert ran.exit_code == 0 and "6." in ran.output and "7." in ran.output
 
 
+def test_an_option_must_apply_to_the_file(tmp_path):
+    program = tmp_path / "f.relay"
+    program.write_text("def @main() { 1 }")
+    with pytest.raises(tw.ArgumentError, match=r"`outputs` applies only to \.onnx and \.tflite"):
+        tw.load(program, outputs="y")
+    with pytest.raises(tw.ArgumentError, match=r"`float16` applies only to \.onnx models"):
+        tw.Session().load(program, float16="strict")
+    with pytest.raises(tw.ArgumentError, match="`float16` can be 'strict', found True"):
+        load(tmp_path, CHAIN, float16=True)
+
+
 def test_a_failure_names_the_node(tmp_path):
     module = load(tmp_path, "(float[3] x, int64 i) => (float y) { [lookup] y = Gather(x, i) }")
     with pytest.raises(tw.BoundsError, match=r"index 3 is out of range(.|\n)*node 'lookup'"):
