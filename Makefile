@@ -3,9 +3,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-SOURCE := engine ir interp vm fuzz
+SOURCE := base ir interp vm custom fuzz engine
 
-# Strict mode makes the five folders one package, for mypy and import-linter too. It links them
+# Strict mode makes these folders one package, for mypy and import-linter too. It links them
 # under build/, and says so at length unless told not to.
 INSTALL := PYTHONWARNINGS="ignore:Editable installation" \
 	$(BIN)/pip install --quiet --disable-pip-version-check --no-build-isolation \

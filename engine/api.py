@@ -6,15 +6,14 @@ import numbers
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
+from twinvm.base.collector import collector_paused
+from twinvm.base.errors import ArgumentError
+from twinvm.base.floatenv import ieee_environment
+from twinvm.base.nesting import room_to_nest
 from twinvm.interp.interpreter import Interpreter
-from twinvm.ir.collector import collector_paused
-from twinvm.ir.errors import ArgumentError
-from twinvm.ir.floatenv import ieee_environment
 from twinvm.ir.inference import infer
-from twinvm.ir.module import Module
-from twinvm.ir.nesting import room_to_nest
+from twinvm.ir.module import Module, parse_module
 from twinvm.ir.target import Target, as_target
-from twinvm.ir.text.parser import parse_module
 from twinvm.ir.values.arrays import describe
 from twinvm.ir.values.limits import Limits, as_limits
 from twinvm.ir.values.program import Program
@@ -79,7 +78,7 @@ def check(
 
     An executable is run as it is, as one more engine.
     """
-    from twinvm.fuzz.compare.checking import check_module
+    from twinvm.fuzz.compare.checking import compare_engines
     from twinvm.fuzz.compare.engines import engine_for, every_vm
     from twinvm.fuzz.compare.inputs import generate_inputs
     from twinvm.ir.values.signature import arrange_arguments, global_signature
@@ -100,7 +99,7 @@ def check(
     engines = every_vm(as_target(target))
     if isinstance(module, Executable):
         engines.append(engine_for(module))
-    return check_module(signature.module, args, engines, function, as_limits(limits))
+    return compare_engines(signature.module, args, engines, function, as_limits(limits))
 
 
 def module_of(source: Module | Program) -> Module:

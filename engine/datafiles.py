@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from twinvm.ir.errors import LoadError
-from twinvm.ir.files import read_text, reporting, writing
-from twinvm.ir.source import Source, Span
+from twinvm.base.errors import LoadError
+from twinvm.base.files import read_text, reporting, writing
+from twinvm.base.source import Source, Span
 from twinvm.ir.values.data import Data, Value, tensors
 
 ARRAY_SUFFIXES = (".npy", ".npz", ".safetensors")

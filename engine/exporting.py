@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from twinvm.api import module_of
-from twinvm.ir.files import as_path, reporting, writing
+from twinvm.base.files import as_path, reporting, writing
 from twinvm.ir.module import Module
 from twinvm.ir.target import Target, as_target
 from twinvm.ir.values.program import Program

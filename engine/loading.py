@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Literal
 
 from twinvm.api import parse
+from twinvm.base.errors import LoadError
+from twinvm.base.files import TEXT_SUFFIXES, as_path, read_text, reporting
+from twinvm.base.floatenv import ieee_environment
+from twinvm.base.nesting import room_to_nest
 from twinvm.importers.options import MODEL_FORMATS, LoadOptions, format_of
-from twinvm.ir.errors import LoadError
-from twinvm.ir.files import TEXT_SUFFIXES, as_path, read_text, reporting
-from twinvm.ir.floatenv import ieee_environment
 from twinvm.ir.module import Module
-from twinvm.ir.nesting import room_to_nest
 from twinvm.ir.values.program import Program
 
 

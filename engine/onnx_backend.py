@@ -12,15 +12,15 @@ import onnx
 from onnx.backend.base import Backend, BackendRep, namedtupledict
 
 from twinvm import api
+from twinvm.base.errors import ArgumentError, LoadError, TypeCheckError
+from twinvm.base.floatenv import ieee_environment
+from twinvm.base.nesting import room_to_nest
 from twinvm.importers.onnx import protos
 from twinvm.importers.onnx.graphs import NeedsMore, inputs_of, translate
 from twinvm.importers.onnx.survey import NEWEST_OPSET
 from twinvm.importers.options import LoadOptions
 from twinvm.ir import dims, dtypes
 from twinvm.ir.dtypes import Array
-from twinvm.ir.errors import ArgumentError, LoadError, TypeCheckError
-from twinvm.ir.floatenv import ieee_environment
-from twinvm.ir.nesting import room_to_nest
 from twinvm.ir.types import LIST, OPTION, AdtType, TensorType, Type
 from twinvm.ir.values.data import Data
 from twinvm.ir.values.program import Program

@@ -7,9 +7,11 @@ from typing import Any
 import attrs
 import numpy as np
 
+from twinvm.base.errors import ArgumentError, CompileError, Error, TypeCheckError
+from twinvm.base.floatenv import ieee_environment
 from twinvm.fuzz.compare.audits import POISONS
 from twinvm.fuzz.compare.bits import Tolerance, first_difference
-from twinvm.fuzz.compare.checking import check_module
+from twinvm.fuzz.compare.checking import compare_engines
 from twinvm.fuzz.compare.engines import Outcome, every_vm
 from twinvm.fuzz.operators.cases import Size
 from twinvm.fuzz.operators.registry import draw_case
@@ -20,12 +22,10 @@ from twinvm.ir.builder.expressions import var
 from twinvm.ir.builder.location import label
 from twinvm.ir.builder.modules import module
 from twinvm.ir.builder.operators import call_operator
-from twinvm.ir.custom.calls import External
 from twinvm.ir.dtypes import Array, dtype_of
-from twinvm.ir.errors import ArgumentError, CompileError, Error, TypeCheckError
-from twinvm.ir.floatenv import ieee_environment
 from twinvm.ir.module import Module
-from twinvm.ir.ops.operator import Operator
+from twinvm.ir.operator import Operator
+from twinvm.ir.ops.custom_calls import External
 from twinvm.ir.target import Target
 from twinvm.ir.types import TensorType, TupleType, Type, leaves, map_dims
 from twinvm.ir.values.limits import Limits
@@ -170,7 +170,7 @@ class OperatorFuzzer:
 
     def _judge(self, call: _Call, program: Module) -> tuple[list[tuple[str, str]], bool]:
         flaws = self._probe_externals(program, call.inputs)
-        report = check_module(program, call.inputs, every_vm(self.target), limits=_LIMITS)
+        report = compare_engines(program, call.inputs, every_vm(self.target), limits=_LIMITS)
         if report.differences and not any(kind == "varies" for kind, _ in flaws):
             flaws.append(("engines", str(report)))
         if self.reference and not report.error:

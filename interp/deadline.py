@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-from twinvm.ir.errors import TimeLimitError
+from twinvm.base.errors import TimeLimitError
 
 _end_and_timeout = ContextVar("deadline", default=(math.inf, math.inf))
 

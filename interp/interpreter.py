@@ -8,16 +8,16 @@ from collections.abc import Callable, Iterable, Sequence
 import attrs
 import numpy as np
 
+from twinvm.base.errors import MemoryLimitError
+from twinvm.base.floatenv import ieee_environment
+from twinvm.base.nesting import room_to_nest
 from twinvm.interp.deadline import deadline
 from twinvm.interp.machine import Observer, TreeWalker
 from twinvm.interp.meter import Meter
 from twinvm.interp.objects import Cell, Closure, Object
 from twinvm.interp.plans import BlockPlans
-from twinvm.ir.errors import MemoryLimitError
-from twinvm.ir.floatenv import ieee_environment
-from twinvm.ir.module import Module, field_types
-from twinvm.ir.nesting import room_to_nest
-from twinvm.ir.nodes import Constructor
+from twinvm.ir.module import Module
+from twinvm.ir.nodes import Constructor, field_types
 from twinvm.ir.types import LIST, AdtType, TensorType, TupleType, Type, display_name
 from twinvm.ir.values.conversion import Callback, concrete_type
 from twinvm.ir.values.data import Data, Value

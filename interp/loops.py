@@ -6,15 +6,15 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from twinvm.base.errors import InternalError
 from twinvm.interp.deadline import check_deadline
 from twinvm.interp.primitives import reference
 from twinvm.ir import dims
-from twinvm.ir.custom.calls import Routine
 from twinvm.ir.dims import Dim, Extremum, Factor, Quotient, Symbol
 from twinvm.ir.dtypes import Array
-from twinvm.ir.errors import InternalError
 from twinvm.ir.loops import nodes
 from twinvm.ir.loops.nodes import Body, Buffer, Literal, Operand, Procedure, Statement
+from twinvm.ir.ops.custom_calls import Routine
 from twinvm.ir.primitives import elementwise
 from twinvm.ir.types import TensorType
 

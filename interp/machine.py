@@ -7,13 +7,14 @@ from typing import TypeAlias
 
 import attrs
 
+from twinvm.base.errors import DepthLimitError, InternalError, MatchError
+from twinvm.base.source import Span
 from twinvm.interp.deadline import check_deadline
 from twinvm.interp.meter import Meter
 from twinvm.interp.objects import Cell, Closure, Object
 from twinvm.interp.operators import Tensors
 from twinvm.interp.plans import BlockPlan, BlockPlans, Step
 from twinvm.interp.sizes import Symbols, ascribe, size_of
-from twinvm.ir.errors import DepthLimitError, InternalError, MatchError
 from twinvm.ir.module import Module
 from twinvm.ir.nodes import (
     Ascribe,
@@ -35,7 +36,6 @@ from twinvm.ir.nodes import (
     TuplePattern,
     Var,
 )
-from twinvm.ir.source import Span
 from twinvm.ir.types import PRELUDE
 
 Observer: TypeAlias = Callable[[OpCall, Sequence[Tensors], Tensors], None]

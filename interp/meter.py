@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from twinvm.base.errors import MemoryLimitError
+from twinvm.base.source import Span
 from twinvm.interp.objects import Object
-from twinvm.ir.errors import MemoryLimitError
-from twinvm.ir.source import Span
 from twinvm.ir.values.data import tensors
 
 _OBJECT_BYTES = 48  # Each value is charged this much beside its elements.

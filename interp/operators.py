@@ -9,17 +9,17 @@ from typing import Any, TypeAlias
 import attrs
 import numpy as np
 
+from twinvm.base.errors import InternalError, MemoryLimitError, RunError, ShapeError, TypeCheckError
+from twinvm.base.floatenv import ieee_environment
+from twinvm.base.source import NOWHERE, Span
 from twinvm.interp.deadline import check_deadline
 from twinvm.interp.liveness import lifetimes
 from twinvm.interp.loops import run_routine
 from twinvm.interp.primitives import reference
 from twinvm.interp.sizes import Symbols, ascribe, size_of
 from twinvm.ir import dtypes, walk
-from twinvm.ir.custom.calls import ExternalCall, RoutineCall
 from twinvm.ir.dims import SymbolSupply
 from twinvm.ir.dtypes import Array, dtype_of
-from twinvm.ir.errors import InternalError, MemoryLimitError, RunError, ShapeError, TypeCheckError
-from twinvm.ir.floatenv import ieee_environment
 from twinvm.ir.nodes import (
     Ascribe,
     Atom,
@@ -36,9 +36,10 @@ from twinvm.ir.nodes import (
     Require,
     Var,
 )
-from twinvm.ir.ops.operator import Operator, expand, expansion_key
-from twinvm.ir.ops.registry import find_operator
-from twinvm.ir.source import NOWHERE, Span
+from twinvm.ir.operator import Operator
+from twinvm.ir.ops.catalogue import find_operator
+from twinvm.ir.ops.custom_calls import ExternalCall, RoutineCall
+from twinvm.ir.ops.expansion import expand, expansion_key
 from twinvm.ir.types import TensorType, TupleType, Type, leaves
 
 Tensors: TypeAlias = Array | tuple[Array, ...]

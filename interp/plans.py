@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import attrs
 
+from twinvm.base.collector import collector_paused
 from twinvm.interp.liveness import lifetimes
 from twinvm.interp.operators import CallSite
 from twinvm.ir import walk
-from twinvm.ir.collector import collector_paused
 from twinvm.ir.nodes import Atom, Block, Expr, Function, Match, OpCall, Var
 from twinvm.ir.walk import mentioned
 

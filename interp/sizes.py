@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeAlias
 
+from twinvm.base.errors import ShapeError
 from twinvm.ir import dims
 from twinvm.ir.dims import Dim
-from twinvm.ir.errors import ShapeError
 from twinvm.ir.nodes import Ascribe
 from twinvm.ir.types import TensorType, TupleType, Type
 

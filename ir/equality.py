@@ -5,10 +5,10 @@ from collections.abc import Mapping
 import attrs
 import numpy as np
 
+from twinvm.base.source import NOWHERE, Span
 from twinvm.ir.dtypes import Array
-from twinvm.ir.module import DataType, Module
-from twinvm.ir.nodes import Binding, Block, Clause, Constructor, Node, Var
-from twinvm.ir.source import NOWHERE, Span
+from twinvm.ir.module import Module
+from twinvm.ir.nodes import Binding, Block, Clause, Constructor, DataType, Node, Var
 from twinvm.ir.types import AdtType, FunctionType, Hole, TupleType
 
 _STRUCTURES = (

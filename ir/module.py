@@ -4,20 +4,14 @@ from collections.abc import Mapping
 
 import attrs
 
-from twinvm.ir.nodes import Constructor, Function
-from twinvm.ir.source import NOWHERE, Span
-from twinvm.ir.types import AdtType, Type, instantiate
+from twinvm.ir.nodes import DataType, Function
+from twinvm.ir.text.parser import parse_definitions
+from twinvm.ir.text.prelude import prelude_function, prelude_names, prelude_types
+from twinvm.ir.text.printer import print_module
+from twinvm.ir.walk import globals_mentioned
 
 OUTPUT_NAMES = "output_tensor_names"
 """The attribute of `@main` in which importers, Relay's included, name its results."""
-
-
-@attrs.frozen
-class DataType:
-    name: str
-    type_params: tuple[str, ...]
-    constructors: tuple[Constructor, ...]
-    span: Span = attrs.field(default=NOWHERE, eq=False, repr=False)
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -35,14 +29,21 @@ class Module:
         return tuple(map(str, names)) if isinstance(names, list | tuple) else ()
 
     def __str__(self) -> str:
-        from twinvm.ir.text.printer import print_module
-
         return print_module(self)
 
 
-def field_types(
-    data_types: Mapping[str, DataType], constructor: Constructor, adt: AdtType
-) -> tuple[Type, ...]:
-    """The types of a constructor's fields in a value of type `adt`."""
-    args = dict(zip(data_types[adt.name].type_params, adt.args, strict=True))
-    return tuple(instantiate(field, args) for field in constructor.fields)
+def parse_module(text: str, name: str = "<string>") -> Module:
+    """The unchecked definitions in `text`, with the parts of the prelude that they use."""
+    return with_prelude(Module(*parse_definitions(text, name)))
+
+
+def with_prelude(module: Module) -> Module:
+    """`module` with the prelude's types, and those of its functions that it needs and lacks."""
+    functions = dict(module.functions)
+    pending = list(functions.values())
+    while pending:
+        for name in globals_mentioned(pending.pop()):
+            if name not in functions and name in prelude_names():
+                functions[name] = prelude_function(name)
+                pending.append(functions[name])
+    return Module(functions, {**prelude_types(), **module.types})

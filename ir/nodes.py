@@ -8,21 +8,18 @@ name is only a hint for printing.
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import ClassVar, TypeAlias
 
 import attrs
 
+from twinvm.base.errors import RunError
+from twinvm.base.source import NOWHERE, Span
+from twinvm.ir.attributes import Attributes
 from twinvm.ir.dims import Dim
 from twinvm.ir.dtypes import Array, dtype_of
-from twinvm.ir.errors import RunError
-from twinvm.ir.source import NOWHERE, Span
-from twinvm.ir.types import FunctionType, Hole, TensorType, Type
-
-if TYPE_CHECKING:
-    from twinvm.ir.ops.operator import Operator
-    from twinvm.ir.primitives.primitive import Primitive
-
-Attributes: TypeAlias = Mapping[str, Any]
+from twinvm.ir.operator import Operator
+from twinvm.ir.primitives.primitive import Primitive
+from twinvm.ir.types import AdtType, FunctionType, Hole, TensorType, Type, instantiate
 
 
 @attrs.frozen(eq=False)
@@ -33,6 +30,9 @@ class Node:
 @attrs.frozen(eq=False)
 class Expr(Node):
     """What a binding computes."""
+
+    has_effect: ClassVar[bool] = False
+    """Whether it may fail, never end or be seen from outside, whatever its blocks may do."""
 
 
 @attrs.frozen(eq=False)
@@ -114,6 +114,8 @@ class Function(Expr):
 class Call(Expr):
     """A call. A global with `dim_params` is only ever called directly, with `dim_args` for them."""
 
+    has_effect = True
+
     callee: Atom
     args: tuple[Atom, ...]
     dim_args: tuple[Dim, ...] = ()
@@ -122,6 +124,8 @@ class Call(Expr):
 @attrs.frozen(eq=False)
 class OpCall(Expr):
     """An operator, with every attribute present as `Operator.bind` returns them."""
+
+    has_effect = True
 
     operator: Operator
     args: tuple[Atom, ...]
@@ -147,6 +151,22 @@ class Constructor:
     adt: str
     tag: int
     fields: tuple[Type, ...]
+
+
+@attrs.frozen
+class DataType:
+    name: str
+    type_params: tuple[str, ...]
+    constructors: tuple[Constructor, ...]
+    span: Span = attrs.field(default=NOWHERE, eq=False, repr=False)
+
+
+def field_types(
+    data_types: Mapping[str, DataType], constructor: Constructor, adt: AdtType
+) -> tuple[Type, ...]:
+    """The types of a constructor's fields in a value of type `adt`."""
+    args = dict(zip(data_types[adt.name].type_params, adt.args, strict=True))
+    return tuple(instantiate(field, args) for field in constructor.fields)
 
 
 @attrs.frozen(eq=False)
@@ -210,7 +230,7 @@ class Ascribe(Expr):
     binds: tuple[str, ...] = ()
 
 
-# The nodes below come only from expanding operators; program text cannot spell them.
+# The nodes below come only from expansions and transforms; program text cannot spell them.
 
 Message: TypeAlias = tuple[str | Dim | Var | Constant, ...]
 """Text to join when a check fails. Dimensions and integer scalars print as their values."""
@@ -238,6 +258,8 @@ class Measure(Expr):
 class Require(Expr):
     """Raise `ShapeError` unless at least one of `any_zero` is 0."""
 
+    has_effect = True
+
     any_zero: tuple[Dim, ...]
     message: Message
 
@@ -246,7 +268,19 @@ class Require(Expr):
 class Check(Expr):
     """Raise `error` unless the bool scalar `condition` holds."""
 
+    has_effect = True
+
     condition: Atom
+    error: type[RunError]
+    message: Message
+
+
+@attrs.frozen(eq=False)
+class Fail(Expr):
+    """Raise `error`. It ends its block, whose result it stands for, so it may have any type."""
+
+    has_effect = True
+
     error: type[RunError]
     message: Message
 

@@ -4,7 +4,7 @@ import re
 
 import attrs
 
-from twinvm.ir.errors import ArgumentError
+from twinvm.base.errors import ArgumentError
 
 _TRIPLE = re.compile(r"(x86_64|aarch64|arm|thumb).*-(linux|apple|none|windows)\b")
 

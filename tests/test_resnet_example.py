@@ -10,7 +10,7 @@ from onnx.reference import ReferenceEvaluator
 import twinvm as tw
 from benchmarks.resnets import as_onnx
 from examples.resnet18 import SIZE, resnet
-from twinvm.fuzz.compare.engines import engine_named
+from twinvm.fuzz.compare.engines import every_vm
 from twinvm.fuzz.operators.values import Edges, random_values
 
 
@@ -54,7 +54,7 @@ def test_the_network_matches_its_onnx_twin_and_keeps_its_bits(windows, digest):
     rng = Random(0)
     weights = narrow_weights(rng, windows)
     image = random_values(rng, (1, 3, SIZE, SIZE), "float32", Edges.NONE)
-    logits = run_everywhere(resnet(weights), image, engines=[engine_named("vm")])
+    logits = run_everywhere(resnet(weights), image, engines=every_vm()[:1])
     (expected,) = ReferenceEvaluator(as_onnx(weights, 1)).run(None, {"image": image})
     np.testing.assert_allclose(logits, expected, atol=1e-4)
     assert tw.digest(logits).startswith(digest)

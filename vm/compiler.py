@@ -5,13 +5,12 @@ from functools import cached_property, partial
 
 import attrs
 
-from twinvm.ir.collector import collector_paused
-from twinvm.ir.custom.alternatives import alternatives_in
-from twinvm.ir.errors import ArgumentError
-from twinvm.ir.floatenv import ieee_environment
+from twinvm.base.collector import collector_paused
+from twinvm.base.errors import ArgumentError
+from twinvm.base.floatenv import ieee_environment
+from twinvm.base.nesting import room_to_nest
 from twinvm.ir.module import Module
-from twinvm.ir.nesting import room_to_nest
-from twinvm.ir.ops.registry import active_registries
+from twinvm.ir.ops.registry import registered_alternatives
 from twinvm.ir.target import Target
 from twinvm.ir.values.limits import Limits
 from twinvm.ir.values.signature import entry_points
@@ -51,7 +50,7 @@ class Compilation:
 
     @_chooser.default
     def _among_those_registered_now(self) -> Chooser:
-        return Chooser(alternatives_in(active_registries()), self.target.name)
+        return Chooser(registered_alternatives(), self.target.name)
 
     @entries.default
     def _every_entry(self) -> tuple[str, ...]:

@@ -9,7 +9,7 @@ from typing import IO
 
 import attrs
 
-from twinvm.ir.files import as_path, check_suffix, writing
+from twinvm.base.files import as_path, check_suffix, writing
 from twinvm.ir.module import Module
 from twinvm.ir.target import Target
 from twinvm.ir.values.limits import Limits, as_limits

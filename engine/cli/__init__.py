@@ -6,9 +6,9 @@ import pkgutil
 import click
 
 import twinvm
+from twinvm.base.errors import ArgumentError, Error, suggest
 from twinvm.cli import commands
 from twinvm.cli.terminal import show_error
-from twinvm.ir.errors import ArgumentError, Error, suggest
 
 _INTERRUPTED = 130
 

@@ -7,11 +7,11 @@ from pathlib import Path
 import attrs
 import numpy as np
 
+from twinvm.base.errors import ArgumentError, ParseError, suggest
 from twinvm.datafiles import read_data
 from twinvm.fuzz.compare.inputs import Fill, generate_inputs
-from twinvm.ir.errors import ArgumentError, ParseError, suggest
-from twinvm.ir.text.read_values import parse_value
 from twinvm.ir.types import LIST, AdtType, TensorType, Type, type_symbols
+from twinvm.ir.values.reading import parse_value
 from twinvm.ir.values.signature import Signature, arrange_arguments
 
 

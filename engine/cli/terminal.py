@@ -10,8 +10,8 @@ from typing import TextIO
 
 import click
 
-from twinvm.ir.diagnostics import printable
-from twinvm.ir.errors import Error, InternalError
+from twinvm.base.diagnostics import printable
+from twinvm.base.errors import Error, InternalError
 
 _PATIENCE = 0.5  # Seconds before progress appears.
 _GUTTER = re.compile(r"^( *-->| *\d* \|| *= help:)( *\^+$)?", re.MULTILINE)

@@ -8,12 +8,12 @@ from typing import Generic, TypeVar
 
 import attrs
 
+from twinvm.base.discovery import import_all
+from twinvm.base.errors import ArgumentError, LoadError, counted, suggest
 from twinvm.importers.options import Outputs
 from twinvm.ir.builder.control import Function
 from twinvm.ir.builder.expressions import Expr
 from twinvm.ir.builder.modules import module
-from twinvm.ir.discovery import import_all
-from twinvm.ir.errors import ArgumentError, LoadError, counted, suggest
 from twinvm.ir.module import OUTPUT_NAMES, Module
 from twinvm.ir.values.arrays import describe
 

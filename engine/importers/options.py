@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeAlias
 
 import attrs
 
-from twinvm.ir.errors import ArgumentError
+from twinvm.base.errors import ArgumentError
 
 MODEL_FORMATS = ("onnx", "tflite")
 """Each names an extension, an extra, the package that it installs, and an importer."""

@@ -7,9 +7,9 @@ from prompt_toolkit.completion import CompleteEvent, Completion, PathCompleter
 from prompt_toolkit.document import Document
 
 from twinvm.ir import dtypes
-from twinvm.ir.ops.registry import known_operators
-from twinvm.ir.prelude.library import namespace_of
+from twinvm.ir.ops.catalogue import known_operators
 from twinvm.ir.text.namespace import QUALIFIER
+from twinvm.ir.text.prelude import namespace_of
 from twinvm.ir.text.spelling import with_sigil
 from twinvm.repl.shell import Shell
 from twinvm.tools.highlighting import KEYWORDS

@@ -6,13 +6,12 @@ from collections.abc import Iterable, Iterator, Mapping
 
 import attrs
 
+from twinvm.base.errors import ParseError, TypeCheckError
+from twinvm.base.search import reachable
 from twinvm.ir import walk
-from twinvm.ir.errors import ParseError, TypeCheckError
 from twinvm.ir.inference import infer
-from twinvm.ir.module import DataType, Module
-from twinvm.ir.nodes import Function
-from twinvm.ir.prelude.library import with_prelude
-from twinvm.ir.search import reachable
+from twinvm.ir.module import Module, with_prelude
+from twinvm.ir.nodes import DataType, Function
 from twinvm.ir.text.entries import parse_entry
 from twinvm.ir.text.printer import print_module
 from twinvm.ir.types import PRELUDE, AdtType, Type, components

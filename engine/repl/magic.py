@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from twinvm.ir.errors import ArgumentError, Error, suggest
+from twinvm.base.errors import ArgumentError, Error, suggest
 from twinvm.ir.values.data import Value
 from twinvm.repl.session import Session
 

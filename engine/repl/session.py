@@ -3,34 +3,42 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import attrs
 
 from twinvm.api import module_of
+from twinvm.base.diagnostics import printable
+from twinvm.base.errors import ArgumentError, suggest
+from twinvm.base.files import TEXT_SUFFIXES, as_path, check_suffix, read_text, writing
+from twinvm.base.floatenv import ieee_environment
+from twinvm.base.nesting import room_to_nest
 from twinvm.datafiles import ARRAY_SUFFIXES, read_data
-from twinvm.fuzz.compare.engines import engine_named
 from twinvm.importers.options import LoadOptions
-from twinvm.ir.diagnostics import printable
-from twinvm.ir.errors import ArgumentError, suggest
-from twinvm.ir.files import TEXT_SUFFIXES, as_path, check_suffix, read_text, writing
-from twinvm.ir.floatenv import ieee_environment
+from twinvm.interp.interpreter import Interpreter
 from twinvm.ir.module import Module
-from twinvm.ir.nesting import room_to_nest
 from twinvm.ir.text.entries import Entry, parse_entry
 from twinvm.ir.text.printer import print_module
 from twinvm.ir.types import PRELUDE, UNIT, TupleType, Type
 from twinvm.ir.values.data import Value
 from twinvm.ir.values.limits import Limits
+from twinvm.ir.values.program import Program
 from twinvm.loading import load
 from twinvm.repl.definitions import Definitions
 from twinvm.repl.variables import SAVED_NAMES, Variable, as_function
 from twinvm.tools.display import show_value
 from twinvm.tools.manual import function_heading, type_heading
+from twinvm.vm.options import VmOptions
 
 ENTRY = "<entry>"
+
+_ENGINES: dict[str, Callable[[Module, Limits], Program]] = {
+    "interp": Interpreter,
+    "vm": VmOptions(),
+    "step": VmOptions(native=False),
+}
 
 
 @attrs.frozen(repr=False)
@@ -92,11 +100,14 @@ class Session:
     @property
     def engine(self) -> str:
         """Where entries run: "interp", "vm" or "step"."""
-        return self._engine.name
+        return self._engine
 
     @engine.setter
     def engine(self, name: str) -> None:
-        self._engine = engine_named(name)
+        if name not in _ENGINES:
+            advice = f"there are: {', '.join(_ENGINES)}"
+            raise ArgumentError(f"there is no engine `{name}`", help=advice)
+        self._engine = name
 
     @property
     def module(self) -> Module:
@@ -194,6 +205,9 @@ class Session:
         name = name or f"<entry {self._entries}>"
         return self._check(parse_entry(text, name, self.module, self._types()))
 
+    def _program(self, prepared: Prepared) -> Program:
+        return _ENGINES[self._engine](prepared.module, self.limits)
+
     def _prepare_expression(self, text: str) -> Prepared:
         prepared = self._prepare(text)
         if not prepared.entry.has_value:
@@ -213,7 +227,7 @@ class Session:
     def _complete(self, prepared: Prepared) -> Reply:
         entry, results = prepared.entry, ()
         if entry.statements:
-            results = self._engine.prepare(prepared.module, self.limits)[ENTRY](*prepared.args)
+            results = self._program(prepared)[ENTRY](*prepared.args)
         made = list(map(Variable, results, prepared.types))
         bound = dict(zip(entry.names, made, strict=False))
         self._state = prepared.definitions, {**prepared.variables, **bound}

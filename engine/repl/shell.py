@@ -13,17 +13,17 @@ from pathlib import Path
 import click
 
 from twinvm.api import check
+from twinvm.base.diagnostics import printable
+from twinvm.base.errors import ArgumentError, Error, suggest
+from twinvm.base.files import as_path
+from twinvm.base.nesting import room_to_nest
 from twinvm.cli.terminal import progress, show_code, show_error
 from twinvm.importers.options import LoadOptions
-from twinvm.ir.diagnostics import printable
-from twinvm.ir.errors import ArgumentError, Error, suggest
-from twinvm.ir.files import as_path
 from twinvm.ir.module import Module
-from twinvm.ir.nesting import room_to_nest
 from twinvm.ir.nodes import Function
-from twinvm.ir.ops.registry import known_operators
-from twinvm.ir.prelude.library import namespace_of, prelude_function
+from twinvm.ir.ops.catalogue import known_operators
 from twinvm.ir.text.entries import is_incomplete
+from twinvm.ir.text.prelude import namespace_of, prelude_function
 from twinvm.ir.text.printer import print_module
 from twinvm.ir.text.scanner import STRING
 from twinvm.ir.values.limits import Limits
@@ -169,7 +169,7 @@ class Shell(Session):
         prepared = self._expression(text)
         with progress("timing"):
             start = time.perf_counter()
-            function = self._engine.prepare(prepared.module, self.limits)[ENTRY]
+            function = self._program(prepared)[ENTRY]
             run = partial(function, *prepared.args)
             ready, times = time.perf_counter(), [timeit.timeit(run, number=1)]
             while time.perf_counter() - ready < _TIMED_SECONDS:

@@ -8,12 +8,12 @@ from collections.abc import Mapping
 import attrs
 import numpy as np
 
+from twinvm.base.errors import ArgumentError, Error
 from twinvm.ir import dims, dtypes
-from twinvm.ir.errors import ArgumentError, Error
 from twinvm.ir.module import Module
 from twinvm.ir.nodes import Function
-from twinvm.ir.prelude.library import namespace_of
 from twinvm.ir.text.entries import parse_entry
+from twinvm.ir.text.prelude import namespace_of
 from twinvm.ir.text.spelling import Speller, quoted, tensor_text, with_sigil
 from twinvm.ir.types import LIST, AdtType, FunctionType, TensorType, TupleType, Type
 from twinvm.ir.values.arrays import describe

@@ -4,9 +4,9 @@ import textwrap
 
 import numpy as np
 
-from twinvm.ir.diagnostics import printable
+from twinvm.base.diagnostics import printable
+from twinvm.base.floatenv import ieee_environment
 from twinvm.ir.dtypes import Array, dtype_of
-from twinvm.ir.floatenv import ieee_environment
 from twinvm.ir.types import TensorType
 from twinvm.ir.values.data import Data, Value, parts, value_text
 

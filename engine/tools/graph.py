@@ -4,10 +4,11 @@ import html
 from collections.abc import Sequence
 from pathlib import PurePath
 
+from twinvm.base.diagnostics import printable
+from twinvm.base.nesting import room_to_nest
+from twinvm.base.source import Span
 from twinvm.ir import walk
-from twinvm.ir.diagnostics import printable
 from twinvm.ir.module import Module
-from twinvm.ir.nesting import room_to_nest
 from twinvm.ir.nodes import (
     Atom,
     Binding,
@@ -28,7 +29,6 @@ from twinvm.ir.nodes import (
     Project,
     Var,
 )
-from twinvm.ir.source import Span
 from twinvm.ir.types import UNIT, display_name
 from twinvm.vm.kernels.kernel import KernelCall
 from twinvm.vm.passes.nodes import Close

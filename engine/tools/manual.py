@@ -4,12 +4,11 @@ import inspect
 import textwrap
 from typing import Any, Literal, get_args, get_origin
 
+from twinvm.base.diagnostics import printable
 from twinvm.ir import dtypes
-from twinvm.ir.diagnostics import printable
-from twinvm.ir.module import DataType
-from twinvm.ir.nodes import Function
-from twinvm.ir.ops.attributes import DTypeName
-from twinvm.ir.ops.operator import REQUIRED, Operator, Parameter
+from twinvm.ir.attributes import DTypeName
+from twinvm.ir.nodes import DataType, Function
+from twinvm.ir.operator import REQUIRED, Operator, Parameter
 from twinvm.ir.text.spelling import value_text
 from twinvm.ir.types import display_name
 

@@ -7,12 +7,11 @@ from collections.abc import Iterator, Sequence
 
 import attrs
 
-from twinvm.fuzz.compare.engines import VmOptions
+from twinvm.base.diagnostics import printable
+from twinvm.base.source import Span
 from twinvm.interp.sizes import size_of
 from twinvm.ir import dtypes
-from twinvm.ir.diagnostics import printable
 from twinvm.ir.module import Module
-from twinvm.ir.source import Span
 from twinvm.ir.values.limits import Limits
 from twinvm.tools.display import byte_count, duration
 from twinvm.tools.stages import compilation_of
@@ -20,6 +19,7 @@ from twinvm.vm.boundary.settings import RunOptions
 from twinvm.vm.bytecode.instructions import CallExternal, CallKernel, Instruction
 from twinvm.vm.bytecode.program import Bytecode
 from twinvm.vm.executable import Executable
+from twinvm.vm.options import VmOptions
 from twinvm.vm.runtime.run import Run
 from twinvm.vm.step.kernels import LoadedKernels
 from twinvm.vm.step.stepper import Step

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from twinvm.fuzz.compare.engines import VmOptions
-from twinvm.ir.diagnostics import printable
+from twinvm.base.diagnostics import printable
+from twinvm.base.nesting import room_to_nest
 from twinvm.ir.module import Module
-from twinvm.ir.nesting import room_to_nest
 from twinvm.ir.text.printer import print_module
+from twinvm.vm.options import VmOptions
 
 if TYPE_CHECKING:
     from twinvm.vm.bytecode.program import Bytecode

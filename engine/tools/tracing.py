@@ -7,11 +7,10 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
-from twinvm.fuzz.compare.engines import VmOptions
+from twinvm.base.diagnostics import printable
+from twinvm.base.errors import RunError
 from twinvm.interp.interpreter import Interpreter
 from twinvm.interp.operators import Tensors
-from twinvm.ir.diagnostics import printable
-from twinvm.ir.errors import RunError
 from twinvm.ir.module import Module
 from twinvm.ir.nodes import OpCall
 from twinvm.ir.types import TensorType
@@ -20,6 +19,7 @@ from twinvm.ir.values.limits import Limits
 from twinvm.ir.values.program import Program
 from twinvm.tools.display import summarise
 from twinvm.tools.stages import compilation_of
+from twinvm.vm.options import VmOptions
 
 if TYPE_CHECKING:
     from twinvm.vm.step.stepper import Step

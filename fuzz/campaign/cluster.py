@@ -5,8 +5,8 @@ import itertools
 from collections.abc import Generator, Iterable, Sequence
 from typing import Any
 
+from twinvm.base.errors import ArgumentError
 from twinvm.fuzz.campaign.workers import CampaignPlan, Judged, judge_all
-from twinvm.ir.errors import ArgumentError
 
 _BATCH = 25
 _BATCHES_PER_THREAD = 2

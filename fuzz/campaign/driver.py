@@ -12,6 +12,7 @@ from pathlib import Path
 
 import attrs
 
+from twinvm.base.errors import ArgumentError, ParseError
 from twinvm.fuzz.campaign import findings
 from twinvm.fuzz.campaign.cluster import judge_on_cluster
 from twinvm.fuzz.campaign.findings import Finding
@@ -22,8 +23,7 @@ from twinvm.fuzz.judging.oracles import LIMITS, Fault, Verdict, judge
 from twinvm.fuzz.judging.setups import ExternalEngine, Setup, VmSetup
 from twinvm.fuzz.judging.tally import Tally
 from twinvm.fuzz.shrinking.shrinker import shrink
-from twinvm.ir.errors import ArgumentError, ParseError
-from twinvm.ir.ops.registry import built_in_operators, find_operator
+from twinvm.ir.ops.catalogue import built_in_operators, find_operator
 from twinvm.ir.values.limits import Limits
 
 DEFAULT_SECONDS = 60

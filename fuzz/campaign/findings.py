@@ -12,15 +12,15 @@ from pathlib import Path
 import attrs
 import numpy as np
 
+from twinvm.base.errors import LoadError
+from twinvm.base.files import reporting
 from twinvm.fuzz.judging.oracles import PROGRAM_FILE
 from twinvm.fuzz.judging.setups import VmSetup
-from twinvm.ir.errors import LoadError
-from twinvm.ir.files import reporting
 from twinvm.ir.ops.registry import has_registrations
-from twinvm.ir.text.read_values import parse_value
 from twinvm.ir.text.scanner import METADATA
 from twinvm.ir.text.spelling import tensor_text
 from twinvm.ir.values.data import Value, value_text
+from twinvm.ir.values.reading import parse_value
 
 FORMAT = 1
 _INPUTS_FILE, _RECORD_FILE = "inputs.npz", "finding.json"

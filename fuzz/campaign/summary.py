@@ -9,7 +9,7 @@ import attrs
 from twinvm.fuzz.campaign.findings import Finding
 from twinvm.fuzz.judging.tally import Tally
 from twinvm.ir import dtypes
-from twinvm.ir.ops.operator import Operator
+from twinvm.ir.operator import Operator
 from twinvm.vm.bytecode.instructions import INSTRUCTIONS, mnemonic
 
 _MISSES_NAMED = 8

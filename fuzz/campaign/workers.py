@@ -17,7 +17,7 @@ from twinvm.fuzz.generation.programs import Sample, generate
 from twinvm.fuzz.judging.oracles import Fault, Verdict, judge
 from twinvm.fuzz.judging.setups import ExternalEngine, Setup, VmSetup
 from twinvm.fuzz.judging.tally import Tally
-from twinvm.ir.ops.registry import built_in_operators
+from twinvm.ir.ops.catalogue import built_in_operators
 
 _CACHE_BYTES = 16 << 20
 

@@ -5,10 +5,7 @@ from contextlib import contextmanager, suppress
 
 import numpy as np
 
-from twinvm.fuzz.compare.bits import Difference, first_difference
-from twinvm.ir import equality
-from twinvm.ir.dtypes import Array
-from twinvm.ir.errors import (
+from twinvm.base.errors import (
     ArgumentError,
     Error,
     InternalError,
@@ -16,14 +13,16 @@ from twinvm.ir.errors import (
     RunError,
     TypeCheckError,
 )
-from twinvm.ir.floatenv import ieee_environment
+from twinvm.base.floatenv import ieee_environment
+from twinvm.base.nesting import room_to_nest
+from twinvm.fuzz.compare.bits import Difference, first_difference
+from twinvm.ir import equality
+from twinvm.ir.dtypes import Array
 from twinvm.ir.inference import infer
-from twinvm.ir.module import Module
-from twinvm.ir.nesting import room_to_nest
+from twinvm.ir.module import Module, parse_module
 from twinvm.ir.nodes import OpCall
-from twinvm.ir.ops.operator import expansion_key
-from twinvm.ir.ops.registry import built_in_operators, known_operators
-from twinvm.ir.text.parser import parse_module
+from twinvm.ir.ops.catalogue import built_in_operators, known_operators
+from twinvm.ir.ops.expansion import expansion_key
 from twinvm.ir.values.conversion import Converter
 from twinvm.ir.values.data import Value, parts
 from twinvm.ir.values.signature import Signature, bind_arguments

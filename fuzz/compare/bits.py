@@ -1,16 +1,13 @@
-"""Compares and hashes values bit for bit. All NaNs count as one value, and so do all functions."""
-
-import hashlib
+"""Compares values bit for bit. All NaNs count as one value, and so do all functions."""
 
 import attrs
 import numpy as np
 
+from twinvm.base.floatenv import ieee_environment
 from twinvm.ir.dtypes import Array
-from twinvm.ir.floatenv import ieee_environment
-from twinvm.ir.values.arrays import describe
 from twinvm.ir.values.conversion import Path, path_text
 from twinvm.ir.values.data import Data, Value, parts
-from twinvm.ir.values.descent import Descent, descend
+from twinvm.ir.values.digests import canonical_bits, outline
 
 
 @attrs.frozen
@@ -35,37 +32,6 @@ class Difference:
         return f"{text}; {self.extent}" if self.extent else text
 
 
-def canonical_bits(array: Array) -> Array:
-    """The elements as little-endian unsigned integers, with one pattern for every NaN."""
-    array = array.astype(array.dtype.newbyteorder("<"), copy=False)
-    if array.dtype.kind == "f":
-        array = np.where(np.isnan(array), array.dtype.type(np.nan), array)
-    return array.view(f"<u{array.itemsize}")
-
-
-@ieee_environment()
-def digest(value: Value) -> str:
-    """A SHA-256 of a result's structure, dtypes, shapes and bits, to compare across machines."""
-    return descend(_digest(value, {}))
-
-
-def _digest(value: Value, known: dict[int, str]) -> Descent[str]:
-    """A `Data` inside it counts as its own digest, so that a shared subtree is read once."""
-    hasher, pending = hashlib.sha256(), [value]
-    while pending:
-        part = pending.pop()
-        if isinstance(part, Data) and part is not value:
-            if id(part) not in known:
-                known[id(part)] = yield _digest(part, known)
-            hasher.update(f"data {known[id(part)]}\n".encode())
-            continue
-        hasher.update(_outline(part).encode() + b"\n")
-        if isinstance(part, np.ndarray | np.generic):
-            hasher.update(canonical_bits(np.asarray(part)).tobytes())
-        pending.extend(reversed(parts(part) or ()))
-    return hasher.hexdigest()
-
-
 @ieee_environment()
 def first_difference(
     expected: Value, found: Value, tolerance: Tolerance | None = None, name: str = "result"
@@ -77,8 +43,8 @@ def first_difference(
         if (id(expected), id(found)) in seen:
             continue
         seen.add((id(expected), id(found)))
-        if _outline(expected) != _outline(found):
-            return Difference(path_text(path), _outline(expected), _outline(found))
+        if outline(expected) != outline(found):
+            return Difference(path_text(path), outline(expected), outline(found))
         if isinstance(expected, np.ndarray | np.generic):
             if difference := _in_arrays(np.asarray(expected), np.asarray(found), tolerance, path):
                 return difference
@@ -87,17 +53,6 @@ def first_difference(
             pairs = enumerate(zip(inside, parts(found) or (), strict=True))
             pending += reversed([(a, b, (path, index)) for index, (a, b) in pairs])
     return None
-
-
-def _outline(value: Value) -> str:
-    """All about a value but its elements and parts. Digests depend on this wording."""
-    if isinstance(value, np.ndarray | np.generic):
-        return f"{value.dtype.name}{list(value.shape)}"
-    if isinstance(value, Data):
-        return f"{value.constructor} of {len(value.fields)}"
-    if isinstance(value, tuple | list):
-        return f"a {'list' if isinstance(value, list) else 'tuple'} of {len(value)}"
-    return "a function" if callable(value) else describe(value)
 
 
 def _in_arrays(

@@ -6,16 +6,17 @@ import attrs
 
 from twinvm.fuzz.compare.audits import printing_mismatch, type_mismatch
 from twinvm.fuzz.compare.bits import Difference, Tolerance
-from twinvm.fuzz.compare.engines import INTERPRETER, Engine, VmOptions
+from twinvm.fuzz.compare.engines import INTERPRETER, Engine
 from twinvm.fuzz.compare.locating import locate
 from twinvm.fuzz.compare.report import Report
 from twinvm.ir.module import Module
-from twinvm.ir.ops.registry import active_registries
+from twinvm.ir.ops.registry import registered_alternatives
 from twinvm.ir.values.limits import Limits
 from twinvm.ir.values.signature import bind_arguments, global_signature
+from twinvm.vm.options import VmOptions
 
 
-def check_module(
+def compare_engines(
     module: Module,
     args: Sequence[object],
     engines: Sequence[Engine],
@@ -53,7 +54,7 @@ def _with_declared_tolerances(
     module: Module, engines: Sequence[Engine]
 ) -> tuple[Sequence[Engine], tuple[str, ...]]:
     """Allow an engine what the implementations that it uses declare, and say so."""
-    if not any(scope._alternatives for scope in active_registries()):
+    if not registered_alternatives():
         return engines, ()
     from twinvm.vm.compiler import Compilation
 

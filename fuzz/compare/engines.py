@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING
 
 import attrs
 
+from twinvm.base.errors import Error, LimitError, RunError
 from twinvm.fuzz.compare.audits import inputs_unchanged, require_repeatable
 from twinvm.fuzz.compare.bits import Difference, Tolerance, first_difference
 from twinvm.interp.interpreter import Interpreter
-from twinvm.ir.errors import ArgumentError, Error, LimitError, RunError
 from twinvm.ir.module import Module
 from twinvm.ir.target import Target
 from twinvm.ir.values.data import Value
 from twinvm.ir.values.limits import Limits
 from twinvm.ir.values.program import Program
-from twinvm.vm.optimizations import Optimization
+from twinvm.vm.options import VmOptions
 
 if TYPE_CHECKING:
     from twinvm.vm.executable import Executable
@@ -85,23 +85,6 @@ class Engine:
 
 
 @attrs.frozen
-class VmOptions:
-    """Compiles a module, as an engine's `prepare`."""
-
-    opt_level: int = 2
-    threads: int | None = None
-    target: Target = attrs.field(factory=Target)
-    native: bool = True
-    without: Optimization | None = None
-
-    def __call__(self, module: Module, limits: Limits) -> Program:
-        from twinvm.vm.compiler import compile_module
-
-        options = {field.name: getattr(self, field.name) for field in attrs.fields(VmOptions)}
-        return compile_module(module, limits=limits, **options)
-
-
-@attrs.frozen
 class _AlreadyCompiled(VmOptions):
     """Other modules, such as those that locate a fault, are compiled as this one was."""
 
@@ -114,13 +97,6 @@ class _AlreadyCompiled(VmOptions):
 
 
 INTERPRETER = Engine("interp", Interpreter)
-
-
-def engine_named(name: str) -> Engine:
-    known = {each.name: each for each in (INTERPRETER, *every_vm()[:2])}
-    if name not in known:
-        raise ArgumentError(f"there is no engine `{name}`", help=f"there are: {', '.join(known)}")
-    return known[name]
 
 
 def engine_for(executable: Executable) -> Engine:

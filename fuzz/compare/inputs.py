@@ -7,11 +7,12 @@ from typing import Literal, TypeAlias
 import attrs
 import numpy as np
 
+from twinvm.base.errors import ArgumentError, MemoryLimitError
+from twinvm.base.nesting import room_to_nest
 from twinvm.ir import dims, dtypes
 from twinvm.ir.dtypes import Array
-from twinvm.ir.errors import ArgumentError, MemoryLimitError
-from twinvm.ir.module import Module, field_types
-from twinvm.ir.nesting import room_to_nest
+from twinvm.ir.module import Module
+from twinvm.ir.nodes import field_types
 from twinvm.ir.types import (
     LIST,
     AdtType,

@@ -14,20 +14,21 @@ from typing import Any
 
 import attrs
 
+from twinvm.base.diagnostics import render
+from twinvm.base.nesting import room_to_nest
+from twinvm.base.source import Span
 from twinvm.fuzz.compare.bits import Difference
-from twinvm.fuzz.compare.engines import INTERPRETER, Engine, Outcome, VmOptions
+from twinvm.fuzz.compare.engines import INTERPRETER, Engine, Outcome
 from twinvm.interp.interpreter import Interpreter
 from twinvm.interp.operators import Tensors, type_of
 from twinvm.ir import walk
-from twinvm.ir.diagnostics import render
 from twinvm.ir.module import Module
-from twinvm.ir.nesting import room_to_nest
 from twinvm.ir.nodes import Binding, Block, Constant, Expr, Function, MakeTuple, OpCall, Var
-from twinvm.ir.ops.operator import result_type
-from twinvm.ir.source import Span
+from twinvm.ir.ops.expansion import result_type
 from twinvm.ir.types import TupleType, forget_symbols
 from twinvm.ir.values.limits import Limits
 from twinvm.vm.optimizations import AT_LEVEL, Optimization
+from twinvm.vm.options import VmOptions
 
 _ENTRY = "<probe>"
 _REPLAYS = 400

@@ -4,11 +4,12 @@ from collections.abc import Mapping
 
 import attrs
 
-from twinvm.fuzz.compare.bits import Difference, digest
+from twinvm.base.errors import Error
+from twinvm.fuzz.compare.bits import Difference
 from twinvm.fuzz.compare.engines import INTERPRETER, Outcome
 from twinvm.fuzz.compare.locating import Culprit
-from twinvm.ir.errors import Error
 from twinvm.ir.values.data import Value
+from twinvm.ir.values.digests import digest
 
 
 @attrs.frozen(repr=False)

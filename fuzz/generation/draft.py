@@ -11,11 +11,10 @@ import attrs
 from twinvm.fuzz.generation.sizes import annotation, concrete, elements, is_sized
 from twinvm.fuzz.operators.values import Edges
 from twinvm.ir import dims
-from twinvm.ir.module import DataType, field_types
-from twinvm.ir.nodes import Constructor
-from twinvm.ir.ops.operator import Operator
-from twinvm.ir.prelude.library import prelude_types
+from twinvm.ir.nodes import Constructor, DataType, field_types
+from twinvm.ir.operator import Operator
 from twinvm.ir.text.namespace import Namespace
+from twinvm.ir.text.prelude import prelude_types
 from twinvm.ir.text.spelling import Speller
 from twinvm.ir.types import AdtType, TensorType, Type
 from twinvm.ir.values.data import Value

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from twinvm.custom.externals import PythonFunction
 from twinvm.fuzz.generation.draft import Scope
 from twinvm.fuzz.generation.loops import kernel_registered
 from twinvm.fuzz.generation.supply import obtain, random_tensor_type
-from twinvm.ir.custom.externals import PythonFunction
 from twinvm.ir.dtypes import Array
-from twinvm.ir.ops.registry import Registry
+from twinvm.ir.ops.registry import Registry, add_operator
 from twinvm.ir.types import TensorType
 
 _EXTERNAL = "fuzz.external"
@@ -23,10 +23,10 @@ def external_call(scope: Scope) -> None:
 @contextmanager
 def extensions_registered(text: str) -> Iterator[None]:
     """Inside, the program `text` can be parsed and compiled."""
-    with Registry() as registry, kernel_registered(text):
+    with Registry(), kernel_registered(text):
         if _EXTERNAL in text:
             function = PythonFunction(_every_other, inputs=1, outputs=lambda x: x, name=None)
-            registry._operators[_EXTERNAL] = function._as_operator(_EXTERNAL)
+            add_operator(function._as_operator(_EXTERNAL))
         yield
 
 

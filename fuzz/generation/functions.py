@@ -21,7 +21,7 @@ from twinvm.fuzz.generation.supply import (
     some_value,
 )
 from twinvm.ir import dims, dtypes
-from twinvm.ir.prelude.library import prelude_function, prelude_names
+from twinvm.ir.text.prelude import prelude_function, prelude_names
 from twinvm.ir.types import (
     LIST,
     AdtType,

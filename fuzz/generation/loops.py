@@ -11,12 +11,12 @@ from typing import Any, TypeVar
 
 import attrs
 
+from twinvm.custom.kernels.definition import LoopKernel
+from twinvm.custom.kernels.text import kernel_from_text
 from twinvm.fuzz.operators.values import Edges, random_integers, random_values
 from twinvm.ir import dtypes
-from twinvm.ir.custom.kernels.definition import LoopKernel
-from twinvm.ir.custom.kernels.text import kernel_from_text
 from twinvm.ir.dtypes import Array, DType
-from twinvm.ir.ops.registry import Registry
+from twinvm.ir.ops.registry import Registry, add_operator
 
 T = TypeVar("T")
 
@@ -71,10 +71,10 @@ def with_kernel(text: str, source: str) -> str:
 @contextmanager
 def kernel_registered(text: str) -> Iterator[None]:
     """Inside, the program can be parsed and compiled."""
-    with Registry() as registry:
+    with Registry():
         if source := kernel_in(text):
             kernel = kernel_from_text(source, LoopKernel)
-            registry._operators[OPERATOR] = kernel._as_operator(OPERATOR)
+            add_operator(kernel._as_operator(OPERATOR))
         yield
 
 

@@ -7,6 +7,8 @@ from typing import Any
 import attrs
 import numpy as np
 
+from twinvm.base.errors import TypeCheckError
+from twinvm.base.source import NOWHERE
 from twinvm.fuzz.generation.draft import (
     SMALL,
     Local,
@@ -30,12 +32,11 @@ from twinvm.fuzz.operators.cases import Case, Operand, Size
 from twinvm.fuzz.operators.registry import draw_case
 from twinvm.fuzz.operators.values import Edges, random_values
 from twinvm.ir import dims, dtypes
-from twinvm.ir.errors import TypeCheckError
+from twinvm.ir.attributes import convert
 from twinvm.ir.nodes import OpCall, Var
-from twinvm.ir.ops.attributes import convert
-from twinvm.ir.ops.operator import Operator, result_type
-from twinvm.ir.ops.registry import built_in_operators
-from twinvm.ir.source import NOWHERE
+from twinvm.ir.operator import Operator
+from twinvm.ir.ops.catalogue import built_in_operators
+from twinvm.ir.ops.expansion import result_type
 from twinvm.ir.text.spelling import attribute_texts
 from twinvm.ir.types import TensorType, TupleType, Type, leaves
 

@@ -6,15 +6,15 @@ from random import Random
 
 import attrs
 
+from twinvm.base.floatenv import ieee_environment
 from twinvm.fuzz.generation import functions, operations, structures
 from twinvm.fuzz.generation.draft import Draft, Scope, Style, listed, tupled
 from twinvm.fuzz.generation.extensions import external_call
 from twinvm.fuzz.generation.loops import kernel_program
 from twinvm.fuzz.generation.sizes import is_plain_data
 from twinvm.fuzz.operators.values import Edges
-from twinvm.ir.floatenv import ieee_environment
-from twinvm.ir.ops.operator import Operator
-from twinvm.ir.ops.registry import built_in_operators, find_operator
+from twinvm.ir.operator import Operator
+from twinvm.ir.ops.catalogue import built_in_operators, find_operator
 from twinvm.ir.text.metadata import metadata_text
 from twinvm.ir.types import FunctionType
 from twinvm.ir.values.data import Value

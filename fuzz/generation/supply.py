@@ -25,8 +25,7 @@ from twinvm.fuzz.generation.sizes import (
 from twinvm.fuzz.operators.values import random_values
 from twinvm.ir import dims, dtypes
 from twinvm.ir.dtypes import Array, DType, dtype_of
-from twinvm.ir.module import DataType
-from twinvm.ir.nodes import Constructor
+from twinvm.ir.nodes import Constructor, DataType
 from twinvm.ir.types import (
     LIST,
     OPTION,

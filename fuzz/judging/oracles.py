@@ -10,6 +10,9 @@ from pathlib import Path
 
 import attrs
 
+from twinvm.base.errors import Error, LimitError, RunError
+from twinvm.base.floatenv import ieee_environment
+from twinvm.base.nesting import room_to_nest
 from twinvm.fuzz.compare.audits import printing_mismatch, type_mismatch
 from twinvm.fuzz.compare.engines import Engine, Outcome
 from twinvm.fuzz.compare.locating import locate
@@ -23,14 +26,10 @@ from twinvm.interp.interpreter import Interpreter
 from twinvm.interp.operators import Tensors
 from twinvm.ir import walk
 from twinvm.ir.dtypes import Array, dtype_of
-from twinvm.ir.errors import Error, LimitError, RunError
-from twinvm.ir.floatenv import ieee_environment
 from twinvm.ir.inference import infer
-from twinvm.ir.module import Module
-from twinvm.ir.nesting import room_to_nest
+from twinvm.ir.module import Module, parse_module
 from twinvm.ir.nodes import OpCall
 from twinvm.ir.target import Target
-from twinvm.ir.text.parser import parse_module
 from twinvm.ir.values.data import tensors
 from twinvm.ir.values.limits import Limits
 from twinvm.ir.values.program import Program

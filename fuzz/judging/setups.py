@@ -8,15 +8,16 @@ from typing import TypeAlias
 
 import attrs
 
+from twinvm.base.errors import LimitError, counted
 from twinvm.fuzz.compare.bits import Tolerance
-from twinvm.fuzz.compare.engines import Engine, VmOptions
-from twinvm.ir.errors import LimitError, counted
+from twinvm.fuzz.compare.engines import Engine
 from twinvm.ir.module import Module
 from twinvm.ir.target import Target
 from twinvm.ir.values.data import Value
 from twinvm.ir.values.program import Callee, Program
 from twinvm.ir.values.signature import Arguments, Signature
 from twinvm.vm.llvm.machine import host_machine, machine_for
+from twinvm.vm.options import VmOptions
 
 _NARROWER_CPUS = ("x86-64", "x86-64-v2", "x86-64-v3")
 

@@ -11,10 +11,10 @@ import attrs
 import numpy as np
 import numpy.typing as npt
 
+from twinvm.base.errors import RunError
 from twinvm.fuzz.operators.values import Edges, Range, random_integers, random_values
 from twinvm.ir.dtypes import Array, DType
-from twinvm.ir.errors import RunError
-from twinvm.ir.ops.operator import Operator
+from twinvm.ir.operator import Operator
 from twinvm.ir.types import TensorType
 
 T = TypeVar("T")

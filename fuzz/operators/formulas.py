@@ -9,11 +9,11 @@ from typing import Any
 import attrs
 import numpy as np
 
+from twinvm.base.floatenv import ieee_environment
+from twinvm.base.source import NOWHERE
 from twinvm.fuzz.operators.cases import Case
 from twinvm.fuzz.operators.values import Edges, edges_in
 from twinvm.ir.dtypes import Array
-from twinvm.ir.floatenv import ieee_environment
-from twinvm.ir.source import NOWHERE
 
 
 @attrs.frozen

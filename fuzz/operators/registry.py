@@ -5,13 +5,13 @@ from functools import cache
 from random import Random
 from typing import Any, TypeAlias, TypeVar
 
+from twinvm.base.discovery import import_all
 from twinvm.fuzz.operators import library
 from twinvm.fuzz.operators.cases import Case, Draw, Size, Sizes, Unfit
 from twinvm.fuzz.operators.formulas import Formula
 from twinvm.fuzz.operators.values import Edges, Range
-from twinvm.ir.discovery import import_all
 from twinvm.ir.dtypes import DType
-from twinvm.ir.ops.operator import REQUIRED, Operator
+from twinvm.ir.operator import REQUIRED, Operator
 
 Recipe: TypeAlias = Callable[[Draw], Case]
 Compute = TypeVar("Compute", bound=Callable[..., Any])

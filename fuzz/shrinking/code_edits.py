@@ -15,7 +15,7 @@ from twinvm.interp.operators import Tensors, type_of
 from twinvm.ir import nodes, walk
 from twinvm.ir.module import Module
 from twinvm.ir.nodes import Atom, Binding, Block, Constant, Function, Global, OpCall, Var
-from twinvm.ir.ops.operator import REQUIRED
+from twinvm.ir.operator import REQUIRED
 from twinvm.ir.types import TensorType, Type, forget_symbols
 from twinvm.ir.values.data import Value
 from twinvm.ir.values.limits import Limits

@@ -9,16 +9,16 @@ from typing import TypeAlias
 import attrs
 import numpy as np
 
+from twinvm.base.floatenv import ieee_environment
+from twinvm.base.nesting import room_to_nest
 from twinvm.fuzz.generation.extensions import extensions_registered
 from twinvm.fuzz.generation.loops import kernel_in, smaller_kernels, with_kernel
 from twinvm.fuzz.generation.programs import Sample
 from twinvm.fuzz.shrinking import code_edits, data_edits, type_edits
 from twinvm.fuzz.shrinking.subject import Subject
-from twinvm.ir.floatenv import ieee_environment
 from twinvm.ir.inference import infer
-from twinvm.ir.nesting import room_to_nest
+from twinvm.ir.module import parse_module
 from twinvm.ir.nodes import Constant, Match
-from twinvm.ir.text.parser import parse_module
 from twinvm.ir.text.printer import print_module
 from twinvm.ir.types import dims_in
 from twinvm.ir.values.data import preorder, tensors

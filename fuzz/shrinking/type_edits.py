@@ -6,8 +6,15 @@ from typing import TypeVar
 import attrs
 
 from twinvm.fuzz.shrinking.subject import Subject
-from twinvm.ir.module import DataType
-from twinvm.ir.nodes import Clause, Construct, Constructor, ConstructorPattern, Expr, Match
+from twinvm.ir.nodes import (
+    Clause,
+    Construct,
+    Constructor,
+    ConstructorPattern,
+    DataType,
+    Expr,
+    Match,
+)
 from twinvm.ir.types import PRELUDE
 
 T = TypeVar("T")

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from twinvm.base.errors import InternalError
 from twinvm.interp.primitives.elementwise import combining
 from twinvm.ir.dtypes import Array
-from twinvm.ir.errors import InternalError
 
 
 def take(x: Array, indices: Array, *, axis: int) -> Array:

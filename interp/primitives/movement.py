@@ -5,10 +5,10 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from twinvm.base.errors import InternalError
 from twinvm.ir import dims
 from twinvm.ir.dims import Dim, Extremum, Factor, Quotient, Symbol
 from twinvm.ir.dtypes import Array
-from twinvm.ir.errors import InternalError
 
 
 def iota(*, shape: tuple[int, ...], value: Dim) -> Array:

@@ -3,11 +3,11 @@
 import numpy as np
 import numpy.typing as npt
 
+from twinvm.base.errors import ArgumentError
+from twinvm.base.floatenv import ieee_environment
 from twinvm.ir import dtypes
 from twinvm.ir.builder.location import here
 from twinvm.ir.dtypes import Array, DType
-from twinvm.ir.errors import ArgumentError
-from twinvm.ir.floatenv import ieee_environment
 
 
 def is_number(value: object) -> bool:

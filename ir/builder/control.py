@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 
+from twinvm.base.errors import ArgumentError
+from twinvm.base.search import reachable
+from twinvm.base.source import Span
 from twinvm.ir import nodes
 from twinvm.ir.builder import preview
 from twinvm.ir.builder.expressions import WILDCARD, Expr, ExprLike, as_expr, previews, terms
 from twinvm.ir.builder.location import here
 from twinvm.ir.builder.types import TypeLike, as_type, type_param_names
-from twinvm.ir.errors import ArgumentError
-from twinvm.ir.search import reachable
-from twinvm.ir.source import Span
 from twinvm.ir.syntax import graph
 from twinvm.ir.syntax.graph import Term
 from twinvm.ir.types import FunctionType, Hole, TypeParam

@@ -11,23 +11,24 @@ import attrs
 import numpy as np
 import numpy.typing as npt
 
+from twinvm.base.errors import ArgumentError, TypeCheckError
+from twinvm.base.floatenv import ieee_environment
 from twinvm.ir import nodes
+from twinvm.ir.attributes import Attributes
 from twinvm.ir.builder import preview
 from twinvm.ir.builder.constants import constant_array, is_number
 from twinvm.ir.builder.location import here
 from twinvm.ir.builder.types import DimLike, TypeLike, as_dtype, as_shape, as_type
 from twinvm.ir.dims import Shape
 from twinvm.ir.dtypes import Array, DType
-from twinvm.ir.errors import ArgumentError, TypeCheckError
-from twinvm.ir.floatenv import ieee_environment
 from twinvm.ir.inference.extent import Extents
 from twinvm.ir.inference.operators import operator_type
 from twinvm.ir.inference.rules import field_type
-from twinvm.ir.ops.operator import Operator
-from twinvm.ir.ops.registry import find_operator
-from twinvm.ir.prelude.library import prelude_types
+from twinvm.ir.operator import Operator
+from twinvm.ir.ops.catalogue import find_operator
 from twinvm.ir.syntax import graph
 from twinvm.ir.syntax.graph import Term
+from twinvm.ir.text.prelude import prelude_types
 from twinvm.ir.types import LIST, AdtType, Hole, TensorType, TupleType, Type
 
 
@@ -233,7 +234,7 @@ def apply_operator(
         return _operator_call(operator, list(map(as_expr, given)), bound)
 
 
-def _operator_call(operator: Operator, args: list[Expr], attributes: nodes.Attributes) -> Expr:
+def _operator_call(operator: Operator, args: list[Expr], attributes: Attributes) -> Expr:
     span = here()
     call = graph.OpCall(operator, terms(args), attributes, span=span)
     if any(arg.type is None for arg in args):

@@ -11,7 +11,7 @@ from types import CodeType
 
 import attrs
 
-from twinvm.ir.source import NOWHERE, Source, Span
+from twinvm.base.source import NOWHERE, Source, Span
 
 _labelled: ContextVar[tuple[str, Source | None]] = ContextVar("label", default=("", None))
 

@@ -3,21 +3,21 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from twinvm.ir import module as ir
+from twinvm.base.collector import collector_paused
+from twinvm.base.errors import ArgumentError, suggest
+from twinvm.base.floatenv import ieee_environment
+from twinvm.base.nesting import room_to_nest
 from twinvm.ir import nodes
 from twinvm.ir.builder import preview
 from twinvm.ir.builder.control import Function, free_vars
 from twinvm.ir.builder.expressions import Expr, ExprLike, as_expr, previews, terms
 from twinvm.ir.builder.location import here
 from twinvm.ir.builder.types import TypeLike, as_type, type_param_names
-from twinvm.ir.collector import collector_paused
-from twinvm.ir.errors import ArgumentError, suggest
-from twinvm.ir.floatenv import ieee_environment
 from twinvm.ir.inference import infer
-from twinvm.ir.nesting import room_to_nest
-from twinvm.ir.prelude.library import prelude_function, prelude_names, prelude_types, with_prelude
+from twinvm.ir.module import Module, with_prelude
 from twinvm.ir.syntax import graph
 from twinvm.ir.syntax.flatten import flatten
+from twinvm.ir.text.prelude import prelude_function, prelude_names, prelude_types
 from twinvm.ir.types import PRELUDE, AdtType, FunctionType, TypeParam, display_name
 
 
@@ -41,8 +41,8 @@ class DataType:
         )
         return _maker(self._constructors[-1], self._type_params)
 
-    def _definition(self) -> ir.DataType:
-        return ir.DataType(self._name, self._type_params, tuple(self._constructors), self._span)
+    def _definition(self) -> nodes.DataType:
+        return nodes.DataType(self._name, self._type_params, tuple(self._constructors), self._span)
 
 
 def _maker(constructor: nodes.Constructor, type_params: tuple[str, ...]) -> Callable[..., Expr]:
@@ -87,7 +87,7 @@ prelude = _Prelude()
 
 def module(
     functions: Expr | Mapping[str, Expr] | Mapping[Expr, Expr], types: Iterable[DataType] = ()
-) -> ir.Module:
+) -> Module:
     """A checked module of functions, by name or by `GlobalVar`.
 
     A lone function becomes `@main`. So does any other expression, taking its free variables.
@@ -99,7 +99,7 @@ def module(
             raise ArgumentError(f"`@{name}` is defined twice", here())
         flat[name] = _flattened(name, function)
     with room_to_nest(), ieee_environment(), collector_paused():
-        return infer(with_prelude(ir.Module(flat, _data_types(types))))
+        return infer(with_prelude(Module(flat, _data_types(types))))
 
 
 def _main(body: ExprLike) -> Expr:
@@ -125,7 +125,7 @@ def _flattened(name: str, function: Expr) -> nodes.Function:
     return flatten(function._term)
 
 
-def _data_types(types: Iterable[DataType]) -> dict[str, ir.DataType]:
+def _data_types(types: Iterable[DataType]) -> dict[str, nodes.DataType]:
     definitions = [each._definition() for each in dict.fromkeys(types)]
     _require_unique((each.name for each in definitions), "a data type")
     _require_unique((c.name for each in definitions for c in each.constructors), "a constructor")

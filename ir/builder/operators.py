@@ -6,12 +6,12 @@ from typing import Any, get_origin
 
 import numpy as np
 
+from twinvm.base.errors import ArgumentError
+from twinvm.ir.attributes import convert
 from twinvm.ir.builder.expressions import Expr, apply_operator, const
 from twinvm.ir.builder.location import here
-from twinvm.ir.errors import ArgumentError
-from twinvm.ir.ops.attributes import convert
-from twinvm.ir.ops.operator import Operator, Parameter
-from twinvm.ir.ops.registry import find_operator, known_operators
+from twinvm.ir.operator import Operator, Parameter
+from twinvm.ir.ops.catalogue import find_operator, known_operators
 
 
 class OperatorName:

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from functools import reduce
 
 from twinvm.ir import dims
-from twinvm.ir.inference.subtyping import same_form
 from twinvm.ir.inference.symbols import solve_symbols, specialise, symbols_in
+from twinvm.ir.subtyping import same_form
 from twinvm.ir.types import (
     AdtType,
     FunctionType,

@@ -7,11 +7,11 @@ from typing import TypeAlias
 import numpy as np
 import numpy.typing as npt
 
+from twinvm.base.errors import ArgumentError, suggest
 from twinvm.ir import dims, dtypes
 from twinvm.ir.builder.location import here
 from twinvm.ir.dims import Dim, DimExpr, Shape
 from twinvm.ir.dtypes import DType
-from twinvm.ir.errors import ArgumentError, suggest
 from twinvm.ir.types import AdtType, FunctionType, Hole, TensorType, TupleType, Type, TypeParam
 
 DimLike: TypeAlias = Dim | str | None

@@ -5,10 +5,10 @@ finds the least types that the flows allow. `elaboration` then checks the progra
 trusting none of them, and makes each run-time check on a shape explicit.
 """
 
+from twinvm.base.nesting import room_to_nest
 from twinvm.ir.inference.drafting import Drafter
 from twinvm.ir.inference.elaboration import Elaborator
 from twinvm.ir.module import Module
-from twinvm.ir.nesting import room_to_nest
 
 
 @room_to_nest()

@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping
 
+from twinvm.base.errors import TypeCheckError, counted, suggest
+from twinvm.base.source import Span
 from twinvm.ir import dims, dtypes
-from twinvm.ir.errors import TypeCheckError, counted, suggest
 from twinvm.ir.inference.scope import Scope
 from twinvm.ir.inference.solver import Solver
 from twinvm.ir.inference.symbols import symbols_in
-from twinvm.ir.module import DataType
-from twinvm.ir.source import Span
+from twinvm.ir.nodes import DataType
 from twinvm.ir.types import (
     AdtType,
     FunctionType,

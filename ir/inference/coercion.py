@@ -5,10 +5,9 @@ from itertools import count
 
 import attrs
 
+from twinvm.base.source import Span
 from twinvm.ir.inference.extent import Extents
 from twinvm.ir.inference.sites import Site
-from twinvm.ir.inference.subtyping import Fit, Subtyping
-from twinvm.ir.module import field_types
 from twinvm.ir.nodes import (
     Ascribe,
     Atom,
@@ -25,8 +24,9 @@ from twinvm.ir.nodes import (
     Match,
     Project,
     Var,
+    field_types,
 )
-from twinvm.ir.source import Span
+from twinvm.ir.subtyping import Fit, Subtyping
 from twinvm.ir.types import AdtType, FunctionType, TensorType, TupleType, Type
 
 _MOST_DATA_TYPES = 32

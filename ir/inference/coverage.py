@@ -3,9 +3,16 @@
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple, TypeAlias
 
-from twinvm.ir.errors import TypeCheckError
-from twinvm.ir.module import DataType
-from twinvm.ir.nodes import Constructor, ConstructorPattern, Match, Pattern, TuplePattern, Wildcard
+from twinvm.base.errors import TypeCheckError
+from twinvm.ir.nodes import (
+    Constructor,
+    ConstructorPattern,
+    DataType,
+    Match,
+    Pattern,
+    TuplePattern,
+    Wildcard,
+)
 
 MAX_COVERAGE_STEPS = 2_000_000
 """The problem is NP-hard, so the search has a limit: this many patterns looked at."""

@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 
 import attrs
 
-from twinvm.ir.errors import TypeCheckError, suggest
+from twinvm.base.errors import TypeCheckError, suggest
+from twinvm.base.source import Span
 from twinvm.ir.inference import generics, sites
 from twinvm.ir.inference.annotations import (
     Annotations,
@@ -15,7 +16,6 @@ from twinvm.ir.inference.annotations import (
 from twinvm.ir.inference.rules import Rules
 from twinvm.ir.inference.scope import Scope
 from twinvm.ir.inference.solver import Solver
-from twinvm.ir.inference.subtyping import Subtyping
 from twinvm.ir.inference.symbols import measurable_symbols
 from twinvm.ir.module import Module
 from twinvm.ir.nodes import (
@@ -40,7 +40,7 @@ from twinvm.ir.nodes import (
     Var,
     Wildcard,
 )
-from twinvm.ir.source import Span
+from twinvm.ir.subtyping import Subtyping
 from twinvm.ir.types import Hole, TupleType, Type, display_name
 from twinvm.ir.walk import ATOMS, mentioned, symbols_read
 

@@ -10,9 +10,10 @@ from itertools import count
 
 import attrs
 
+from twinvm.base.errors import TypeCheckError
+from twinvm.base.source import Span
 from twinvm.ir import dims
 from twinvm.ir.dims import Dim
-from twinvm.ir.errors import TypeCheckError
 from twinvm.ir.inference import sites
 from twinvm.ir.inference.coercion import Emitter
 from twinvm.ir.inference.coverage import require_exhaustive
@@ -27,7 +28,6 @@ from twinvm.ir.inference.symbols import (
     solve_symbols,
     specialise,
 )
-from twinvm.ir.module import field_types
 from twinvm.ir.nodes import (
     Ascribe,
     Atom,
@@ -50,8 +50,8 @@ from twinvm.ir.nodes import (
     Project,
     Var,
     Wildcard,
+    field_types,
 )
-from twinvm.ir.source import Span
 from twinvm.ir.types import AdtType, FunctionType, TupleType, Type, components, forget_symbols
 from twinvm.ir.walk import ATOMS
 

@@ -5,9 +5,9 @@
 
 from typing import NamedTuple
 
-from twinvm.ir.errors import TypeCheckError
-from twinvm.ir.nesting import MAX_NESTING
-from twinvm.ir.source import Span
+from twinvm.base.errors import TypeCheckError
+from twinvm.base.nesting import MAX_NESTING
+from twinvm.base.source import Span
 from twinvm.ir.types import Hole, TensorType, Type, components
 
 MAX_TYPE_SIZE = 15_000

@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping
 
-from twinvm.ir.errors import TypeCheckError
+from twinvm.base.errors import TypeCheckError
+from twinvm.base.source import Span
 from twinvm.ir.inference import sites
 from twinvm.ir.inference.scope import Scope
 from twinvm.ir.inference.solver import Solver, Unsolved
 from twinvm.ir.inference.symbols import solve_symbols, specialise
 from twinvm.ir.nodes import Atom, Call, Function
-from twinvm.ir.source import Span
 from twinvm.ir.types import (
     FunctionType,
     Hole,

@@ -9,10 +9,10 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import TypeAlias
 
-from twinvm.ir.errors import TypeCheckError
+from twinvm.base.errors import TypeCheckError
+from twinvm.base.source import Span
 from twinvm.ir.inference.sites import quote
 from twinvm.ir.nodes import Var
-from twinvm.ir.source import Span
 from twinvm.ir.types import Type, TypeParam, leaves
 
 _Parameter: TypeAlias = tuple[str | Var, str]

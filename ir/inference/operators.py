@@ -3,7 +3,7 @@
 from collections.abc import Hashable
 
 from twinvm.ir.nodes import OpCall
-from twinvm.ir.ops.operator import expansion_key, result_type
+from twinvm.ir.ops.expansion import expansion_key, result_type
 from twinvm.ir.types import Type
 
 _REMEMBERED = 1 << 14

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
-from twinvm.ir.errors import TypeCheckError, counted
+from twinvm.base.errors import TypeCheckError, counted
+from twinvm.base.source import Span
 from twinvm.ir.inference import sites
 from twinvm.ir.inference.operators import operator_type
 from twinvm.ir.inference.scope import Scope
 from twinvm.ir.inference.sites import Site, describe, quote
 from twinvm.ir.inference.solver import Solver, Unsolved
-from twinvm.ir.inference.subtyping import same_form
-from twinvm.ir.module import DataType, Module, field_types
+from twinvm.ir.module import Module
 from twinvm.ir.nodes import (
     Atom,
     Block,
@@ -17,13 +17,15 @@ from twinvm.ir.nodes import (
     Construct,
     Constructor,
     ConstructorPattern,
+    DataType,
     If,
     OpCall,
     Project,
     TuplePattern,
     Var,
+    field_types,
 )
-from twinvm.ir.source import Span
+from twinvm.ir.subtyping import same_form
 from twinvm.ir.types import AdtType, FunctionType, Hole, TensorType, TupleType, Type, components
 
 CONDITION = TensorType((), "bool")

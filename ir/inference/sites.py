@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from twinvm.ir.errors import TypeCheckError
+from twinvm.base.errors import TypeCheckError
+from twinvm.base.source import NOWHERE, Span
 from twinvm.ir.nodes import Atom, Call, Construct, Global, If, Var
-from twinvm.ir.source import NOWHERE, Span
 from twinvm.ir.types import (
     AdtType,
     FunctionType,

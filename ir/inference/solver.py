@@ -14,14 +14,14 @@ from typing import NamedTuple
 
 import attrs
 
+from twinvm.base.errors import TypeCheckError
+from twinvm.base.nesting import MAX_NESTING
+from twinvm.base.source import Span
 from twinvm.ir import dims
-from twinvm.ir.errors import TypeCheckError
 from twinvm.ir.inference.extent import MAX_TYPE_SIZE, Extents, too_large
 from twinvm.ir.inference.scope import Scope
 from twinvm.ir.inference.sites import Site
-from twinvm.ir.inference.subtyping import Subtyping, same_form
-from twinvm.ir.nesting import MAX_NESTING
-from twinvm.ir.source import Span
+from twinvm.ir.subtyping import Subtyping, same_form
 from twinvm.ir.types import (
     UNIT,
     Hole,

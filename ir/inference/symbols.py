@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from twinvm.ir import dims
 from twinvm.ir.dims import Dim
-from twinvm.ir.inference.subtyping import same_form
+from twinvm.ir.subtyping import same_form
 from twinvm.ir.types import (
     FunctionType,
     TensorType,

@@ -15,10 +15,10 @@ from typing import TypeAlias
 import attrs
 import numpy as np
 
+from twinvm.base.errors import RunError
 from twinvm.ir import dims, dtypes
 from twinvm.ir.dims import Dim
 from twinvm.ir.dtypes import Array, DType
-from twinvm.ir.errors import RunError
 from twinvm.ir.primitives.primitive import Primitive
 from twinvm.ir.types import TensorType
 
@@ -293,8 +293,3 @@ class Procedure:
     def is_straight_line(self) -> bool:
         looping = any(isinstance(each, For | While | If | Region) for each in self.body)
         return not (looping or self.dims or len(self.body) > _STRAIGHT_LINE_STATEMENTS)
-
-    def __str__(self) -> str:
-        from twinvm.ir.loops.printer import print_procedure
-
-        return print_procedure(self)

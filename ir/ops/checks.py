@@ -7,10 +7,10 @@ first whether a size was known early or late.
 from collections.abc import Sequence
 from typing import NoReturn
 
+from twinvm.base.errors import RunError, ShapeError
 from twinvm.ir import dims
 from twinvm.ir.dims import Dim
 from twinvm.ir.dtypes import DType
-from twinvm.ir.errors import RunError, ShapeError
 from twinvm.ir.nodes import Measure, Message
 from twinvm.ir.ops.tensor import Tensor
 from twinvm.ir.ops.trace import current_trace

@@ -1,26 +1,23 @@
-"""The operators that programs can name."""
+"""Where operators are declared, and where users register their own."""
 
-from collections import ChainMap
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable
 from contextvars import ContextVar
-from functools import cache
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
+from twinvm.base.errors import ArgumentError
 from twinvm.ir import dtypes
-from twinvm.ir.discovery import import_all
 from twinvm.ir.dtypes import DType
-from twinvm.ir.errors import ParseError, suggest
-from twinvm.ir.ops import library
-from twinvm.ir.ops.operator import Operator, Traced
-from twinvm.ir.source import NOWHERE, Span
-
-if TYPE_CHECKING:
-    from twinvm.ir.custom.alternatives import Alternative
-    from twinvm.ir.custom.definitions import Definition as UserDefinition
+from twinvm.ir.operator import Operator
+from twinvm.ir.ops.alternatives import Alternative
+from twinvm.ir.ops.contracts import Implementation
+from twinvm.ir.ops.expansion import Traced
 
 Definition = TypeVar("Definition", bound=Callable[..., Traced])
+Key = TypeVar("Key", bound=Hashable)
+Entry = TypeVar("Entry")
 
-_built_in: dict[str, Operator] = {}
+DECLARED: dict[str, Operator] = {}
+"""The built-in operators, once `catalogue` has imported the library."""
 
 
 def operator(
@@ -33,17 +30,11 @@ def operator(
     """Declare a built-in operator. The function stays as it is, for other definitions to call."""
 
     def declare(definition: Definition) -> Definition:
-        assert name not in _built_in, name
-        _built_in[name] = Operator(name, definition, accepts, widens, reads_literals)
+        assert name not in DECLARED, name
+        DECLARED[name] = Operator(name, definition, accepts, widens, reads_literals)
         return definition
 
     return declare
-
-
-@cache
-def built_in_operators() -> Mapping[str, Operator]:
-    import_all(library)
-    return _built_in
 
 
 class Registry:
@@ -54,7 +45,7 @@ class Registry:
 
     def __init__(self) -> None:
         self._operators: dict[str, Operator] = {}
-        self._functions: dict[str, UserDefinition] = {}
+        self._functions: dict[str, Implementation] = {}
         self._alternatives: dict[tuple[Operator, str, str], Alternative] = {}
 
     def __enter__(self) -> "Registry":
@@ -66,33 +57,41 @@ class Registry:
 
 
 _active: ContextVar[tuple[Registry, ...]] = ContextVar("registries", default=(Registry(),))
+"""Innermost first. The last is that of the whole process."""
 
 
-def active_registries() -> tuple[Registry, ...]:
-    """Innermost first. The last is that of the whole process."""
-    return _active.get()
+def add_operator(new: Operator, replace: bool = False) -> None:
+    _enter(_active.get()[0]._operators, new.name, new, f"`{new.name}`", replace)
+
+
+def add_function(name: str, function: Implementation, replace: bool) -> None:
+    _enter(_active.get()[0]._functions, name, function, f"'{name}'", replace)
+
+
+def add_alternative(new: Alternative, replace: bool) -> None:
+    what = f"an implementation '{new.name}' of `{new.operator.name}` for {new.target}"
+    _enter(_active.get()[0]._alternatives, (new.operator, new.target, new.name), new, what, replace)
+
+
+def _enter(table: dict[Key, Entry], key: Key, entry: Entry, what: str, replace: bool) -> None:
+    if key in table and not replace:
+        advice = "pass `replace=True`, or keep registrations apart in a `with tw.Registry():`"
+        raise ArgumentError(f"{what} is already registered", help=advice)
+    table[key] = entry
+
+
+def registered_operators() -> dict[str, Operator]:
+    return {name: op for scope in _active.get()[::-1] for name, op in scope._operators.items()}
+
+
+def registered_functions() -> dict[str, Implementation]:
+    return {name: f for scope in _active.get()[::-1] for name, f in scope._functions.items()}
+
+
+def registered_alternatives() -> list[Alternative]:
+    """Those of inner scopes come first, and then the more recent."""
+    return [each for scope in _active.get() for each in reversed(scope._alternatives.values())]
 
 
 def has_registrations() -> bool:
-    return any(each._operators or each._alternatives for each in active_registries())
-
-
-@cache
-def reserved_operators() -> dict[str, Operator]:
-    from twinvm.ir.ops.packed import CALL_DPS_PACKED
-
-    return {**built_in_operators(), CALL_DPS_PACKED.name: CALL_DPS_PACKED}
-
-
-def known_operators() -> Mapping[str, Operator]:
-    registered = [each._operators for each in active_registries() if each._operators]
-    return ChainMap(*registered, reserved_operators()) if registered else reserved_operators()
-
-
-def find_operator(name: str, span: Span = NOWHERE) -> Operator:
-    known = known_operators()
-    if name not in known:
-        custom = "a custom one needs `tw.register_op`, or `--plugin FILE.py`"
-        advice = f"{near} If not, {custom}" if (near := suggest(name, known)) else custom
-        raise ParseError(f"there is no operator named `{name}`", span, advice)
-    return known[name]
+    return bool(registered_operators() or registered_alternatives())

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import attrs
 
-from twinvm.ir.errors import InternalError
+from twinvm.base.errors import InternalError
 from twinvm.ir.types import TensorType
 
 PRIMITIVES: dict[str, "Primitive"] = {}

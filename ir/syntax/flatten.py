@@ -12,11 +12,11 @@ from typing import TypeAlias, TypeVar
 
 import attrs
 
+from twinvm.base.errors import InternalError, ParseError
+from twinvm.base.nesting import MAX_NESTING
+from twinvm.base.source import Span
 from twinvm.ir import nodes
-from twinvm.ir.errors import InternalError, ParseError
-from twinvm.ir.nesting import MAX_NESTING
 from twinvm.ir.nodes import Atom, Binding, Block, Clause, Expr, Pattern, Var, Wildcard
-from twinvm.ir.source import Span
 from twinvm.ir.syntax import graph
 from twinvm.ir.syntax.graph import Compound, Term
 from twinvm.ir.types import Hole

@@ -11,9 +11,10 @@ from typing import TypeAlias
 
 import attrs
 
-from twinvm.ir.nodes import Attributes, Constant, Constructor, Global, Node, Pattern, Var
-from twinvm.ir.ops.operator import Operator
-from twinvm.ir.source import Span
+from twinvm.base.source import Span
+from twinvm.ir.attributes import Attributes
+from twinvm.ir.nodes import Constant, Constructor, Global, Node, Pattern, Var
+from twinvm.ir.operator import Operator
 from twinvm.ir.types import Hole, Type
 
 

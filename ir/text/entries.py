@@ -5,13 +5,13 @@ from collections.abc import Mapping
 
 import attrs
 
-from twinvm.ir.errors import ParseError
-from twinvm.ir.module import DataType, Module
-from twinvm.ir.nodes import Function, Var
-from twinvm.ir.prelude.library import namespace_of
+from twinvm.base.errors import ParseError
+from twinvm.ir.nodes import DataType, Function, Var
 from twinvm.ir.syntax import graph
 from twinvm.ir.syntax.flatten import flatten
+from twinvm.ir.text.namespace import Definitions
 from twinvm.ir.text.parser import skip_to_definitions
+from twinvm.ir.text.prelude import namespace_of
 from twinvm.ir.text.read_definitions import DefinitionReader
 from twinvm.ir.text.read_expressions import INFIX, ExpressionReader, Step, chained
 from twinvm.ir.text.scanner import Scanner, UnclosedComment
@@ -35,7 +35,7 @@ class Entry:
     has_value: bool
 
 
-def parse_entry(text: str, name: str, known: Module, variables: Mapping[str, Type]) -> Entry:
+def parse_entry(text: str, name: str, known: Definitions, variables: Mapping[str, Type]) -> Entry:
     """Read `text` after the definitions in `known` and the `let`s in `variables`.
 
     A `def` sees no variables. The last `let` needs no semicolon.

@@ -10,10 +10,10 @@ from typing import Any
 import attrs
 import numpy as np
 
+from twinvm.base.errors import ParseError, suggest
+from twinvm.base.source import Span
 from twinvm.ir import dtypes
 from twinvm.ir.dtypes import Array, dtype_of
-from twinvm.ir.errors import ParseError, suggest
-from twinvm.ir.source import Span
 from twinvm.ir.text.scanner import METADATA, Scanner, abridged
 
 CONSTANT_KEY = "relay.Constant"

@@ -3,15 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from typing import Protocol
 
 import attrs
 
-from twinvm.ir.module import DataType
-from twinvm.ir.nodes import Constructor
+from twinvm.ir.nodes import Constructor, DataType, Function
 from twinvm.ir.types import PRELUDE, display_name
 
 QUALIFIER = "prelude."
 """Reaches a name of the prelude even where the program has its own, as in `@prelude.length`."""
+
+
+class Definitions(Protocol):
+    """What text needs of a module. A module prints itself, so its class lies above this package."""
+
+    @property
+    def functions(self) -> Mapping[str, Function]: ...
+
+    @property
+    def types(self) -> Mapping[str, DataType]: ...
 
 
 @attrs.define

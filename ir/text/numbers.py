@@ -7,10 +7,10 @@ from decimal import Decimal
 import attrs
 import numpy as np
 
+from twinvm.base.errors import ParseError
+from twinvm.base.source import Span
 from twinvm.ir import dtypes
 from twinvm.ir.dtypes import DType
-from twinvm.ir.errors import ParseError
-from twinvm.ir.source import Span
 from twinvm.ir.text.scanner import NUMBER, Scanner, abridged
 
 SUFFIXES = {f"{dtype[0]}{dtypes.bits(dtype)}": dtype for dtype in dtypes.NUMERIC} | {"f": "float32"}

@@ -1,25 +1,25 @@
-"""Program text to an unchecked module."""
+"""Program text to unchecked definitions."""
 
-from twinvm.ir.module import Module
-from twinvm.ir.nodes import Function
-from twinvm.ir.prelude.library import namespace_of, with_prelude
+from collections.abc import Mapping
+
+from twinvm.ir.nodes import DataType, Function
+from twinvm.ir.text.prelude import prelude_namespace
 from twinvm.ir.text.read_definitions import DefinitionReader
 from twinvm.ir.text.scanner import Scanner
 
 VERSION = "0.0.5"
 
 
-def parse_module(text: str, name: str = "<string>") -> Module:
-    """The definitions in `text`, with the parts of the prelude that they use."""
+def parse_definitions(text: str, name: str) -> tuple[dict[str, Function], Mapping[str, DataType]]:
     scanner = Scanner(text, name)
-    reader = DefinitionReader(scanner, namespace_of(Module({})))
+    reader = DefinitionReader(scanner, prelude_namespace())
     skip_to_definitions(scanner)
     functions: dict[str, Function] = {}
     while scanner.kind != "end":
         if not reader.read_next(functions):
             advice = "a program is a list of definitions, such as `def @main() { 1 + 2 }`"
             scanner.unexpected("`def` or `type`", None if functions else advice)
-    return with_prelude(Module(functions, reader.types))
+    return functions, reader.types
 
 
 def skip_to_definitions(scanner: Scanner) -> None:

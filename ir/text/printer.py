@@ -10,14 +10,25 @@ from contextlib import contextmanager
 
 import attrs
 
+from twinvm.base.nesting import room_to_nest
 from twinvm.ir import nodes
 from twinvm.ir.dims import DimExpr
-from twinvm.ir.module import DataType, Module
-from twinvm.ir.nesting import room_to_nest
-from twinvm.ir.nodes import Atom, Block, Constant, Expr, Function, Global, Instance, Pattern, Var
-from twinvm.ir.prelude.library import namespace_of, prelude_names
+from twinvm.ir.nodes import (
+    Atom,
+    Block,
+    Constant,
+    DataType,
+    Expr,
+    Function,
+    Global,
+    Instance,
+    Pattern,
+    Var,
+)
 from twinvm.ir.text.metadata import metadata_text
+from twinvm.ir.text.namespace import Definitions
 from twinvm.ir.text.parser import VERSION
+from twinvm.ir.text.prelude import namespace_of, prelude_names
 from twinvm.ir.text.read_expressions import INFIX
 from twinvm.ir.text.spelling import (
     Speller,
@@ -40,7 +51,7 @@ _LOOSEST, _NEGATION, _TIGHTEST = 0, 5, 6
 
 @room_to_nest()
 def print_module(
-    module: Module, *, inferred: bool = True, metadata: bool = True, prelude: bool = False
+    module: Definitions, *, inferred: bool = True, metadata: bool = True, prelude: bool = False
 ) -> str:
     """The text of `module`.
 

@@ -2,9 +2,8 @@
 
 import re
 
-from twinvm.ir.module import DataType
-from twinvm.ir.nodes import Constructor, Function
-from twinvm.ir.source import Span
+from twinvm.base.source import Span
+from twinvm.ir.nodes import Constructor, DataType, Function
 from twinvm.ir.syntax.flatten import flatten
 from twinvm.ir.text.namespace import QUALIFIER, Namespace
 from twinvm.ir.text.numbers import starts_number

@@ -8,17 +8,17 @@ from typing import NoReturn, TypeAlias
 
 import numpy as np
 
+from twinvm.base.errors import ParseError, suggest
+from twinvm.base.source import Span
 from twinvm.ir import dtypes
-from twinvm.ir.errors import ParseError, suggest
 from twinvm.ir.nodes import (
     Constant,
     Constructor,
     Global,
     Var,
 )
-from twinvm.ir.ops.operator import REQUIRED
-from twinvm.ir.ops.registry import built_in_operators, find_operator
-from twinvm.ir.source import Span
+from twinvm.ir.operator import REQUIRED
+from twinvm.ir.ops.catalogue import built_in_operators, find_operator
 from twinvm.ir.syntax import graph
 from twinvm.ir.syntax.graph import Term
 from twinvm.ir.text.namespace import QUALIFIER, Namespace

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
+from twinvm.base.errors import ParseError, suggest
+from twinvm.base.source import Span
 from twinvm.ir import dtypes
 from twinvm.ir.dtypes import Array, DType
-from twinvm.ir.errors import ParseError, suggest
-from twinvm.ir.source import Span
 from twinvm.ir.text.metadata import ExpressionNode, Metadata
 from twinvm.ir.text.numbers import Number, read_number, starts_number
 from twinvm.ir.text.read_types import TypeReader

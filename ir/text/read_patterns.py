@@ -5,9 +5,9 @@ from typing import NoReturn
 
 import attrs
 
-from twinvm.ir.errors import ParseError, counted, suggest
+from twinvm.base.errors import ParseError, counted, suggest
+from twinvm.base.source import Span
 from twinvm.ir.nodes import Constructor, ConstructorPattern, Pattern, TuplePattern, Var, Wildcard
-from twinvm.ir.source import Span
 from twinvm.ir.text.namespace import Namespace
 from twinvm.ir.text.numbers import starts_number
 from twinvm.ir.text.read_types import TypeReader

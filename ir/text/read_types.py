@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from twinvm.base.errors import counted, suggest
+from twinvm.base.source import Span
 from twinvm.ir import dims, dtypes
 from twinvm.ir.dims import Dim
-from twinvm.ir.errors import counted, suggest
-from twinvm.ir.source import Span
 from twinvm.ir.text.namespace import Namespace
 from twinvm.ir.text.numbers import SUFFIXES, read_number
 from twinvm.ir.text.scanner import Scanner, abridged

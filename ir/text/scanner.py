@@ -10,9 +10,9 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Literal, NoReturn
 
-from twinvm.ir.errors import ParseError
-from twinvm.ir.nesting import MAX_NESTING
-from twinvm.ir.source import Source, Span
+from twinvm.base.errors import ParseError
+from twinvm.base.nesting import MAX_NESTING
+from twinvm.base.source import Source, Span
 
 STRING = r'"(?:[^"\\\n]|\\.)*+"'
 IDENTIFIER = r"[^\W\d]\w*"

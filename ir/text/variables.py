@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from twinvm.ir.errors import suggest
+from twinvm.base.errors import suggest
 from twinvm.ir.nodes import Var
 from twinvm.ir.syntax.graph import Term
 from twinvm.ir.text.scanner import Scanner, abridged

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from twinvm.base.floatenv import ieee_environment
 from twinvm.ir import dtypes
 from twinvm.ir.dtypes import Array, DType
-from twinvm.ir.floatenv import ieee_environment
 
 _KINDS_TAKEN = {"b": "b", "i": "biu", "u": "biu", "f": "biuf"}
 _ODD_KINDS = {"U": "text among its elements", "O": "elements, such as None, that are no numbers"}

@@ -15,12 +15,12 @@ from typing import NoReturn, TypeAlias
 import attrs
 import numpy as np
 
+from twinvm.base.errors import ArgumentError, suggest
 from twinvm.ir import dims
 from twinvm.ir.dims import Dim
 from twinvm.ir.dtypes import Array
-from twinvm.ir.errors import ArgumentError, suggest
-from twinvm.ir.module import Module, field_types
-from twinvm.ir.nodes import Constructor
+from twinvm.ir.module import Module
+from twinvm.ir.nodes import Constructor, field_types
 from twinvm.ir.types import (
     LIST,
     AdtType,

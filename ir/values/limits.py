@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import attrs
 
-from twinvm.ir.errors import ArgumentError
+from twinvm.base.errors import ArgumentError
 from twinvm.ir.values.arrays import describe
 
 DEFAULT_DEPTH = 2_000_000

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 
-from twinvm.ir.errors import MemoryLimitError
+from twinvm.base.errors import MemoryLimitError
 from twinvm.ir.module import Module
 from twinvm.ir.values.data import Value
 from twinvm.ir.values.signature import (

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import attrs
 
-from twinvm.ir.errors import ArgumentError, counted, suggest
+from twinvm.base.errors import ArgumentError, counted, suggest
 from twinvm.ir.module import Module
 from twinvm.ir.types import FunctionType, Type, display_name
 from twinvm.ir.values.conversion import Converter

@@ -11,10 +11,11 @@ import pytest
 from engines import assert_same_bits, on_each_engine, plain, run_everywhere
 
 import twinvm as tw
-from twinvm.fuzz.compare.engines import INTERPRETER, Engine, VmOptions
+from twinvm.fuzz.compare.engines import INTERPRETER, Engine
 from twinvm.ir.loops import nodes
 from twinvm.vm.compiler import Compilation
 from twinvm.vm.executable import poisoned
+from twinvm.vm.options import VmOptions
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "custom"
 NATIVE = [Engine("vm", VmOptions(), poisons=True)]

@@ -15,9 +15,9 @@ from engines import on_each_engine, plain, run_everywhere
 
 import twinvm as tw
 from twinvm.cli import main
-from twinvm.fuzz.compare.engines import VmOptions
 from twinvm.tools.stages import stage_text
 from twinvm.vm.compiler import Compilation
+from twinvm.vm.options import VmOptions
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "custom"
 NPU = tw.Target("npu")

@@ -1,6 +1,4 @@
-import ast
 import pickle
-from importlib import resources
 from pathlib import Path
 
 import pytest
@@ -8,10 +6,8 @@ import pytest
 import twinvm as tw
 
 
-def test_type_checkers_and_python_see_the_same_public_names():
-    source = ast.parse(resources.files("twinvm").joinpath("__init__.py").read_text())
-    aliases = {node.asname for node in ast.walk(source) if isinstance(node, ast.alias)}
-    assert aliases - {None} == set(tw.__all__)
+def test_every_public_name_can_be_loaded():
+    assert {"parse", "compile", "digest"} <= set(tw.__all__) <= set(dir(tw))
     assert all(getattr(tw, name) is not None for name in tw.__all__)
 
 

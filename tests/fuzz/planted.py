@@ -15,9 +15,9 @@ import numpy as np
 import twinvm as tw
 from twinvm.ir import dims, dtypes, nodes
 from twinvm.ir.loops import nodes as loops
+from twinvm.ir.ops.catalogue import find_operator
 from twinvm.ir.ops.library import reductions
 from twinvm.ir.ops.library.nn import pooling
-from twinvm.ir.ops.registry import find_operator
 from twinvm.ir.ops.tensor import as_tensor
 from twinvm.ir.primitives import elementwise as prim
 from twinvm.ir.text import numbers, spelling

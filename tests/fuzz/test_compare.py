@@ -5,8 +5,8 @@ import pytest
 
 import twinvm as tw
 from twinvm.fuzz.compare.bits import Tolerance, first_difference
-from twinvm.fuzz.compare.checking import check_module
-from twinvm.fuzz.compare.engines import Engine, VmOptions
+from twinvm.fuzz.compare.checking import compare_engines
+from twinvm.fuzz.compare.engines import Engine
 from twinvm.fuzz.compare.inputs import generate_inputs
 from twinvm.fuzz.generation.programs import generate
 from twinvm.interp.interpreter import Interpreter
@@ -14,6 +14,7 @@ from twinvm.interp.primitives import _BY_NAME
 from twinvm.ir.nodes import PrimCall
 from twinvm.ir.values.signature import arrange_arguments, bind_arguments, global_signature
 from twinvm.vm.optimizations import Optimization
+from twinvm.vm.options import VmOptions
 from twinvm.vm.passes import common
 
 ONE = np.float32([1, 1])
@@ -107,7 +108,7 @@ def test_the_first_operator_that_differs_is_named(monkeypatch, middle):
       (%x, %c * %c)
     }}"""
     engine = faulty(monkeypatch, sqrt=lambda x: np.sqrt(x) + (x > 5))
-    report = check_module(tw.parse(text), [[1, 3]], [engine])
+    report = compare_engines(tw.parse(text), [[1, 3]], [engine])
     assert not report.ok and not report.inconclusive
     assert (report.culprit.operator, report.culprit.span.line) == ("sqrt", 3)
     assert "[1] is 4.464102 (0x408ed9ec) instead of 3.4641016" in str(report)
@@ -126,7 +127,7 @@ def test_a_fault_that_needs_two_operators_together_is_found_at_the_second(monkey
 
     text = "def @main(%x: Tensor[(1), float32]) {\nlet %a = abs(%x) * %x;\nlet %b = %a - %x;\n-%b }"
     engine = faulty(monkeypatch, multiply=multiply, subtract=subtract)
-    report = check_module(tw.parse(text), [[3]], [engine])
+    report = compare_engines(tw.parse(text), [[3]], [engine])
     assert (report.culprit.operator, report.culprit.span.line) == ("subtract", 3)
     assert "no operator differs on its own" in str(report)
 
@@ -137,7 +138,7 @@ def test_the_pass_to_blame_is_named(monkeypatch):
 
     monkeypatch.setattr(common, "RULES", ((PrimCall, ignoring_order),))
     text = "def @main(%x: int32, %y: int32) {\nlet %a = %x - %y;\nlet %b = %y - %x;\n(%a, %b) }"
-    report = check_module(tw.parse(text), [1, 3], [Engine("vm", VmOptions())])
+    report = compare_engines(tw.parse(text), [1, 3], [Engine("vm", VmOptions())])
     assert (report.culprit.operator, report.culprit.span.line) == ("subtract", 3)
     assert "the pass `share common work` is to blame" in str(report)
 
@@ -148,11 +149,11 @@ def test_any_one_pass_can_be_left_out(seed, left_out):
     for sample in (generate(seed, index) for index in range(3)):
         module = tw.parse(sample.text)
         args = arrange_arguments(global_signature(module, "main"), (), sample.inputs)
-        assert check_module(module, args, engines).ok
+        assert compare_engines(module, args, engines).ok
 
 
 def test_failures_must_agree_too(monkeypatch):
     module = tw.parse("def @main(%i: int32) { @nth([1, 2], abs(%i)) }")
     engine = faulty(monkeypatch, absolute=lambda x: x)
-    assert check_module(module, [5], [engine]).ok
-    assert "MatchError" in str(check_module(module, [-1], [engine]).differences["faulty"])
+    assert compare_engines(module, [5], [engine]).ok
+    assert "MatchError" in str(compare_engines(module, [-1], [engine]).differences["faulty"])

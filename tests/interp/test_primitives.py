@@ -7,10 +7,10 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
+from twinvm.base.errors import InternalError
+from twinvm.base.floatenv import ieee_environment
 from twinvm.interp.primitives import contraction, elementwise, indexing, movement, reduction
 from twinvm.ir import dims, dtypes
-from twinvm.ir.errors import InternalError
-from twinvm.ir.floatenv import ieee_environment
 
 
 @pytest.fixture(autouse=True)

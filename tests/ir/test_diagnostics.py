@@ -3,7 +3,7 @@ import pickle
 import pytest
 
 import twinvm as tw
-from twinvm.ir.source import Source, Span
+from twinvm.base.source import Source, Span
 
 
 def rendered(line, marked, message="wrong"):

@@ -7,13 +7,13 @@ import pytest
 from engines import plain, run_everywhere
 
 import twinvm as tw
-from twinvm.fuzz.compare.engines import Engine, VmOptions
+from twinvm.fuzz.compare.engines import Engine
 from twinvm.ir.equality import first_difference
 from twinvm.ir.inference import infer
+from twinvm.ir.module import parse_module, with_prelude
 from twinvm.ir.nodes import Ascribe, Call
-from twinvm.ir.prelude.library import with_prelude
-from twinvm.ir.text.parser import parse_module
 from twinvm.ir.walk import all_bindings
+from twinvm.vm.options import VmOptions
 
 
 def spelled(text):

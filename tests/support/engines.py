@@ -5,9 +5,10 @@ import pytest
 
 import twinvm as tw
 from twinvm.fuzz.compare.bits import first_difference
-from twinvm.fuzz.compare.checking import check_module
-from twinvm.fuzz.compare.engines import INTERPRETER, Engine, VmOptions, every_vm
+from twinvm.fuzz.compare.checking import compare_engines
+from twinvm.fuzz.compare.engines import INTERPRETER, Engine, every_vm
 from twinvm.ir.values.signature import arrange_arguments, global_signature
+from twinvm.vm.options import VmOptions
 
 EVERY_LEVEL = [Engine(f"vm -O{level}", VmOptions(opt_level=level)) for level in range(3)]
 
@@ -20,7 +21,7 @@ def run_everywhere(program, *args, engines=None, **keywords):
     """The result of `@main` in a text or module, or its error, which all engines must agree on."""
     module = as_module(program)
     args = arrange_arguments(global_signature(module, "main"), args, keywords)
-    report = check_module(module, args, every_vm() if engines is None else engines)
+    report = compare_engines(module, args, every_vm() if engines is None else engines)
     assert report.ok, str(report)
     if report.error:
         raise report.error

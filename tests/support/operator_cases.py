@@ -8,12 +8,12 @@ from random import Random
 import attrs
 
 import twinvm as tw
+from twinvm.base.floatenv import ieee_environment
 from twinvm.fuzz.operators.cases import Case, Size
 from twinvm.fuzz.operators.registry import draw_case
 from twinvm.fuzz.operators.values import Edges
 from twinvm.interp.operators import evaluate_operator
 from twinvm.ir import dims
-from twinvm.ir.floatenv import ieee_environment
 from twinvm.ir.text.spelling import attribute_texts
 from twinvm.ir.types import TensorType
 

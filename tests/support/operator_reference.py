@@ -4,7 +4,7 @@ import inspect
 import sys
 from pathlib import Path
 
-from twinvm.ir.ops.registry import built_in_operators
+from twinvm.ir.ops.catalogue import built_in_operators
 from twinvm.tools.manual import operator_description, operator_heading
 
 REFERENCE = Path(__file__).parents[2] / "docs" / "operators.md"

@@ -4,7 +4,7 @@ import click
 from operator_cases import DIGESTS, digest_lines
 from operator_reference import REFERENCE, reference_text
 
-from twinvm.ir.ops.registry import built_in_operators
+from twinvm.ir.ops.catalogue import built_in_operators
 
 
 @click.command(help=__doc__)

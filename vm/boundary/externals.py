@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from twinvm.ir.custom.calls import External
+from twinvm.base.errors import RunError
+from twinvm.base.source import NOWHERE, Span
 from twinvm.ir.dtypes import Array, DType
-from twinvm.ir.errors import RunError
-from twinvm.ir.source import NOWHERE, Span
+from twinvm.ir.ops.custom_calls import External
 from twinvm.vm.runtime.layout import Block
 from twinvm.vm.runtime.run import NUMPY_DTYPES, Run
 

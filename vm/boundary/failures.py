@@ -4,15 +4,9 @@ from collections.abc import Sequence
 
 import attrs
 
+from twinvm.base.errors import DepthLimitError, Error, MemoryLimitError, RunError, TimeLimitError
+from twinvm.base.source import NOWHERE, Span
 from twinvm.ir.dtypes import DType
-from twinvm.ir.errors import (
-    DepthLimitError,
-    Error,
-    MemoryLimitError,
-    RunError,
-    TimeLimitError,
-)
-from twinvm.ir.source import NOWHERE, Span
 from twinvm.ir.values.limits import Limits
 from twinvm.vm.runtime.layout import Status
 from twinvm.vm.runtime.run import integer_in

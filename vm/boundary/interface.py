@@ -5,9 +5,9 @@ from functools import cached_property
 
 import attrs
 
-from twinvm.ir.custom.calls import External
 from twinvm.ir.dtypes import Array
-from twinvm.ir.module import DataType
+from twinvm.ir.nodes import DataType
+from twinvm.ir.ops.custom_calls import External
 from twinvm.ir.types import AdtType, Type, display_name
 from twinvm.vm.bytecode.instructions import MakeClosure
 from twinvm.vm.bytecode.program import Bytecode

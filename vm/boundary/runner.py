@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
-from twinvm.ir.errors import Error, InternalError, MemoryLimitError
+from twinvm.base.errors import Error, InternalError, MemoryLimitError
 from twinvm.ir.module import Module
 from twinvm.ir.types import FunctionType
 from twinvm.ir.values.conversion import Callback, concrete_type

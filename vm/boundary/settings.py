@@ -8,8 +8,8 @@ from ctypes import addressof, c_uint64
 
 import attrs
 
+from twinvm.base.errors import ArgumentError
 from twinvm.ir.dtypes import Array
-from twinvm.ir.errors import ArgumentError
 from twinvm.ir.values.limits import Limits
 from twinvm.vm.boundary.tier import StackNeeds, Tier
 from twinvm.vm.llvm.machine import usable_cpus

@@ -3,8 +3,8 @@
 import json
 from collections.abc import Iterator
 
+from twinvm.base.source import NOWHERE
 from twinvm.ir.dtypes import Array
-from twinvm.ir.source import NOWHERE
 from twinvm.ir.types import display_name
 from twinvm.vm.bytecode.instructions import Instruction, Label, mnemonic
 from twinvm.vm.bytecode.operands import Register, Role, is_counted

@@ -4,8 +4,8 @@ from typing import Any, ClassVar, get_args
 
 import attrs
 
-from twinvm.ir.errors import RunError
-from twinvm.ir.source import NOWHERE, Span
+from twinvm.base.errors import RunError
+from twinvm.base.source import NOWHERE, Span
 from twinvm.vm.bytecode.operands import (
     AllConsumed,
     Borrowed,

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 
 import attrs
 
-from twinvm.ir.custom.calls import External
+from twinvm.base.source import NOWHERE, Span
 from twinvm.ir.dtypes import Array
-from twinvm.ir.module import DataType
-from twinvm.ir.source import NOWHERE, Span
+from twinvm.ir.nodes import DataType
+from twinvm.ir.ops.custom_calls import External
 from twinvm.ir.types import Type
 from twinvm.vm.bytecode.instructions import Instruction
 from twinvm.vm.bytecode.operands import Register

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import attrs
 
-from twinvm.ir.module import DataType, field_types
+from twinvm.ir.nodes import DataType, field_types
 from twinvm.ir.types import AdtType, TupleType, Type
 from twinvm.vm.bytecode.operands import is_counted
 

@@ -9,8 +9,8 @@ from __future__ import annotations
 
 import attrs
 
+from twinvm.base.errors import InternalError
 from twinvm.ir import dims
-from twinvm.ir.errors import InternalError
 from twinvm.vm.bytecode import instructions as op
 from twinvm.vm.bytecode.disassembler import instruction_text
 from twinvm.vm.bytecode.operands import Register, Role, is_counted

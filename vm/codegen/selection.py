@@ -10,12 +10,22 @@ from typing import Generic, TypeVar
 
 import attrs
 
+from twinvm.base.errors import InternalError
 from twinvm.ir import dims, nodes
-from twinvm.ir.custom.calls import External, ExternalCall
 from twinvm.ir.dtypes import Array
-from twinvm.ir.errors import InternalError
 from twinvm.ir.module import Module
-from twinvm.ir.nodes import Atom, Block, Clause, Constant, ConstructorPattern, Expr, Global, Var
+from twinvm.ir.nodes import (
+    Atom,
+    Block,
+    Clause,
+    Constant,
+    ConstructorPattern,
+    Expr,
+    Fail,
+    Global,
+    Var,
+)
+from twinvm.ir.ops.custom_calls import External, ExternalCall
 from twinvm.ir.primitives.movement import reshape
 from twinvm.ir.types import AdtType, TupleType, Type
 from twinvm.vm.bytecode import instructions as op
@@ -24,7 +34,7 @@ from twinvm.vm.bytecode.program import Function
 from twinvm.vm.codegen.signatures import buffer_types, check_signature
 from twinvm.vm.kernels.kernel import Kernel, KernelCall
 from twinvm.vm.passes.common import operand_key
-from twinvm.vm.passes.nodes import Close, Fail
+from twinvm.vm.passes.nodes import Close
 
 T = TypeVar("T")
 

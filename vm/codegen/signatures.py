@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from twinvm.base.errors import CompileError, counted
 from twinvm.ir import dims
-from twinvm.ir.errors import CompileError, counted
 from twinvm.ir.types import TensorType, TupleType, Type
 from twinvm.vm.kernels.kernel import KernelCall
 

@@ -6,12 +6,13 @@ from typing import TypeAlias
 
 import attrs
 
-from twinvm.ir.custom.alternatives import Alternative
-from twinvm.ir.custom.calls import RoutineCall
+from twinvm.base.source import Span
 from twinvm.ir.dims import SymbolSupply
 from twinvm.ir.nodes import Binding, Block, OpCall
-from twinvm.ir.ops.operator import Operator, expand
-from twinvm.ir.source import Span
+from twinvm.ir.operator import Operator
+from twinvm.ir.ops.alternatives import Alternative
+from twinvm.ir.ops.custom_calls import RoutineCall
+from twinvm.ir.ops.expansion import expand
 from twinvm.vm.strategy import Implementation, choose
 
 _Entry: TypeAlias = Implementation[OpCall, Alternative | None]

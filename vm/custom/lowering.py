@@ -6,12 +6,12 @@ from collections.abc import Mapping
 import attrs
 
 from twinvm.ir import dims
-from twinvm.ir.custom.calls import Routine, RoutineCall
 from twinvm.ir.dims import Dim
 from twinvm.ir.loops.nodes import Buffer
 from twinvm.ir.loops.proofs import Knowledge
 from twinvm.ir.module import Module
 from twinvm.ir.nodes import Binding, Block, Function, If, Match, tensor_type
+from twinvm.ir.ops.custom_calls import Routine, RoutineCall
 from twinvm.ir.types import TensorType, leaves
 from twinvm.ir.walk import map_blocks
 from twinvm.vm.custom.guards import Specialiser

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 
 import attrs
 
+from twinvm.base.errors import ArgumentError, CompileError
+from twinvm.base.floatenv import ieee_environment
+from twinvm.base.nesting import room_to_nest
 from twinvm.ir import dims
-from twinvm.ir.custom.calls import ExternalCall
-from twinvm.ir.errors import ArgumentError, CompileError
-from twinvm.ir.floatenv import ieee_environment
 from twinvm.ir.module import Module
-from twinvm.ir.nesting import room_to_nest
+from twinvm.ir.ops.custom_calls import ExternalCall
 from twinvm.ir.target import Target
 from twinvm.ir.types import TensorType, components
 from twinvm.ir.walk import all_bindings

@@ -8,12 +8,12 @@ from collections.abc import Iterable, Iterator, Mapping
 
 import attrs
 
+from twinvm.base.errors import ArgumentError, CompileError
+from twinvm.base.source import Span
 from twinvm.ir import dims
-from twinvm.ir.errors import ArgumentError, CompileError
 from twinvm.ir.module import Module
 from twinvm.ir.nodes import Ascribe, Atom, Binding, Block, Expr, Function, MakeTuple, Project, Var
 from twinvm.ir.ops.shapes import MAX_ELEMENTS
-from twinvm.ir.source import Span
 from twinvm.ir.types import FunctionType, TensorType, TupleType, Type, forget_symbols
 from twinvm.ir.values.signature import global_signature
 

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 
 import llvmlite.binding as llvm
 
+from twinvm.base.errors import InternalError
 from twinvm.ir.dtypes import Array
-from twinvm.ir.errors import InternalError
 
 ENTRY = "export.entry"
 """What the pieces call the function that C will see."""

@@ -2,7 +2,7 @@
 
 import enum
 
-from twinvm.ir.errors import BoundsError, MatchError, RunError, ShapeError
+from twinvm.base.errors import BoundsError, MatchError, RunError, ShapeError
 
 
 class Status(enum.IntEnum):

@@ -2,7 +2,7 @@
 
 import re
 
-from twinvm.ir.errors import CompileError
+from twinvm.base.errors import CompileError
 from twinvm.vm.llvm.machine import Machine
 from twinvm.vm.runtime.source import platform_parts
 

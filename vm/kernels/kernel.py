@@ -20,8 +20,8 @@ thread's while and yet far shorter than a second.
 
 import attrs
 
+from twinvm.base.errors import RunError
 from twinvm.ir.dims import Dim
-from twinvm.ir.errors import RunError
 from twinvm.ir.loops.nodes import Procedure
 from twinvm.ir.nodes import Atom, Expr
 from twinvm.ir.types import TensorType

@@ -14,7 +14,7 @@ from pathlib import Path
 import attrs
 import platformdirs
 
-from twinvm.ir.errors import ArgumentError
+from twinvm.base.errors import ArgumentError
 
 _DEFAULT_SIZE = 512 << 20
 _SHARDS = 64

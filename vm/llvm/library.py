@@ -7,7 +7,7 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
-from twinvm.ir.errors import InternalError
+from twinvm.base.errors import InternalError
 from twinvm.vm.llvm.machine import host_machine
 from twinvm.vm.llvm.objects import target_machine
 

@@ -9,7 +9,7 @@ from typing import Any
 import attrs
 import llvmlite.binding as llvm
 
-from twinvm.ir.errors import CompileError, InternalError
+from twinvm.base.errors import CompileError, InternalError
 from twinvm.vm.llvm.machine import Machine
 
 

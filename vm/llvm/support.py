@@ -5,7 +5,7 @@ import sys
 from functools import cache
 from pathlib import Path
 
-from twinvm.ir.errors import CompileError
+from twinvm.base.errors import CompileError
 from twinvm.vm.llvm.machine import Machine, host_machine, machine_for
 
 _X86_LEVELS = ("x86-64", "x86-64-v2", "x86-64-v3", "x86-64-v4")

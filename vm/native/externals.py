@@ -5,14 +5,14 @@ There lie the number of inputs and of outputs, a `DLTensor` for each, and then s
 
 from ctypes import sizeof
 
+from twinvm.base.source import Span
 from twinvm.ir import dtypes
-from twinvm.ir.custom.calls import External
-from twinvm.ir.custom.dlpack import CPU, DLTensor, dlpack_type
-from twinvm.ir.source import Span
+from twinvm.ir.ops.custom_calls import External
 from twinvm.vm.boundary.externals import Operand
 from twinvm.vm.boundary.failures import Blank, Site
 from twinvm.vm.bytecode.instructions import CallExternal
 from twinvm.vm.bytecode.operands import Register
+from twinvm.vm.dlpack import CPU, DLTensor, dlpack_type
 from twinvm.vm.native.registers import Registers
 from twinvm.vm.native.writer import Writer
 from twinvm.vm.runtime.layout import WORD, Status

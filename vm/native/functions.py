@@ -12,10 +12,10 @@ from typing import Any
 
 import attrs
 
+from twinvm.base.errors import RunError, ShapeError
+from twinvm.base.source import Span
 from twinvm.ir import dtypes
 from twinvm.ir.dims import Dim
-from twinvm.ir.errors import RunError, ShapeError
-from twinvm.ir.source import Span
 from twinvm.vm.boundary.failures import Blank, Site
 from twinvm.vm.boundary.interface import Interface
 from twinvm.vm.bytecode import instructions as op

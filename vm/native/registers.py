@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from twinvm.ir.source import Span
+from twinvm.base.source import Span
 from twinvm.vm.bytecode.instructions import LoadConstant, View
 from twinvm.vm.bytecode.operands import Register, Role
 from twinvm.vm.bytecode.program import Function

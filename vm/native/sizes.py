@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import reduce
 
+from twinvm.base.source import Span
 from twinvm.ir import dims
 from twinvm.ir.dims import Dim, Extremum, Factor, Quotient, Symbol
-from twinvm.ir.source import Span
 from twinvm.vm.native.writer import Writer
 from twinvm.vm.runtime.layout import Status
 

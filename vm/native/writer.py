@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import attrs
 
-from twinvm.ir.source import Span
+from twinvm.base.source import Span
 from twinvm.ir.types import TensorType, Type
 from twinvm.vm.boundary.failures import Site
 from twinvm.vm.kernels.emit.text import memory_type

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Sequence
 
 import attrs
 
+from twinvm.base.errors import InternalError
 from twinvm.ir import dims, walk
-from twinvm.ir.errors import InternalError
-from twinvm.ir.module import Module, field_types
+from twinvm.ir.module import Module
 from twinvm.ir.nodes import (
     Ascribe,
     Atom,
@@ -21,6 +21,7 @@ from twinvm.ir.nodes import (
     Construct,
     ConstructorPattern,
     Expr,
+    Fail,
     Function,
     Global,
     If,
@@ -31,6 +32,7 @@ from twinvm.ir.nodes import (
     PrimCall,
     Project,
     Var,
+    field_types,
 )
 from twinvm.ir.types import (
     AdtType,
@@ -42,7 +44,7 @@ from twinvm.ir.types import (
     leaves,
     type_symbols,
 )
-from twinvm.vm.passes.nodes import Close, Fail
+from twinvm.vm.passes.nodes import Close
 
 _BOOL = TensorType((), "bool")
 

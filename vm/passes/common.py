@@ -7,7 +7,7 @@ would otherwise never store.
 from collections.abc import Hashable
 
 from twinvm.ir.nodes import Atom, Check, Constant, PrimCall, Project
-from twinvm.vm.passes.rewrite import Outcome, Rewriter, Rules
+from twinvm.ir.transforms.rewrite import Outcome, Rewriter, Rules
 
 _COMPARED_BY_VALUE = 256
 """Constants with more bytes than this are the same only if they are one array."""

@@ -5,14 +5,11 @@ from collections.abc import Iterable
 import attrs
 
 from twinvm.ir import walk
-from twinvm.ir.custom.calls import ExternalCall, RoutineCall
 from twinvm.ir.module import Module
 from twinvm.ir.nodes import (
     Atom,
     Binding,
     Block,
-    Call,
-    Check,
     Clause,
     ConstructorPattern,
     Expr,
@@ -22,12 +19,10 @@ from twinvm.ir.nodes import (
     Match,
     Pattern,
     PrimCall,
-    Require,
     Var,
     Wildcard,
 )
 from twinvm.ir.types import type_symbols
-from twinvm.vm.passes.nodes import Fail
 
 
 def drop_dead_code(module: Module, entries: Iterable[str]) -> Module:
@@ -93,7 +88,7 @@ class _Sweep:
     def _has_effect(self, expr: Expr) -> bool:
         if isinstance(expr, If | Match):
             return any(map(self._block_has_effect, walk.blocks(expr)))
-        return isinstance(expr, Call | Check | Require | Fail | RoutineCall | ExternalCall)
+        return expr.has_effect
 
     def _block_has_effect(self, block: Block) -> bool:
         if block not in self.effects:

@@ -9,15 +9,16 @@ from typing import TypeAlias
 
 import attrs
 
+from twinvm.base.errors import ShapeError, TypeCheckError
 from twinvm.ir import dims
 from twinvm.ir.dims import SymbolSupply
-from twinvm.ir.errors import ShapeError, TypeCheckError
 from twinvm.ir.nodes import (
     Ascribe,
     Atom,
     Binding,
     Block,
     Constant,
+    Fail,
     MakeTuple,
     Message,
     OpCall,
@@ -26,9 +27,8 @@ from twinvm.ir.nodes import (
     Var,
     tensor_type,
 )
+from twinvm.ir.transforms.rewrite import Outcome, Rewriter, Rules, Splice
 from twinvm.ir.types import UNIT, TensorType, TupleType, Type, map_dims, type_symbols
-from twinvm.vm.passes.nodes import Fail
-from twinvm.vm.passes.rewrite import Outcome, Rewriter, Rules, Splice
 
 Expander: TypeAlias = Callable[[OpCall, SymbolSupply], Block]
 

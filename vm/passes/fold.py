@@ -6,14 +6,14 @@ operands is left to the kernels: broadcasts, fills and iotas fuse into their use
 
 import numpy as np
 
+from twinvm.base.errors import InternalError
 from twinvm.interp.operators import evaluate_primitive
 from twinvm.ir import dims
 from twinvm.ir.dtypes import Array
-from twinvm.ir.errors import InternalError
 from twinvm.ir.nodes import Atom, Constant, Expr, PrimCall, tensor_type
 from twinvm.ir.primitives import contraction, movement
+from twinvm.ir.transforms.rewrite import Outcome, Rewriter, Rules
 from twinvm.ir.walk import symbols_read
-from twinvm.vm.passes.rewrite import Outcome, Rewriter, Rules
 from twinvm.vm.passes.shapes import static_size
 
 _ALWAYS = 32

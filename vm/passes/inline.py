@@ -13,7 +13,7 @@ import attrs
 from twinvm.ir import walk
 from twinvm.ir.module import Module
 from twinvm.ir.nodes import Atom, Binding, Block, Call, Function, Global, Var
-from twinvm.vm.passes.rewrite import Outcome, Renaming, Rewriter, Rules, Splice
+from twinvm.ir.transforms.rewrite import Outcome, Renaming, Rewriter, Rules, Splice
 
 _LARGEST_COPY = 150
 """In bindings, as is the growth."""

@@ -7,6 +7,7 @@ from twinvm.ir.nodes import (
     Constant,
     Construct,
     ConstructorPattern,
+    Fail,
     If,
     MakeTuple,
     Match,
@@ -15,9 +16,8 @@ from twinvm.ir.nodes import (
     Var,
 )
 from twinvm.ir.primitives import elementwise, movement
+from twinvm.ir.transforms.rewrite import Outcome, Rewriter, Rules, Splice
 from twinvm.ir.types import TensorType
-from twinvm.vm.passes.nodes import Fail
-from twinvm.vm.passes.rewrite import Outcome, Rewriter, Rules, Splice
 
 
 def project_known_tuple(project: Project, at: Rewriter) -> Outcome:

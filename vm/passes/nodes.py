@@ -3,16 +3,7 @@
 import attrs
 
 from twinvm.ir.dims import Dim
-from twinvm.ir.errors import RunError
-from twinvm.ir.nodes import Atom, Expr, Message
-
-
-@attrs.frozen(eq=False)
-class Fail(Expr):
-    """Raise `error`. It ends its block, whose result it stands for, so it may have any type."""
-
-    error: type[RunError]
-    message: Message
+from twinvm.ir.nodes import Atom, Expr
 
 
 @attrs.frozen(eq=False)

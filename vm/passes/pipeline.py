@@ -7,15 +7,15 @@ from typing import TypeAlias
 from twinvm.ir import walk
 from twinvm.ir.module import Module
 from twinvm.ir.nodes import Function
-from twinvm.ir.ops.operator import expand as own_expansion
+from twinvm.ir.ops.expansion import expand as own_expansion
+from twinvm.ir.transforms.matches import compile_matches
+from twinvm.ir.transforms.monomorphise import monomorphise
+from twinvm.ir.transforms.rewrite import Rewriter, Rules
 from twinvm.vm.optimizations import Optimization, Optimizations
 from twinvm.vm.passes import common, expand, fold, known, sizes
 from twinvm.vm.passes.dead_code import drop_dead_code
 from twinvm.vm.passes.expand import Expander
 from twinvm.vm.passes.inline import Inliner
-from twinvm.vm.passes.matches import compile_matches
-from twinvm.vm.passes.monomorphise import monomorphise
-from twinvm.vm.passes.rewrite import Rewriter, Rules
 from twinvm.vm.passes.shape_values import ShapeValues
 
 Pass: TypeAlias = tuple[str, Callable[[Module], Module]]

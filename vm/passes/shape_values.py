@@ -10,16 +10,16 @@ from collections.abc import Callable, Mapping
 import attrs
 import numpy as np
 
+from twinvm.base.errors import InternalError
 from twinvm.interp.operators import evaluate_primitive
 from twinvm.ir import dims
 from twinvm.ir.dims import Dim, DimExpr
 from twinvm.ir.dtypes import Array
-from twinvm.ir.errors import InternalError
 from twinvm.ir.nodes import Atom, Constant, Expr, MakeTuple, Measure, PrimCall, tensor_type
 from twinvm.ir.primitives import movement
+from twinvm.ir.transforms.rewrite import LONGEST_DIMENSION, Outcome, Rewriter, Rules
 from twinvm.ir.types import TensorType
 from twinvm.ir.walk import symbols_read
-from twinvm.vm.passes.rewrite import LONGEST_DIMENSION, Outcome, Rewriter, Rules
 from twinvm.vm.passes.shapes import static_size
 
 _MOST_ELEMENTS = 16

@@ -2,14 +2,13 @@
 
 import attrs
 
+from twinvm.base.errors import ShapeError
 from twinvm.ir import dims
 from twinvm.ir.dims import Dim
-from twinvm.ir.errors import ShapeError
-from twinvm.ir.nodes import MakeTuple, OpCall, PrimCall, Require, tensor_type
+from twinvm.ir.nodes import Fail, MakeTuple, OpCall, PrimCall, Require, tensor_type
 from twinvm.ir.primitives import movement
+from twinvm.ir.transforms.rewrite import Outcome, Rewriter, Rules
 from twinvm.ir.types import UNIT
-from twinvm.vm.passes.nodes import Fail
-from twinvm.vm.passes.rewrite import Outcome, Rewriter, Rules
 from twinvm.vm.passes.shapes import has_negative_size
 
 

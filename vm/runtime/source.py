@@ -11,8 +11,8 @@ from functools import cache
 from importlib.resources import files
 from string import Template
 
-from twinvm.ir.custom.dlpack import DLTensor
-from twinvm.ir.errors import CompileError
+from twinvm.base.errors import CompileError
+from twinvm.vm.dlpack import DLTensor
 from twinvm.vm.kernels.kernel import FINISHED, STOPPED
 from twinvm.vm.llvm.machine import Machine
 from twinvm.vm.runtime import layout

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import IO
 
-from twinvm.ir.errors import LoadError
+from twinvm.base.errors import LoadError
 
 VERSION = 1
 ALIGNMENT = 64

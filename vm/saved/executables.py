@@ -10,13 +10,13 @@ import llvmlite
 
 import twinvm.ir
 import twinvm.vm
-from twinvm.ir.collector import collector_paused
-from twinvm.ir.errors import LoadError
-from twinvm.ir.files import reporting
+from twinvm.base.collector import collector_paused
+from twinvm.base.errors import LoadError
+from twinvm.base.files import reporting
+from twinvm.base.nesting import room_to_nest
 from twinvm.ir.module import Module
-from twinvm.ir.nesting import room_to_nest
 from twinvm.ir.nodes import OpCall
-from twinvm.ir.ops.registry import built_in_operators
+from twinvm.ir.ops.catalogue import built_in_operators
 from twinvm.ir.target import Target
 from twinvm.ir.walk import all_bindings
 from twinvm.vm.boundary.settings import RunOptions

@@ -8,11 +8,14 @@ from collections.abc import Mapping
 
 import attrs
 
-from twinvm.ir import dims, errors, nodes, types
-from twinvm.ir.errors import LoadError
-from twinvm.ir.module import DataType, Module
-from twinvm.ir.ops.registry import built_in_operators, known_operators
-from twinvm.ir.source import Source, Span
+from twinvm.base import errors
+from twinvm.base.errors import LoadError
+from twinvm.base.source import Source, Span
+from twinvm.ir import dims, nodes, types
+from twinvm.ir.attributes import Attributes
+from twinvm.ir.module import Module
+from twinvm.ir.nodes import DataType
+from twinvm.ir.ops.catalogue import built_in_operators, known_operators
 from twinvm.ir.text.scanner import METADATA
 from twinvm.vm.boundary.failures import Blank, Site
 from twinvm.vm.boundary.interface import Entry, Interface
@@ -46,7 +49,7 @@ def _call_fields(call: nodes.OpCall) -> Mapping[str, object]:
 
 
 def _call(
-    operator: str, args: tuple[nodes.Atom, ...], attributes: nodes.Attributes, span: Span
+    operator: str, args: tuple[nodes.Atom, ...], attributes: Attributes, span: Span
 ) -> nodes.OpCall:
     if operator not in known_operators():
         message = f"the saved program calls `{operator}`, and no such operator is registered"

@@ -12,8 +12,8 @@ from typing import Any, TypeVar
 import attrs
 import numpy as np
 
+from twinvm.base.errors import LoadError
 from twinvm.ir.dtypes import Array, dtype_of
-from twinvm.ir.errors import LoadError
 from twinvm.vm.saved.container import ALIGNMENT, Section
 
 T = TypeVar("T")

@@ -8,9 +8,9 @@ from typing import Any, NoReturn, TypeAlias
 
 import attrs
 
+from twinvm.base.errors import RunError, ShapeError
 from twinvm.ir import dtypes
 from twinvm.ir.dims import Dim
-from twinvm.ir.errors import RunError, ShapeError
 from twinvm.ir.values.data import Value
 from twinvm.vm.boundary.externals import Operand, call_external, peek
 from twinvm.vm.boundary.failures import Site

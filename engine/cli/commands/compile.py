@@ -5,9 +5,9 @@ from pathlib import Path
 import click
 
 from twinvm.api import compile, module_of
+from twinvm.base.errors import ArgumentError
 from twinvm.cli.options import NEW_FILE, ProgramFile, opt_level_option, program_file, target_option
 from twinvm.cli.terminal import progress
-from twinvm.ir.errors import ArgumentError
 
 
 @click.command("compile")

@@ -9,11 +9,11 @@ from pathlib import Path
 
 import click
 
+from twinvm.base.errors import ArgumentError
 from twinvm.cli.plugins import plugin_option
 from twinvm.fuzz.campaign.driver import DEFAULT_SECONDS, replay_finding, run_campaign
 from twinvm.fuzz.campaign.summary import Campaign
 from twinvm.fuzz.judging.setups import ExternalEngine
-from twinvm.ir.errors import ArgumentError
 from twinvm.vm.llvm.machine import usable_cpus
 
 _FOLDER = click.Path(file_okay=False, path_type=Path)

@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 
 from twinvm.api import module_of
+from twinvm.base.files import check_suffix, writing
 from twinvm.cli.inputs import Inputs
 from twinvm.cli.options import (
     NEW_FILE,
@@ -17,10 +18,9 @@ from twinvm.cli.options import (
     vm_options,
 )
 from twinvm.cli.terminal import progress
-from twinvm.fuzz.compare.engines import VmOptions
-from twinvm.ir.files import check_suffix, writing
 from twinvm.ir.values.limits import Limits
 from twinvm.ir.values.signature import global_signature
+from twinvm.vm.options import VmOptions
 
 
 @click.command("profile")

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 
 import click
 
+from twinvm.base.errors import LoadError
 from twinvm.cli.load_flags import load_flags
 from twinvm.cli.plugins import plugin_option
 from twinvm.importers.options import LoadOptions
-from twinvm.ir.errors import LoadError
 
 if TYPE_CHECKING:
     from twinvm.repl.shell import Shell

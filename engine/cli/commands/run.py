@@ -8,6 +8,7 @@ import attrs
 import click
 
 from twinvm.api import module_of
+from twinvm.base.files import check_suffix
 from twinvm.cli.inputs import Inputs
 from twinvm.cli.options import (
     NEW_FILE,
@@ -20,16 +21,15 @@ from twinvm.cli.options import (
 )
 from twinvm.cli.terminal import progress
 from twinvm.datafiles import write_result
-from twinvm.fuzz.compare import bits
-from twinvm.fuzz.compare.engines import VmOptions
 from twinvm.interp.interpreter import Interpreter
-from twinvm.ir.files import check_suffix
 from twinvm.ir.module import Module
+from twinvm.ir.values import digests
 from twinvm.ir.values.limits import Limits
 from twinvm.ir.values.program import Program
 from twinvm.ir.values.signature import global_signature
 from twinvm.tools.display import show_value
 from twinvm.tools.tracing import traced_instructions, traced_operators
+from twinvm.vm.options import VmOptions
 
 _log = functools.partial(click.echo, err=True)
 
@@ -84,7 +84,7 @@ def command(
         result = program[function](*args)
     if output:
         write_result(output, result)
-    click.echo(bits.digest(result) if digest else show_value(result))
+    click.echo(digests.digest(result) if digest else show_value(result))
 
 
 def _as_saved(loaded: Module | Program, options: VmOptions, limits: Limits) -> Program | None:

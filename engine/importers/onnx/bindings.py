@@ -11,6 +11,7 @@ from typing import TypeVar
 import attrs
 import numpy as np
 
+from twinvm.base.search import reachable
 from twinvm.importers.onnx.knowledge import Knowledge, Symbolic, elements
 from twinvm.ir import dims, nodes
 from twinvm.ir.builder.control import Scope, free_vars
@@ -18,7 +19,6 @@ from twinvm.ir.builder.expressions import Expr, ExprLike, as_expr, ascribe, cons
 from twinvm.ir.builder.operators import op
 from twinvm.ir.dims import Dim
 from twinvm.ir.dtypes import Array, DType
-from twinvm.ir.search import reachable
 from twinvm.ir.syntax.graph import Term
 from twinvm.ir.types import TensorType, Type, forget_symbols
 

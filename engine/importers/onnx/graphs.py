@@ -12,6 +12,7 @@ import attrs
 import onnx
 from onnx.defs import OpSchema
 
+from twinvm.base.errors import ArgumentError, LoadError
 from twinvm.importers.common import Selection, refuse_unsupported
 from twinvm.importers.onnx import protos
 from twinvm.importers.onnx.bindings import Bindings, type_of
@@ -24,7 +25,6 @@ from twinvm.ir import dims
 from twinvm.ir.builder.expressions import Expr, const, var
 from twinvm.ir.builder.location import here, label
 from twinvm.ir.dtypes import Array
-from twinvm.ir.errors import ArgumentError, LoadError
 from twinvm.ir.module import Module
 from twinvm.ir.types import Hole, Type, leaves
 

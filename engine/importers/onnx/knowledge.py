@@ -9,11 +9,11 @@ from typing import Any, TypeAlias
 import attrs
 import numpy as np
 
+from twinvm.base.errors import Error
 from twinvm.interp.operators import CallSite
 from twinvm.ir import dims, dtypes, nodes
 from twinvm.ir.dims import Dim, DimExpr
 from twinvm.ir.dtypes import Array, DType, dtype_of
-from twinvm.ir.errors import Error
 from twinvm.ir.ops.shapes import is_positive
 from twinvm.ir.syntax import graph
 from twinvm.ir.syntax.graph import Term

@@ -10,11 +10,11 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import numpy_helper
 
+from twinvm.base.errors import LoadError
+from twinvm.base.files import reporting
 from twinvm.ir import dims, dtypes
 from twinvm.ir.dims import Dim
 from twinvm.ir.dtypes import Array, DType
-from twinvm.ir.errors import LoadError
-from twinvm.ir.files import reporting
 from twinvm.ir.types import LIST, OPTION, AdtType, Hole, TensorType, Type, erased
 
 _CODES: dict[int, DType] = {

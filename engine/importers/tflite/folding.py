@@ -7,6 +7,7 @@ from functools import reduce
 import attrs
 import numpy as np
 
+from twinvm.base.errors import RunError
 from twinvm.importers.tflite.node import Converter, Node, Operand, Result
 from twinvm.interp.interpreter import Interpreter
 from twinvm.ir import dims
@@ -16,7 +17,6 @@ from twinvm.ir.builder.modules import module
 from twinvm.ir.builder.operators import op
 from twinvm.ir.dims import Dim
 from twinvm.ir.dtypes import Array, DType
-from twinvm.ir.errors import RunError
 
 _MOST_ELEMENTS = 64
 _INDEX_DTYPES = ("int32", "int64")

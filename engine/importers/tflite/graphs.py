@@ -5,6 +5,7 @@ from itertools import count
 
 import numpy as np
 
+from twinvm.base.errors import ArgumentError, LoadError, TypeCheckError
 from twinvm.importers.common import Selection
 from twinvm.importers.tflite.folding import as_expr, converted
 from twinvm.importers.tflite.model import DAMAGE, Graph, Operator, Tensor
@@ -15,7 +16,6 @@ from twinvm.ir.builder.expressions import Expr, ascribe, const, var
 from twinvm.ir.builder.location import here, label
 from twinvm.ir.builder.operators import op
 from twinvm.ir.dims import Dim
-from twinvm.ir.errors import ArgumentError, LoadError, TypeCheckError
 from twinvm.ir.types import TensorType
 
 MOST_NESTED = 16

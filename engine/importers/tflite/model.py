@@ -14,10 +14,10 @@ import numpy as np
 import tflite
 from flatbuffers import flexbuffers, number_types
 
+from twinvm.base.errors import LoadError
 from twinvm.importers.tflite.sparsity import densified
 from twinvm.ir import dtypes
 from twinvm.ir.dtypes import Array, DType
-from twinvm.ir.errors import LoadError
 
 T = TypeVar("T")
 

@@ -5,6 +5,7 @@ from typing import Any, NoReturn, TypeAlias
 
 import attrs
 
+from twinvm.base.errors import LoadError
 from twinvm.importers.common import ConverterTable
 from twinvm.importers.tflite import operators
 from twinvm.importers.tflite.model import Operator, Tensor
@@ -12,7 +13,6 @@ from twinvm.ir.builder.expressions import Expr
 from twinvm.ir.builder.location import here
 from twinvm.ir.dims import Dim
 from twinvm.ir.dtypes import Array
-from twinvm.ir.errors import LoadError
 
 
 @attrs.frozen(eq=False)

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from twinvm.base.errors import ShapeError
 from twinvm.fuzz.operators.cases import Case, Draw, Operand, Size
 from twinvm.fuzz.operators.registry import formula, recipe
 from twinvm.ir import dtypes
 from twinvm.ir.dtypes import Array
-from twinvm.ir.errors import ShapeError
 
 recipe("zeros", "ones")(lambda draw: draw.call(shape=draw.shape(), dtype=draw.dtype))
 formula("zeros", widens=False)(lambda shape, dtype: np.zeros(shape, dtype))

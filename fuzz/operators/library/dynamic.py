@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from twinvm.base.errors import ShapeError
 from twinvm.fuzz.operators.cases import Case, Draw, Operand
 from twinvm.fuzz.operators.library import creation, indexing, padding, reshaping, slicing, sorting
 from twinvm.fuzz.operators.registry import formula, recipe
 from twinvm.ir import dtypes
 from twinvm.ir.dtypes import Array, DType
-from twinvm.ir.errors import ShapeError
 
 
 def _sizes(draw: Draw, sizes: Sequence[int], dtype: DType | None = None) -> Operand:

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from twinvm.base.errors import BoundsError
 from twinvm.fuzz.operators.cases import Case, Draw, Operand, Size, Sizes
 from twinvm.fuzz.operators.library.reshaping import axis_or_none
 from twinvm.fuzz.operators.registry import formula, recipe
 from twinvm.fuzz.operators.values import Edges
 from twinvm.ir import dtypes
 from twinvm.ir.dtypes import Array, DType
-from twinvm.ir.errors import BoundsError
 
 
 def _index_dtype(draw: Draw) -> DType:

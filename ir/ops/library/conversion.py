@@ -1,8 +1,8 @@
 """Changing a tensor's dtype."""
 
 from twinvm.ir import dtypes
+from twinvm.ir.attributes import DTypeName
 from twinvm.ir.dtypes import FLOAT, NUMERIC
-from twinvm.ir.ops.attributes import DTypeName
 from twinvm.ir.ops.checks import refuse
 from twinvm.ir.ops.library.comparison import isnan
 from twinvm.ir.ops.library.floats import bits_of

@@ -4,11 +4,11 @@ from typing import Literal
 
 import numpy as np
 
+from twinvm.base.errors import ShapeError
 from twinvm.ir import dtypes
+from twinvm.ir.attributes import DTypeName
 from twinvm.ir.dims import Dim
 from twinvm.ir.dtypes import FLOAT, INTEGER, NUMERIC, DType
-from twinvm.ir.errors import ShapeError
-from twinvm.ir.ops.attributes import DTypeName
 from twinvm.ir.ops.checks import check, measure, normal_axis, refuse
 from twinvm.ir.ops.library.reductions import widened
 from twinvm.ir.ops.registry import operator

@@ -8,11 +8,11 @@ from functools import reduce
 from operator import and_
 from typing import TypeAlias
 
+from twinvm.base.errors import ShapeError
 from twinvm.ir import dims
+from twinvm.ir.attributes import DTypeName
 from twinvm.ir.dims import Dim
 from twinvm.ir.dtypes import INTEGER
-from twinvm.ir.errors import ShapeError
-from twinvm.ir.ops.attributes import DTypeName
 from twinvm.ir.ops.checks import check, measure, normal_axes, refuse
 from twinvm.ir.ops.library import creation, indexing, padding, reshaping, sorting
 from twinvm.ir.ops.library.slicing import SliceMode, slice_axis

@@ -7,10 +7,10 @@ the end, and one out of range is a `BoundsError`. Writes to one place apply in r
 from collections.abc import Sequence
 from typing import Literal, TypeAlias
 
+from twinvm.base.errors import BoundsError
 from twinvm.ir import dims
 from twinvm.ir.dims import Dim, Shape
 from twinvm.ir.dtypes import INTEGER, SIGNED
-from twinvm.ir.errors import BoundsError
 from twinvm.ir.ops.checks import (
     check,
     normal_axis,

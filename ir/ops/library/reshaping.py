@@ -6,8 +6,8 @@ A size in an attribute may be a symbolic dimension, such as `batch * 2`.
 from collections.abc import Iterator, Sequence
 
 from twinvm.ir import dims
+from twinvm.ir.attributes import DTypeName
 from twinvm.ir.dims import Dim, Shape
-from twinvm.ir.ops.attributes import DTypeName
 from twinvm.ir.ops.checks import (
     normal_axes,
     normal_axis,

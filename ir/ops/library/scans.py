@@ -4,7 +4,7 @@ With no axis, the data is flattened first; with a `dtype`, it is cast first. An 
 leaves each element out of its own result.
 """
 
-from twinvm.ir.ops.attributes import DTypeName
+from twinvm.ir.attributes import DTypeName
 from twinvm.ir.ops.checks import refuse
 from twinvm.ir.ops.library.reductions import widened
 from twinvm.ir.ops.library.reshaping import along

@@ -3,8 +3,8 @@
 from typing import Literal, TypeAlias
 
 from twinvm.ir import dims, dtypes
+from twinvm.ir.attributes import DTypeName
 from twinvm.ir.dims import Dim
-from twinvm.ir.ops.attributes import DTypeName
 from twinvm.ir.ops.checks import measure, normal_axis, refuse, require_at_most
 from twinvm.ir.ops.library.indexing import along_axis, pick, place, unraveled
 from twinvm.ir.ops.library.reductions import sum_over, widened

@@ -9,8 +9,8 @@ from engines import EVERY_LEVEL, assert_same_bits, run_everywhere
 
 from benchmarks.numerics import accuracy
 from twinvm.interp.operators import evaluate_operator
+from twinvm.ir.operator import Operator
 from twinvm.ir.ops.library.elementary.exponential import exp_nonpositive
-from twinvm.ir.ops.operator import Operator
 
 each_width = pytest.mark.parametrize("dtype", ["float32", "float64"])
 

@@ -8,11 +8,12 @@ from engines import assert_same_bits, run_everywhere
 from operator_cases import DIGESTS, SHAPE_STYLES, SIZES, digest_lines, draw_call, module_of
 from operator_reference import REFERENCE, reference_text
 
-from twinvm.fuzz.compare.engines import Engine, VmOptions
+from twinvm.fuzz.compare.engines import Engine
 from twinvm.fuzz.operators.cases import Size
 from twinvm.fuzz.operators.registry import formula_for
 from twinvm.fuzz.operators.values import Edges
-from twinvm.ir.ops.registry import built_in_operators
+from twinvm.ir.ops.catalogue import built_in_operators
+from twinvm.vm.options import VmOptions
 
 DEFAULT = Engine("vm", VmOptions())
 PLAINEST = Engine("step -O0", VmOptions(opt_level=0, native=False))

@@ -10,12 +10,12 @@ from engines import plain, run_everywhere
 from operator_cases import draw_call
 
 import twinvm as tw
+from twinvm.base.floatenv import ieee_environment
+from twinvm.base.source import NOWHERE
 from twinvm.fuzz.operators.cases import Size
 from twinvm.interp.operators import CallSite
-from twinvm.ir.floatenv import ieee_environment
 from twinvm.ir.nodes import OpCall, Var
-from twinvm.ir.ops.registry import built_in_operators
-from twinvm.ir.source import NOWHERE
+from twinvm.ir.ops.catalogue import built_in_operators
 
 NAN = float("nan")
 

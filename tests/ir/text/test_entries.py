@@ -3,8 +3,8 @@ import pytest
 
 import twinvm as tw
 from twinvm.ir.text.entries import is_incomplete, parse_entry
-from twinvm.ir.text.read_values import parse_value
 from twinvm.ir.types import TensorType
+from twinvm.ir.values.reading import parse_value
 
 INT = TensorType((), "int32")
 

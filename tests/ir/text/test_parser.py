@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 import twinvm as tw
+from twinvm.base.nesting import MAX_NESTING
 from twinvm.ir.equality import same_module
-from twinvm.ir.nesting import MAX_NESTING
+from twinvm.ir.module import parse_module
 from twinvm.ir.text.metadata import metadata_text
-from twinvm.ir.text.parser import parse_module
 
 
 def evaluate(expression, definitions=""):

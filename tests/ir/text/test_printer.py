@@ -6,10 +6,9 @@ import pytest
 import twinvm as tw
 from twinvm.ir import dtypes
 from twinvm.ir.equality import first_difference
-from twinvm.ir.module import Module
+from twinvm.ir.module import Module, parse_module
 from twinvm.ir.nodes import Block, Constant, Function
-from twinvm.ir.prelude.library import prelude_names
-from twinvm.ir.text.parser import parse_module
+from twinvm.ir.text.prelude import prelude_names
 from twinvm.ir.types import display_name
 
 TIDY = """\

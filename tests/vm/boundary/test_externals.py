@@ -6,13 +6,13 @@ from assembly import executable_of, program_of, registers
 from tiers import on_each_tier
 
 import twinvm as tw
+from twinvm.base.source import Source, Span
 from twinvm.ir import dims
-from twinvm.ir.custom.calls import External
-from twinvm.ir.custom.dlpack import DLTensor
-from twinvm.ir.source import Source, Span
+from twinvm.ir.ops.custom_calls import External
 from twinvm.ir.types import TensorType, TupleType
 from twinvm.vm.bytecode import instructions as op
 from twinvm.vm.bytecode.verifier import verify
+from twinvm.vm.dlpack import DLTensor
 
 N, HERE = dims.symbol("n"), Span(Source("here"), 3)
 X = np.arange(6000, dtype=np.float32).reshape(-1, 3)

@@ -11,6 +11,7 @@ from engines import assert_same_bits
 import twinvm as tw
 from twinvm.ir import dtypes
 from twinvm.ir.loops.nodes import Local, all_statements
+from twinvm.ir.loops.printer import print_procedure
 from twinvm.vm import compiler
 from twinvm.vm.export.exporter import export_function
 from twinvm.vm.kernels.lowering import lower_to_kernels
@@ -177,7 +178,7 @@ def test_int8_products_compile_to_each_machines_best_instruction(cpu, instructio
     module, _, _ = LAYERS["int8 product"].build()
     target = tw.Target("host", AVX512.triple, cpu)
     (kernel,) = compiler.Compilation(module, target=target).bytecode.kernels
-    assert instruction in str(kernel.procedure)
+    assert instruction in print_procedure(kernel.procedure)
     assert export_function(module, "layer", target=target).object_code
 
 

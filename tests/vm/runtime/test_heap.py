@@ -6,8 +6,8 @@ from assembly import executable_of, program_of, registers
 from tiers import on_each_tier
 
 import twinvm as tw
+from twinvm.base.source import Source, Span
 from twinvm.ir.dims import symbol
-from twinvm.ir.source import Source, Span
 from twinvm.ir.types import TensorType
 from twinvm.vm.bytecode import instructions as op
 from twinvm.vm.compiler import Compilation

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from twinvm.ir import dims
+from twinvm.ir.attributes import DTypeName
 from twinvm.ir.dims import Dim
 from twinvm.ir.dtypes import NUMERIC
-from twinvm.ir.ops.attributes import DTypeName
 from twinvm.ir.ops.checks import require, require_at_most, require_equal
 from twinvm.ir.ops.library.nn.layouts import SPATIAL_RANKS, channels_last, relayout, space_letters
 from twinvm.ir.ops.library.nn.products import as_factors

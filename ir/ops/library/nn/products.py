@@ -1,9 +1,9 @@
 """Matrix products, and the bias that usually follows one."""
 
 from twinvm.ir import dims
+from twinvm.ir.attributes import DTypeName
 from twinvm.ir.dims import Dim
 from twinvm.ir.dtypes import FLOAT, NUMERIC, DType
-from twinvm.ir.ops.attributes import DTypeName
 from twinvm.ir.ops.checks import normal_axis, refuse, require_dtype, require_equal, require_rank
 from twinvm.ir.ops.library.nn.layouts import per_channel
 from twinvm.ir.ops.registry import operator

@@ -13,9 +13,9 @@ from typing import Literal, TypeAlias
 import attrs
 
 from twinvm.ir import dims, dtypes
+from twinvm.ir.attributes import DTypeName
 from twinvm.ir.dims import Dim
 from twinvm.ir.dtypes import NUMERIC, DType
-from twinvm.ir.ops.attributes import DTypeName
 from twinvm.ir.ops.checks import refuse, require
 from twinvm.ir.ops.library.nn.layouts import SPATIAL_RANKS, space_letters, spatial_axes, spread
 from twinvm.ir.ops.library.nn.windows import per_axis

@@ -1,0 +1,87 @@
+"""Every error that twinvm raises. An error is data; `diagnostics` renders it."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+from twinvm.base.diagnostics import render
+from twinvm.base.source import NOWHERE, Span
+
+
+class Error(Exception):
+    """What went wrong, where, and, when there is something useful to say, what to do about it."""
+
+    def __init__(self, message: str, span: Span = NOWHERE, help: str | None = None) -> None:
+        super().__init__(message, span, help)
+        self.message = message
+        self.span = span
+        self.help = help
+
+    def __str__(self) -> str:
+        return render(self.message, self.span, self.help)
+
+
+class LoadError(Error):
+    """A file cannot be read or written, is damaged, or uses something unsupported."""
+
+
+class ParseError(Error):
+    """Program text is malformed, or names something that does not exist."""
+
+
+class TypeCheckError(Error):
+    """A program is ill-typed."""
+
+
+class CompileError(Error):
+    """A well-typed program, or a kernel, cannot be compiled as asked."""
+
+
+class ArgumentError(Error):
+    """A value or option passed in from outside does not fit."""
+
+
+class RunError(Error):
+    """The program failed. Every engine raises the same subclass at the same span."""
+
+
+class ShapeError(RunError):
+    """Sizes known only at run time do not fit together."""
+
+
+class BoundsError(RunError):
+    """An index or length is out of range."""
+
+
+class MatchError(RunError):
+    """No clause of a `match?` fits the value."""
+
+
+class LimitError(Error):
+    """A run was cut short. That says nothing about the program's result."""
+
+
+class TimeLimitError(LimitError):
+    """The run took longer than its timeout."""
+
+
+class MemoryLimitError(LimitError):
+    """The run needed more memory than its limit, or than the machine has."""
+
+
+class DepthLimitError(LimitError):
+    """Calls nested deeper than the limit."""
+
+
+class InternalError(Error):
+    """twinvm broke one of its own rules: always a bug in twinvm."""
+
+
+def suggest(name: str, candidates: Iterable[str]) -> str | None:
+    """Advice naming the candidate that `name` may be a misspelling of."""
+    near = get_close_matches(name, list(candidates), n=1)
+    return f"did you mean `{near[0]}`?" if near else None
+
+
+def counted(count: int, noun: str) -> str:
+    """`count` and `noun`, which is in the plural unless there is just one."""
+    return f"{count} {noun}{'s' * (count != 1)}"

@@ -1,0 +1,1 @@
+"""Users' own operators: composites, external functions, and kernels in Python syntax."""

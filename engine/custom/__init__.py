@@ -1,1 +1,0 @@
-"""Defining, registering and fuzzing one's own operators."""

@@ -1,1 +1,0 @@
-"""Operators that users define: loop kernels, composites and external functions."""

@@ -1,0 +1,103 @@
+"""An operator is one Python function over traced tensors.
+
+Its signature declares the arguments and attributes, its docstring is its reference entry, and
+tracing it gives both the type of a call and the primitives that compute it.
+"""
+
+import inspect
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any, get_type_hints
+
+import attrs
+
+from twinvm.base.errors import TypeCheckError, suggest
+from twinvm.base.source import Span
+from twinvm.ir import dtypes
+from twinvm.ir.attributes import Attributes, convert, describe
+from twinvm.ir.dtypes import DType
+
+REQUIRED: Any = inspect.Parameter.empty
+
+
+@attrs.frozen
+class Parameter:
+    """An argument or an attribute."""
+
+    name: str
+    annotation: Any
+    default: Any
+
+
+@attrs.frozen(eq=False, repr=False)
+class Operator:
+    """Arguments are the definition's positional parameters, attributes its keyword-only ones."""
+
+    name: str
+    definition: Callable[..., Any]
+    accepts: tuple[DType, ...] = dtypes.ALL
+    """The dtypes of the first argument."""
+    widens: bool = False
+    """Whether float16 arguments are widened to float32, and the result rounded back once."""
+    reads_literals: bool = False
+    """Whether the result's shape may depend on arguments that are written as constants."""
+
+    @cached_property
+    def arguments(self) -> tuple[Parameter, ...]:
+        return tuple(self._parameters(inspect.Parameter.POSITIONAL_OR_KEYWORD))
+
+    @cached_property
+    def attributes(self) -> Mapping[str, Parameter]:
+        return {each.name: each for each in self._parameters(inspect.Parameter.KEYWORD_ONLY)}
+
+    @property
+    def attributes_advice(self) -> str | None:
+        """For a call that may be passing an attribute by position."""
+        listed = ", ".join(f"`{name}=`" for name in self.attributes)
+        return f"attributes go by name: {listed}" if listed else None
+
+    def _parameters(self, kind: object) -> list[Parameter]:
+        hints = get_type_hints(self.definition)
+        declared = inspect.signature(self.definition).parameters.values()
+        return [Parameter(p.name, hints[p.name], p.default) for p in declared if p.kind == kind]
+
+    def bind(self, given: Mapping[str, Any], span: Span) -> Attributes:
+        """Every attribute of a call, checked and with defaults filled in."""
+        for name in given:
+            if name not in self.attributes:
+                known = f"its attributes are: {', '.join(self.attributes) or 'none'}"
+                advice = suggest(name, self.attributes) or known
+                raise TypeCheckError(f"`{self.name}` has no attribute `{name}`", span, advice)
+        return {name: self._attribute(each, given, span) for name, each in self.attributes.items()}
+
+    def _attribute(self, attribute: Parameter, given: Mapping[str, Any], span: Span) -> Any:
+        name = attribute.name
+        if name not in given:
+            if attribute.default is REQUIRED:
+                message = f"`{self.name}` needs the attribute `{name}`"
+                raise TypeCheckError(message, span, self.attributes_advice)
+            return attribute.default
+        try:
+            return convert(given[name], attribute.annotation)
+        except (ValueError, OverflowError):
+            expected = describe(attribute.annotation)
+            message = f"`{name}` of `{self.name}` must be {expected}, found {given[name]!r}"
+            raise TypeCheckError(message, span) from None
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+@attrs.frozen(eq=False, repr=False)
+class StatedOperator(Operator):
+    """An operator whose arguments and attributes are `stated`, not read from its definition."""
+
+    stated: tuple[tuple[Parameter, ...], Mapping[str, Parameter]] = attrs.field(kw_only=True)
+
+    @cached_property
+    def arguments(self) -> tuple[Parameter, ...]:
+        return self.stated[0]
+
+    @cached_property
+    def attributes(self) -> Mapping[str, Parameter]:
+        return self.stated[1]

@@ -1,1 +1,0 @@
-"""The lists, options and trees that every program can use, written in `prelude.relay`."""

@@ -1,0 +1,182 @@
+"""Copies each polymorphic function once for each list of type arguments that it is used at.
+
+Sizes in type arguments are erased: polymorphic code cannot look at them, and callers keep the exact
+types of what they get back. A prelude function that can fail is copied for each mention too, so
+that its failure points at that mention.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TypeAlias
+
+import attrs
+
+from twinvm.base.source import Span
+from twinvm.ir import walk
+from twinvm.ir.module import Module
+from twinvm.ir.nodes import (
+    Ascribe,
+    Atom,
+    Binding,
+    Block,
+    Clause,
+    Expr,
+    Function,
+    Global,
+    Instance,
+    Match,
+    Pattern,
+    Var,
+    Wildcard,
+)
+from twinvm.ir.types import PRELUDE, Type, erased, instantiate
+
+_TypeArgs: TypeAlias = tuple[Type, ...]
+
+
+def monomorphise(module: Module, entries: Iterable[str]) -> Module:
+    """The `entries`, under their own names, and the copies that they reach."""
+    instances = _Instances(module)
+    for name in entries:
+        instances.name_of(name, (), None)
+    functions = {}
+    while instances.wanted:
+        name, function, type_args, blame = instances.wanted.popleft()
+        functions[name] = _Copier(instances, blame).function(function, type_args)
+    return Module(functions, module.types)
+
+
+@attrs.frozen
+class _Instances:
+    module: Module
+    names: dict[tuple[str, _TypeArgs, Span | None], str] = attrs.field(factory=dict)
+    wanted: deque[tuple[str, Function, _TypeArgs, Span | None]] = attrs.field(factory=deque)
+
+    def name_of(self, name: str, type_args: _TypeArgs, mention: Span | None) -> str:
+        function = self.module.functions[name]
+        blame = mention if name.startswith(PRELUDE) and "fails" in function.attributes else None
+        key = (name, type_args, blame)
+        if key not in self.names:
+            copy = name
+            if type_args or blame:
+                copy = f"{name}.{len(self.names)}"
+                while copy in self.module.functions:
+                    copy += "_"
+            self.names[key] = copy
+            self.wanted.append((copy, function, type_args, blame))
+        return self.names[key]
+
+
+@attrs.frozen
+class _Template:
+    """A polymorphic closure. Its copies go where it stood, once later code has named them."""
+
+    binding: Binding
+    copies: dict[_TypeArgs, Var]
+    enclosing: Mapping[_TypeArgs, Var]
+    """The copies of it that this place is inside of."""
+
+
+@attrs.define
+class _Copier:
+    instances: _Instances
+    blame: Span | None
+    types: Mapping[str, Type] = attrs.field(factory=dict)
+    vars: dict[Var, Var] = attrs.field(factory=dict)
+    templates: dict[Var, _Template] = attrs.field(factory=dict)
+
+    def function(self, function: Function, type_args: _TypeArgs = ()) -> Function:
+        outer = self.types
+        self.types = {**outer, **dict(zip(function.type_params, type_args, strict=True))}
+        params = tuple(map(self._declare, function.params))
+        copy = attrs.evolve(
+            function,
+            params=params,
+            body=self._block(function.body),
+            result_type=self._type(function.result_type),
+            type_params=(),
+        )
+        self.types = outer
+        return copy
+
+    def _block(self, block: Block) -> Block:
+        steps = [self._binding(binding) for binding in block.bindings]
+        result = self._atom(block.result)
+        # Last first, because copying a template may ask for copies of those before it.
+        backwards: list[Binding] = []
+        for step in reversed(steps):
+            backwards += self._copies(step) if isinstance(step, _Template) else (step,)
+        return Block(tuple(reversed(backwards)), result)
+
+    def _binding(self, binding: Binding) -> Binding | _Template:
+        if isinstance(binding.value, Function) and binding.value.type_params:
+            self.templates[binding.var] = _Template(binding, {}, {})
+            return self.templates[binding.var]
+        return Binding(self._declare(binding.var), self._expr(binding.value))
+
+    def _copies(self, template: _Template) -> Iterator[Binding]:
+        generic = template.binding.value
+        assert isinstance(generic, Function)
+        for type_args, var in template.copies.items():
+            # Closures cannot be mutually recursive, so a copy holds the other copies that it needs.
+            inner = _Template(template.binding, {}, {**template.enclosing, type_args: var})
+            self.templates[template.binding.var] = inner
+            copy = self.function(generic, type_args)
+            body = Block((*self._copies(inner), *copy.body.bindings), copy.body.result)
+            yield Binding(var, attrs.evolve(copy, body=body))
+
+    def _expr(self, expr: Expr) -> Expr:
+        if isinstance(expr, Function):
+            return self.function(expr)
+        expr = walk.map_operands(expr, self._atom)
+        if isinstance(expr, Ascribe):
+            return attrs.evolve(expr, type=self._type(expr.type))
+        if isinstance(expr, Match):
+            clauses = [Clause(self._pattern(c.pattern), self._block(c.body)) for c in expr.clauses]
+            return attrs.evolve(expr, clauses=tuple(clauses), span=self.blame or expr.span)
+        return walk.map_blocks(expr, self._block)
+
+    def _pattern(self, pattern: Pattern) -> Pattern:
+        if isinstance(pattern, Var):
+            return self._declare(pattern)
+        if isinstance(pattern, Wildcard):
+            return pattern
+        return attrs.evolve(pattern, fields=tuple(map(self._pattern, pattern.fields)))
+
+    def _atom(self, atom: Atom) -> Atom:
+        match atom:
+            case Var():
+                return self.vars.get(atom, atom)
+            case Global():
+                return self._global(atom, (), atom.type)
+            case Instance(function, generic_args, type_):
+                type_args = tuple(erased(self._type(arg)) for arg in generic_args)
+                if isinstance(function, Global):
+                    return self._global(function, type_args, type_)
+                return self._local(self.templates[function], type_args)
+        return atom
+
+    def _global(self, mention: Global, type_args: _TypeArgs, type_: Type) -> Global:
+        name = self.instances.name_of(mention.name, type_args, self.blame or mention.span)
+        return Global(name, self._type(type_), span=mention.span)
+
+    def _local(self, template: _Template, type_args: _TypeArgs) -> Var:
+        var = template.enclosing.get(type_args) or template.copies.get(type_args)
+        if var is None:
+            generic, function = template.binding.var, template.binding.value
+            assert isinstance(function, Function)
+            types = {**self.types, **dict(zip(function.type_params, type_args, strict=True))}
+            var = Var(generic.name, instantiate(function.type, types), span=generic.span)
+            template.copies[type_args] = var
+        return var
+
+    def _declare(self, var: Var) -> Var:
+        if not self.types:
+            return var
+        self.vars[var] = Var(var.name, self._type(var.type), span=var.span)
+        return self.vars[var]
+
+    def _type(self, type_: Type) -> Type:
+        return instantiate(type_, self.types) if self.types else type_

@@ -1,0 +1,53 @@
+"""Hashes values bit for bit. All NaNs count as one value, and so do all functions."""
+
+import hashlib
+
+import numpy as np
+
+from twinvm.base.floatenv import ieee_environment
+from twinvm.ir.dtypes import Array
+from twinvm.ir.values.arrays import describe
+from twinvm.ir.values.data import Data, Value, parts
+from twinvm.ir.values.descent import Descent, descend
+
+
+def canonical_bits(array: Array) -> Array:
+    """The elements as little-endian unsigned integers, with one pattern for every NaN."""
+    array = array.astype(array.dtype.newbyteorder("<"), copy=False)
+    if array.dtype.kind == "f":
+        array = np.where(np.isnan(array), array.dtype.type(np.nan), array)
+    return array.view(f"<u{array.itemsize}")
+
+
+@ieee_environment()
+def digest(value: Value) -> str:
+    """A SHA-256 of a result's structure, dtypes, shapes and bits, to compare across machines."""
+    return descend(_digest(value, {}))
+
+
+def _digest(value: Value, known: dict[int, str]) -> Descent[str]:
+    """A `Data` inside it counts as its own digest, so that a shared subtree is read once."""
+    hasher, pending = hashlib.sha256(), [value]
+    while pending:
+        part = pending.pop()
+        if isinstance(part, Data) and part is not value:
+            if id(part) not in known:
+                known[id(part)] = yield _digest(part, known)
+            hasher.update(f"data {known[id(part)]}\n".encode())
+            continue
+        hasher.update(outline(part).encode() + b"\n")
+        if isinstance(part, np.ndarray | np.generic):
+            hasher.update(canonical_bits(np.asarray(part)).tobytes())
+        pending.extend(reversed(parts(part) or ()))
+    return hasher.hexdigest()
+
+
+def outline(value: Value) -> str:
+    """All about a value but its elements and parts. Digests depend on this wording."""
+    if isinstance(value, np.ndarray | np.generic):
+        return f"{value.dtype.name}{list(value.shape)}"
+    if isinstance(value, Data):
+        return f"{value.constructor} of {len(value.fields)}"
+    if isinstance(value, tuple | list):
+        return f"a {'list' if isinstance(value, list) else 'tuple'} of {len(value)}"
+    return "a function" if callable(value) else describe(value)
