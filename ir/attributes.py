@@ -7,7 +7,7 @@ Annotations may be `bool`, `int`, `float`, `str`, `None`, `Dim`, `DTypeName`, a 
 import numbers
 import types
 from collections.abc import Mapping
-from typing import Any, Literal, TypeAlias, Union, get_args, get_origin
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, Union, get_args, get_origin
 
 import numpy as np
 
@@ -15,20 +15,10 @@ from twinvm.ir import dims, dtypes
 from twinvm.ir.dims import DimExpr
 
 Attributes: TypeAlias = Mapping[str, Any]
-DTypeName: TypeAlias = Literal[
-    "bool",
-    "int8",
-    "int16",
-    "int32",
-    "int64",
-    "uint8",
-    "uint16",
-    "uint32",
-    "uint64",
-    "float16",
-    "float32",
-    "float64",
-]
+if TYPE_CHECKING:
+    DTypeName: TypeAlias = str
+else:
+    DTypeName = Literal[dtypes.ALL]
 
 _NOUNS = {
     bool: "True or False",

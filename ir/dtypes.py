@@ -1,23 +1,119 @@
-"""Element types, named as NumPy names them."""
+"""Element types. A program names one as NumPy does, and all else about it is a row of `FORMATS`."""
 
+import enum
 from typing import Any, TypeAlias
 
+import attrs
 import numpy as np
 import numpy.typing as npt
 
 DType: TypeAlias = str
 Array: TypeAlias = npt.NDArray[Any]
 
-BOOL: tuple[DType, ...] = ("bool",)
-SIGNED: tuple[DType, ...] = ("int8", "int16", "int32", "int64")
-UNSIGNED: tuple[DType, ...] = ("uint8", "uint16", "uint32", "uint64")
-FLOAT: tuple[DType, ...] = ("float16", "float32", "float64")
+
+class Kind(enum.Enum):
+    BOOL = enum.auto()
+    SIGNED = enum.auto()
+    UNSIGNED = enum.auto()
+    FLOAT = enum.auto()
+
+
+@attrs.frozen
+class Format:
+    name: DType
+    kind: Kind
+    bits: int
+    """As stored, so a bool has 8."""
+    suffix: str
+    """Of a literal in program text."""
+    c_type: str
+
+    @property
+    def signed(self) -> DType:
+        """The signed integer dtype of the same width."""
+        return f"int{self.bits}"
+
+    @property
+    def unsigned(self) -> DType:
+        return f"uint{self.bits}"
+
+
+@attrs.frozen
+class FloatFormat(Format):
+    """A binary format laid out as IEEE 754's are."""
+
+    fraction_bits: int
+    computed_in: DType
+    """The dtype that its arithmetic is done in."""
+
+    @property
+    def exponent_bits(self) -> int:
+        return self.bits - 1 - self.fraction_bits
+
+    @property
+    def bias(self) -> int:
+        return (1 << (self.exponent_bits - 1)) - 1
+
+    @property
+    def epsilon(self) -> float:
+        """The gap above 1."""
+        return 2.0**-self.fraction_bits
+
+    @property
+    def smallest_normal(self) -> float:
+        return 2.0 ** (1 - self.bias)
+
+    @property
+    def largest(self) -> float:
+        return (2 - self.epsilon) * 2.0**self.bias
+
+    @property
+    def infinity_bits(self) -> int:
+        return ((1 << self.exponent_bits) - 1) << self.fraction_bits
+
+    @property
+    def quiet_nan_bits(self) -> int:
+        return self.infinity_bits | 1 << (self.fraction_bits - 1)
+
+
+_TABLE = (
+    Format("bool", Kind.BOOL, 8, "", "bool"),
+    Format("int8", Kind.SIGNED, 8, "i8", "int8_t"),
+    Format("int16", Kind.SIGNED, 16, "i16", "int16_t"),
+    Format("int32", Kind.SIGNED, 32, "i32", "int32_t"),
+    Format("int64", Kind.SIGNED, 64, "i64", "int64_t"),
+    Format("uint8", Kind.UNSIGNED, 8, "u8", "uint8_t"),
+    Format("uint16", Kind.UNSIGNED, 16, "u16", "uint16_t"),
+    Format("uint32", Kind.UNSIGNED, 32, "u32", "uint32_t"),
+    Format("uint64", Kind.UNSIGNED, 64, "u64", "uint64_t"),
+    FloatFormat("float16", Kind.FLOAT, 16, "f16", "uint16_t", 10, computed_in="float32"),
+    FloatFormat("float32", Kind.FLOAT, 32, "f32", "float", 23, computed_in="float32"),
+    FloatFormat("float64", Kind.FLOAT, 64, "f64", "double", 52, computed_in="float64"),
+)
+
+FORMATS = {each.name: each for each in _TABLE}
+FLOAT_FORMATS = {each.name: each for each in _TABLE if isinstance(each, FloatFormat)}
+
+
+def _of_kind(kind: Kind) -> tuple[DType, ...]:
+    return tuple(each.name for each in _TABLE if each.kind is kind)
+
+
+BOOL = _of_kind(Kind.BOOL)
+SIGNED = _of_kind(Kind.SIGNED)
+UNSIGNED = _of_kind(Kind.UNSIGNED)
+FLOAT = _of_kind(Kind.FLOAT)
 INTEGER = SIGNED + UNSIGNED
 NUMERIC = INTEGER + FLOAT
 ALL = BOOL + NUMERIC
 
-_ITEMSIZE = {dtype: np.dtype(dtype).itemsize for dtype in ALL}
+REAL = tuple(name for name, each in FLOAT_FORMATS.items() if each.computed_in == name)
+"""The floats that have arithmetic of their own."""
+NARROW = tuple(name for name in FLOAT if name not in REAL)
+"""The floats that are only stored, moved and cast."""
+
 _NAME = {np.dtype(dtype): dtype for dtype in ALL}
+_FLOAT_SCALARS = {np.dtype(dtype).type for dtype in FLOAT} | {np.longdouble}
 
 
 def dtype_of(array: Array) -> DType:
@@ -25,12 +121,21 @@ def dtype_of(array: Array) -> DType:
     return _NAME[array.dtype]
 
 
+def is_float(array: Array | np.generic) -> bool:
+    """NumPy's own `kind` is "f" only for the formats that it defines itself."""
+    return array.dtype.type in _FLOAT_SCALARS
+
+
+def computed_in(dtype: DType) -> DType:
+    return FLOAT_FORMATS[dtype].computed_in if dtype in NARROW else dtype
+
+
 def itemsize(dtype: DType) -> int:
-    return _ITEMSIZE[dtype]
+    return FORMATS[dtype].bits // 8
 
 
 def bits(dtype: DType) -> int:
-    return 8 * _ITEMSIZE[dtype]
+    return FORMATS[dtype].bits
 
 
 def lowest(dtype: DType) -> float:

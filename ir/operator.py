@@ -38,7 +38,7 @@ class Operator:
     accepts: tuple[DType, ...] = dtypes.ALL
     """The dtypes of the first argument."""
     widens: bool = False
-    """Whether float16 arguments are widened to float32, and the result rounded back once."""
+    """Whether narrow floats, such as float16, are widened, and the result rounded back once."""
     reads_literals: bool = False
     """Whether the result's shape may depend on arguments that are written as constants."""
 

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from twinvm.ir import dtypes
-from twinvm.ir.dtypes import Array, DType
+from twinvm.ir.dtypes import Array, DType, Kind
 
 CPU = 1
-_CODES = {"int": 0, "uint": 1, "float": 2, "bool": 6}
+_CODES = {Kind.SIGNED: 0, Kind.UNSIGNED: 1, Kind.FLOAT: 2, Kind.BOOL: 6}
 
 
 class DLTensor(ctypes.Structure):
@@ -31,7 +31,7 @@ class DLTensor(ctypes.Structure):
 
 def dlpack_type(dtype: DType) -> tuple[int, int]:
     """The code and the number of bits."""
-    return _CODES[dtype.rstrip("0123456789")], dtypes.bits(dtype)
+    return _CODES[dtypes.FORMATS[dtype].kind], dtypes.bits(dtype)
 
 
 def call_with_tensors(address: int, arrays: Sequence[Array]) -> int:

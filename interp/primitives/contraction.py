@@ -8,7 +8,7 @@ import numpy as np
 
 from twinvm.interp.deadline import check_deadline
 from twinvm.interp.primitives.fused import fma32, fma64
-from twinvm.ir.dtypes import Array
+from twinvm.ir.dtypes import Array, is_float
 
 Sizes = tuple[int, ...]
 
@@ -95,7 +95,7 @@ def _continue_chains(sums: Array, a: Array, b: Array) -> None:
     tile = (_CHAINS_AT_ONCE // (rows * columns), rows, columns)
     for g, i, j in itertools.product(*map(_runs, sums.shape, tile)):
         check_deadline()
-        if sums.dtype.kind != "f":
+        if not is_float(sums):
             sums[g, i, j] += a[g, i] @ b[g, :, j]  # Wrapping sums are the same in any order.
             continue
         running = sums[g, i, j].astype(np.float64)

@@ -6,7 +6,7 @@ import numpy as np
 
 from twinvm.interp.primitives.fused import fma32, fma64
 from twinvm.ir import dtypes
-from twinvm.ir.dtypes import Array, DType
+from twinvm.ir.dtypes import Array, DType, is_float
 
 add, subtract, multiply = np.add, np.subtract, np.multiply
 negative, absolute, sqrt = np.negative, np.absolute, np.sqrt
@@ -20,7 +20,7 @@ remainder, shift_left, shift_right = np.fmod, np.left_shift, np.right_shift
 
 
 def divide(a: Array, b: Array) -> Array:
-    if a.dtype.kind == "f":
+    if is_float(a):
         return np.asarray(a / b)
     # Without its remainder `a` divides exactly, so flooring truncates. By zero, NumPy gives 0.
     return np.asarray((a - np.fmod(a, b)) // b)
@@ -52,7 +52,7 @@ def combining(combine: str, use: Callable[..., Array], *operands: Array) -> Arra
     NumPy does not order -0 and +0, so floats are compared as integers that sort as they do.
     """
     ufunc, dtype = getattr(np, combine), operands[0].dtype
-    if dtype.kind != "f" or combine in ("add", "multiply"):
+    if not is_float(operands[0]) or combine in ("add", "multiply"):
         return use(ufunc, *operands)
     integer = np.iinfo(f"i{dtype.itemsize}")
     winner = integer.max if combine == "maximum" else integer.min
@@ -65,7 +65,7 @@ def combining(combine: str, use: Callable[..., Array], *operands: Array) -> Arra
 
 
 def cast(x: Array, *, dtype: DType) -> Array:
-    if x.dtype.kind != "f" or dtype not in dtypes.INTEGER:
+    if not is_float(x) or dtype not in dtypes.INTEGER:
         return x.astype(dtype)
     low, high = dtypes.lowest(dtype), dtypes.highest(dtype)
     wide = x.astype(np.float64)

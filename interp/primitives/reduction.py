@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from twinvm.interp.primitives.elementwise import combining
-from twinvm.ir.dtypes import Array, dtype_of
+from twinvm.ir.dtypes import Array, dtype_of, is_float
 from twinvm.ir.primitives.reduction import SUM_BLOCK, SUM_LANES, Combine, identity
 
 
@@ -13,7 +13,7 @@ def fold(x: Array, *, axes: tuple[int, ...], combine: Combine) -> Array:
     def in_order(ufunc: np.ufunc, start: Array, items: Array) -> Array:
         # `reduce` may reorder, which only the rounding of sums and products would show.
         items = np.concatenate((start, items))
-        if items.dtype.kind == "f":
+        if is_float(items):
             return np.array(ufunc.accumulate(items)[-1])
         return np.asarray(ufunc.reduce(items, dtype=items.dtype))
 

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Sequence
 from typing import TypeAlias, get_origin
 
 from twinvm.base.errors import TypeCheckError, counted
-from twinvm.ir import dims
+from twinvm.ir import dims, dtypes
 from twinvm.ir.dims import SymbolSupply
 from twinvm.ir.dtypes import DType
 from twinvm.ir.nodes import Ascribe, Atom, Block, Constant, MakeTuple, Message, OpCall, Project, Var
@@ -36,8 +36,9 @@ def expand(call: OpCall, symbols: SymbolSupply) -> Block:
         trace.operands = _describe_operands(tensors)
         if tensors:
             require_dtype(tensors[0], operator.accepts, "data")
-        if operator.widens and any(tensor.dtype == "float16" for tensor in tensors):
-            result = _in_float32(trace, call, args)
+        narrow = next((each.dtype for each in tensors if each.dtype in dtypes.NARROW), None)
+        if operator.widens and narrow:
+            result = _widened(trace, call, args, narrow)
         else:
             result = operator.definition(*args, **call.attributes)
     if isinstance(result, Tensor):
@@ -125,14 +126,15 @@ def _describe_operands(tensors: list[Tensor]) -> Message:
     return (*pieces, ", ...") if len(tensors) > _OPERANDS_QUOTED else tuple(pieces)
 
 
-def _in_float32(trace: Trace, call: OpCall, args: list[Traced]) -> Traced:
+def _widened(trace: Trace, call: OpCall, args: list[Traced], narrow: DType) -> Traced:
     def recast(value: Traced, old: DType, new: DType) -> Traced:
         cast = tuple(each.cast(new) if each.dtype == old else each for each in spread([value]))
         return cast[0] if isinstance(value, Tensor) else cast
 
-    if any(tensor.dtype in ("float32", "float64") for tensor in spread(args)):
-        trace.refuse(("cannot mix float16 with other float dtypes",), "use `cast`")
-    wide = [recast(arg, "float16", "float32") for arg in args]
-    result: Traced = call.operator.definition(*wide, **call.attributes)
+    if any(each.dtype in dtypes.FLOAT and each.dtype != narrow for each in spread(args)):
+        trace.refuse((f"cannot mix {narrow} with other float dtypes",), "use `cast`")
+    wide = dtypes.computed_in(narrow)
+    widened = [recast(arg, narrow, wide) for arg in args]
+    result: Traced = call.operator.definition(*widened, **call.attributes)
     stated = call.attributes.get("out_dtype") or call.attributes.get("dtype")
-    return result if stated == "float32" else recast(result, "float32", "float16")
+    return result if stated == wide else recast(result, wide, narrow)

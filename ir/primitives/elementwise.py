@@ -1,6 +1,6 @@
 """Primitives that work element by element. Operands have one shape, or are scalars.
 
-None does arithmetic in float16, which can only be cast, selected and moved.
+None does arithmetic in a narrow float such as float16, which can only be cast, selected and moved.
 """
 
 from twinvm.ir import dtypes
@@ -9,8 +9,7 @@ from twinvm.ir.dtypes import DType
 from twinvm.ir.primitives.primitive import Primitive, expect
 from twinvm.ir.types import TensorType
 
-REAL = ("float32", "float64")
-NUMBER = dtypes.INTEGER + REAL
+NUMBER = dtypes.INTEGER + dtypes.REAL
 ORDERED = dtypes.BOOL + NUMBER
 BITS = dtypes.BOOL + dtypes.INTEGER
 
@@ -41,13 +40,13 @@ absolute = _uniform("absolute", 1, NUMBER)
 divide = _uniform("divide", 2, NUMBER)
 remainder = _uniform("remainder", 2, NUMBER)
 # `a * b + c`, rounded once.
-fma = _uniform("fma", 3, REAL)
-sqrt = _uniform("sqrt", 1, REAL)
-floor = _uniform("floor", 1, REAL)
-ceil = _uniform("ceil", 1, REAL)
-trunc = _uniform("trunc", 1, REAL)
+fma = _uniform("fma", 3, dtypes.REAL)
+sqrt = _uniform("sqrt", 1, dtypes.REAL)
+floor = _uniform("floor", 1, dtypes.REAL)
+ceil = _uniform("ceil", 1, dtypes.REAL)
+trunc = _uniform("trunc", 1, dtypes.REAL)
 # To the nearest integer, ties to even.
-rint = _uniform("rint", 1, REAL)
+rint = _uniform("rint", 1, dtypes.REAL)
 # NaN propagates, and -0 is below +0.
 maximum = _uniform("maximum", 2, ORDERED)
 minimum = _uniform("minimum", 2, ORDERED)

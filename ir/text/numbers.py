@@ -3,6 +3,7 @@
 import math
 import re
 from decimal import Decimal
+from typing import Any
 
 import attrs
 import numpy as np
@@ -13,11 +14,10 @@ from twinvm.ir import dtypes
 from twinvm.ir.dtypes import DType
 from twinvm.ir.text.scanner import NUMBER, Scanner, abridged
 
-SUFFIXES = {f"{dtype[0]}{dtypes.bits(dtype)}": dtype for dtype in dtypes.NUMERIC} | {"f": "float32"}
+SUFFIXES = {dtypes.FORMATS[dtype].suffix: dtype for dtype in dtypes.NUMERIC} | {"f": "float32"}
 _SUFFIX_OF = {dtype: suffix for suffix, dtype in SUFFIXES.items()} | {"int32": "", "float32": ""}
-_WORDS = {"True", "False"} | {
-    word + suffix for word in ("inf", "nan") for suffix in ("", "f", "f16", "f32", "f64")
-}
+_FLOAT_SUFFIXES = ["", *(suffix for suffix, dtype in SUFFIXES.items() if dtype in dtypes.FLOAT)]
+_WORDS = {"True", "False"} | {word + each for word in ("inf", "nan") for each in _FLOAT_SUFFIXES}
 _NUMBER = re.compile(NUMBER)
 _PARTS = re.compile(r"(inf|nan|[0-9.]+(?:[eE][-+]?[0-9]+)?)(.*)")
 _LONGEST = 1200  # Enough to spell out any float64 in full.
@@ -90,9 +90,9 @@ def read_number(scanner: Scanner) -> Number:
     return Number(sign + digits, SUFFIXES.get(suffix), span)
 
 
-def digits_text(value: np.generic) -> str:
+def digits_text(value: Any) -> str:
     """The shortest digits that read back as `value` at its own dtype."""
-    if not isinstance(value, np.floating):
+    if not dtypes.is_float(value):
         return str(value.item())
     positional = value == 0 or 1e-4 <= abs(float(value)) < 1e16
     if positional:

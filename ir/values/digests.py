@@ -5,7 +5,7 @@ import hashlib
 import numpy as np
 
 from twinvm.base.floatenv import ieee_environment
-from twinvm.ir.dtypes import Array
+from twinvm.ir.dtypes import Array, is_float
 from twinvm.ir.values.arrays import describe
 from twinvm.ir.values.data import Data, Value, parts
 from twinvm.ir.values.descent import Descent, descend
@@ -14,7 +14,7 @@ from twinvm.ir.values.descent import Descent, descend
 def canonical_bits(array: Array) -> Array:
     """The elements as little-endian unsigned integers, with one pattern for every NaN."""
     array = array.astype(array.dtype.newbyteorder("<"), copy=False)
-    if array.dtype.kind == "f":
+    if is_float(array):
         array = np.where(np.isnan(array), array.dtype.type(np.nan), array)
     return array.view(f"<u{array.itemsize}")
 

@@ -10,14 +10,6 @@ from twinvm.ir import dtypes
 from twinvm.vm.export.flatten import Flattened, Port
 from twinvm.vm.export.status import Status
 
-_C_TYPES = {
-    "bool": "bool",
-    "float16": "uint16_t",
-    "float32": "float",
-    "float64": "double",
-    **{dtype: f"{dtype}_t" for dtype in dtypes.INTEGER},
-}
-
 _HEADER = Template("""\
 /* Exported by twinvm for $machine. Link with $name.o$libraries. */
 #ifndef ${NAME}_TWINVM_H
@@ -99,7 +91,9 @@ def header_text(
 def _parameters(name: str, port: Port, *, is_input: bool) -> Iterator[Parameter]:
     qualifier = "const " if is_input else ""
     stars = "*" if is_input or port.is_static else "**"
-    yield Parameter(f"{qualifier}{_C_TYPES[port.type.dtype]} {stars}{name}", str(port.type))
+    yield Parameter(
+        f"{qualifier}{dtypes.FORMATS[port.type.dtype].c_type} {stars}{name}", str(port.type)
+    )
     if not port.is_static:
         yield Parameter(f"{qualifier}int64_t *shape_of_{name}", f"its {port.type.rank} size(s)")
 

@@ -4,8 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
-import numpy as np
-
+from twinvm.ir import dtypes
 from twinvm.ir.dtypes import FLOAT, NUMERIC, DType
 from twinvm.ir.ops.checks import normal_axis
 from twinvm.ir.ops.library.elementary.coefficients import GELU, GELU_TANH
@@ -128,4 +127,4 @@ def dropout(x: Tensor, *, rate: float = 0.5) -> tuple[Tensor, Tensor]:
 
 def _gated(x: Tensor, gate: Tensor) -> Tensor:
     """`x * gate`, where a gate that has closed gives 0 even at minus infinity."""
-    return at_least(x, float(np.finfo(x.dtype).min)) * gate
+    return at_least(x, -dtypes.FLOAT_FORMATS[x.dtype].largest) * gate

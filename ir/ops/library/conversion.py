@@ -9,8 +9,6 @@ from twinvm.ir.ops.library.floats import bits_of
 from twinvm.ir.ops.registry import operator
 from twinvm.ir.ops.tensor import Tensor, select
 
-_CANONICAL_NAN = {"float16": 0x7E00, "float32": 0x7FC0 << 16, "float64": 0x7FF8 << 48}
-
 
 @operator("cast")
 def cast(x: Tensor, *, dtype: DTypeName) -> Tensor:
@@ -34,8 +32,8 @@ def reinterpret(x: Tensor, *, dtype: DTypeName) -> Tensor:
     if dtype == "bool" or dtypes.bits(dtype) != dtypes.bits(x.dtype):
         refuse(f"needs a numeric dtype of {dtypes.bits(x.dtype)} bits, found {dtype}")
     if x.dtype in FLOAT:
-        comparable = x.cast("float32") if x.dtype == "float16" else x
-        x = select(isnan(comparable), _CANONICAL_NAN[x.dtype], bits_of(x))
+        comparable = x.cast(dtypes.computed_in(x.dtype))
+        x = select(isnan(comparable), dtypes.FLOAT_FORMATS[x.dtype].quiet_nan_bits, bits_of(x))
     return x.bitcast(dtype)
 
 

@@ -112,7 +112,7 @@ def _literal_length(given: tuple[Tensor, ...], dtype: DType) -> Dim | None:
     with np.errstate(all="ignore"):
         values = np.array([each.astype(dtype).reshape(()) for each in literals])
         if dtype in FLOAT:
-            first, limit, stride = values.astype("float32" if dtype == "float16" else dtype)
+            first, limit, stride = values.astype(dtypes.computed_in(dtype))
             steps = np.ceil((limit - first) / stride)
         else:
             first, limit, stride = values.tolist()
@@ -126,7 +126,7 @@ def _measured_length(first: Tensor, limit: Tensor, stride: Tensor) -> Dim:
         steps = emit(elementwise.ceil, (limit - first) / stride)
     else:
         # The distance between two integers always fits the unsigned dtype of their width.
-        rises, unsigned = stride > 0, f"uint{dtypes.bits(first.dtype)}"
+        rises, unsigned = stride > 0, dtypes.FORMATS[first.dtype].unsigned
         low, high = select(rises, first, limit), select(rises, limit, first)
         distance, pace = ((high - low).cast(unsigned), abs(stride).cast(unsigned))
         steps = select(low < high, (distance - 1) / pace + 1, 0).cast("uint64")

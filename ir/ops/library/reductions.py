@@ -8,7 +8,7 @@ dtype of the data, so integers wrap.
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from twinvm.ir import dims
+from twinvm.ir import dims, dtypes
 from twinvm.ir.dims import Dim, Shape
 from twinvm.ir.dtypes import BOOL, FLOAT, NUMERIC, SIGNED, bits
 from twinvm.ir.ops.checks import normal_axes, refuse, require, require_at_most
@@ -190,4 +190,4 @@ def collapse_sum_like(x: Tensor, like: Tensor) -> Tensor:
 
 def widened(x: Tensor) -> Tensor:
     """`x` in a dtype that has arithmetic, for an operator whose other operands must stay as is."""
-    return x.cast("float32") if x.dtype == "float16" else x
+    return x.cast(dtypes.computed_in(x.dtype))

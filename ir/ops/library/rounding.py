@@ -1,7 +1,7 @@
 """Rounding to whole numbers. The dtype and the sign of zero are kept, and integers pass through."""
 
-from twinvm.ir.dtypes import FLOAT, NUMERIC
-from twinvm.ir.ops.library.floats import FORMATS, times_sign
+from twinvm.ir.dtypes import FLOAT, FLOAT_FORMATS, NUMERIC
+from twinvm.ir.ops.library.floats import times_sign
 from twinvm.ir.ops.registry import operator
 from twinvm.ir.ops.tensor import Tensor, apply
 from twinvm.ir.primitives import elementwise
@@ -38,7 +38,7 @@ def round_half_away(x: Tensor) -> Tensor:
     if x.dtype not in FLOAT:
         return x
     # Adding 0.5 itself would carry the number just below 0.5 up to 1.
-    just_under_half = 0.5 - FORMATS[x.dtype].epsilon / 4
+    just_under_half = 0.5 - FLOAT_FORMATS[x.dtype].epsilon / 4
     return trunc(x + times_sign(just_under_half, x))
 
 

@@ -24,7 +24,7 @@ def _keys(x: Tensor, ascending: bool = True) -> Tensor:
         keys = x.cast("uint8") if x.dtype == "bool" else x
         return keys if ascending else ~keys
     x = widened(x)
-    integer = f"int{dtypes.bits(x.dtype)}"
+    integer = dtypes.FORMATS[x.dtype].signed
     highest = dtypes.highest(integer)
     size = abs(x).bitcast(integer)
     keys = select(x < 0 if ascending else x > 0, -size, size)

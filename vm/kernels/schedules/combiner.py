@@ -23,7 +23,7 @@ class Combiner:
     @property
     def dtype(self) -> DType:
         keyed = self.source in dtypes.FLOAT and self.combine in ("maximum", "minimum")
-        return f"int{dtypes.bits(self.source)}" if keyed else self.source
+        return dtypes.FORMATS[self.source].signed if keyed else self.source
 
     @property
     def identity(self) -> Literal:

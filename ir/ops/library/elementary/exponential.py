@@ -1,9 +1,9 @@
 """Exponentials, and the logistic function."""
 
-from twinvm.ir.dtypes import FLOAT, DType
+from twinvm.ir.dtypes import FLOAT, FLOAT_FORMATS, DType
 from twinvm.ir.ops.library.elementary.coefficients import EXP
 from twinvm.ir.ops.library.elementary.toolkit import LN2, polynomial, split
-from twinvm.ir.ops.library.floats import FORMATS, at_least, at_most, bits_of
+from twinvm.ir.ops.library.floats import at_least, at_most, bits_of
 from twinvm.ir.ops.registry import operator
 from twinvm.ir.ops.tensor import Tensor, fma, select
 
@@ -16,7 +16,7 @@ def exp(x: Tensor) -> Tensor:
 
 def scaled_exp(x: Tensor, *, plus: Tensor | None = None, doublings: int = 0) -> Tensor:
     """`exp(x + plus) * 2^doublings` for a tiny `plus`, overflowing only if the result does."""
-    offset = 2 * FORMATS[x.dtype].bias + doublings
+    offset = 2 * FLOAT_FORMATS[x.dtype].bias + doublings
     limit = float(offset * LN2)
     x = at_most(at_least(x, -limit), limit)
     n, biased = nearest_integer(x, float(1 / LN2), offset)
@@ -26,7 +26,7 @@ def scaled_exp(x: Tensor, *, plus: Tensor | None = None, doublings: int = 0) -> 
 
 def exp_nonpositive(x: Tensor) -> Tensor:
     """The bits of `exp(x)` in fewer steps, for an `x` that is at most 0 or is NaN."""
-    format_ = FORMATS[x.dtype]
+    format_ = FLOAT_FORMATS[x.dtype]
     # The power of two is this much too large, so that it stays normal where the result does not.
     headroom = format_.fraction_bits + 9
     offset = format_.bias + headroom
@@ -39,7 +39,7 @@ def exp_nonpositive(x: Tensor) -> Tensor:
 @operator("exp2", FLOAT, widens=True)
 def exp2(x: Tensor) -> Tensor:
     """2 to the power `x`; exact for whole numbers."""
-    offset = 2 * FORMATS[x.dtype].bias
+    offset = 2 * FLOAT_FORMATS[x.dtype].bias
     x = at_most(at_least(x, -offset), offset)
     n, biased = nearest_integer(x, 1, offset)
     return _times_wide_power_of_two(_exp_near_zero((x - n) * float(LN2)), biased)
@@ -48,7 +48,7 @@ def exp2(x: Tensor) -> Tensor:
 @operator("expm1", FLOAT, widens=True)
 def expm1(x: Tensor) -> Tensor:
     """`exp(x) - 1`, accurate near 0."""
-    format_ = FORMATS[x.dtype]
+    format_ = FLOAT_FORMATS[x.dtype]
     bounded = at_most(at_least(x, -64), float((format_.bias + 1.25) * LN2))
     # Work at half the size: 2^n itself may overflow where the result does not.
     n, biased = nearest_integer(bounded, float(1 / LN2), format_.bias - 1)
@@ -73,14 +73,14 @@ def sigmoid(x: Tensor) -> Tensor:
 def nearest_integer(x: Tensor, factor: float, offset: int) -> tuple[Tensor, Tensor]:
     """`n = rint(x * factor)` as a float, and an integer whose low bits are `n + offset`."""
     # Floats of this size are spaced 1 apart, so adding it rounds.
-    shifter = 1.5 / FORMATS[x.dtype].epsilon + offset
+    shifter = 1.5 / FLOAT_FORMATS[x.dtype].epsilon + offset
     shifted = fma(x, factor, shifter)
     return shifted - shifter, bits_of(shifted)
 
 
 def power_of_two(biased: Tensor, dtype: DType) -> Tensor:
     """The float whose exponent field is the low bits of `biased`. A field of 0 gives 0."""
-    return (biased << FORMATS[dtype].fraction_bits).bitcast(dtype)
+    return (biased << FLOAT_FORMATS[dtype].fraction_bits).bitcast(dtype)
 
 
 def _less_ln2_times(n: Tensor, x: Tensor) -> Tensor:

@@ -2,13 +2,13 @@
 
 import math
 
-from twinvm.ir.dtypes import FLOAT
+from twinvm.ir.dtypes import FLOAT, FLOAT_FORMATS
 from twinvm.ir.ops.library.arithmetic import sqrt
 from twinvm.ir.ops.library.elementary.coefficients import EXP, SINH, TANH
 from twinvm.ir.ops.library.elementary.exponential import nearest_integer, power_of_two, scaled_exp
 from twinvm.ir.ops.library.elementary.logarithm import log1p
 from twinvm.ir.ops.library.elementary.toolkit import LN2, odd_polynomial, polynomial
-from twinvm.ir.ops.library.floats import FORMATS, at_most, times_sign
+from twinvm.ir.ops.library.floats import at_most, times_sign
 from twinvm.ir.ops.registry import operator
 from twinvm.ir.ops.tensor import Tensor, fma, select
 
@@ -21,7 +21,7 @@ def tanh(x: Tensor) -> Tensor:
     """The hyperbolic tangent."""
     size = at_most(abs(x), 20)
     # Errors in `exp(2 size)` shrink on the way to the result, so one part of ln 2 is enough.
-    n, biased = nearest_integer(size, float(2 / LN2), FORMATS[x.dtype].bias)
+    n, biased = nearest_integer(size, float(2 / LN2), FLOAT_FORMATS[x.dtype].bias)
     doubled = [2**degree * each for degree, each in enumerate((1, 1, *EXP[x.dtype]))]
     growth = polynomial(fma(n, -float(LN2 / 2), size), doubled)
     far = 1 - 2 / fma(growth, power_of_two(biased, x.dtype), 1)

@@ -5,7 +5,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from twinvm.ir.dtypes import FLOAT
+from twinvm.ir.dtypes import FLOAT, FLOAT_FORMATS
 from twinvm.ir.ops.library.comparison import isnan
 from twinvm.ir.ops.library.elementary.coefficients import LOG, LONG_LOG
 from twinvm.ir.ops.library.elementary.exponential import exp_nonpositive
@@ -18,7 +18,7 @@ from twinvm.ir.ops.library.elementary.toolkit import (
     polynomial,
     split,
 )
-from twinvm.ir.ops.library.floats import FORMATS, bits_of
+from twinvm.ir.ops.library.floats import bits_of
 from twinvm.ir.ops.registry import operator
 from twinvm.ir.ops.tensor import Tensor, fma, maximum, select
 
@@ -106,11 +106,11 @@ def _log_terms(x: Tensor) -> tuple[Tensor, Tensor]:
 
 def _decomposed(x: Tensor) -> tuple[Tensor, Tensor]:
     """`e` and `f` such that `x = 2^e (1 + f)`, with `1 + f` within a factor `sqrt(2)` of 1."""
-    format_ = FORMATS[x.dtype]
+    format_ = FLOAT_FORMATS[x.dtype]
     width = format_.fraction_bits
     subnormal = x < format_.smallest_normal
     bits = bits_of(select(subnormal, x * 2.0**width, x))
-    exponent = (bits - int(np.array(math.sqrt(0.5), x.dtype).view(format_.integer))) >> width
+    exponent = (bits - int(np.array(math.sqrt(0.5), x.dtype).view(format_.signed))) >> width
     f = (bits - (exponent << width)).bitcast(x.dtype) - 1
     # Through int32, which every vector unit can convert.
     e = exponent.cast("int32").cast(x.dtype)
@@ -119,7 +119,7 @@ def _decomposed(x: Tensor) -> tuple[Tensor, Tensor]:
 
 def _short_ln2(x: Tensor) -> tuple[float, float]:
     """`ln 2` in two parts, the first so short that its product with an exponent is exact."""
-    format_ = FORMATS[x.dtype]
+    format_ = FLOAT_FORMATS[x.dtype]
     unit = Fraction(format_.epsilon) * (format_.bias + 1)
     high = round(LN2 / unit) * unit
     return float(high), float(LN2 - high)

@@ -10,9 +10,9 @@ from functools import cache
 
 import numpy as np
 
-from twinvm.ir.dtypes import Array, DType
+from twinvm.ir.dtypes import FLOAT_FORMATS, Array, DType
 from twinvm.ir.ops.library.elementary.toolkit import PI, split
-from twinvm.ir.ops.library.floats import FORMATS, bits_of
+from twinvm.ir.ops.library.floats import bits_of
 from twinvm.ir.ops.library.rounding import rint
 from twinvm.ir.ops.tensor import Tensor, constant, emit, fma, maximum, select
 from twinvm.ir.primitives import indexing
@@ -27,7 +27,7 @@ def reduced_angle(size: Tensor) -> tuple[Tensor, Tensor]:
 
     Only the last two bits of `n` count. `size` is not negative; `r` is NaN unless it is finite.
     """
-    format_ = FORMATS[size.dtype]
+    format_ = FLOAT_FORMATS[size.dtype]
     width = format_.fraction_bits
     bits = bits_of(size)
     # The mask keeps the row inside the table whatever the sign of a NaN.
@@ -66,7 +66,7 @@ def _reduce_long(
 @cache
 def _factors(dtype: DType) -> Array:
     """`[part][row]`, with a row for each exponent from that of 0.5 to that of infinity."""
-    format_ = FORMATS[dtype]
+    format_ = FLOAT_FORMATS[dtype]
     rows = format_.bias + 3
     top = int(2 / PI * Fraction(2) ** (_FACTOR_BITS + rows - 2 - format_.fraction_bits))
     factors = [top >> (rows - 1 - row) for row in range(rows)]
