@@ -66,9 +66,11 @@ def _as_array(operand: Any, is_wide: bool) -> Array:
     """Python's floats are float32 as in program text, but lose no digits beside a float64."""
     if isinstance(operand, np.ndarray):
         return operand
-    array = constant_array(operand, None)
-    is_weak = array.dtype == np.float32 and not hasattr(operand, "dtype")
-    return constant_array(operand, "float64") if is_wide and is_weak else array
+    if is_wide and not hasattr(operand, "dtype"):
+        wide = constant_array(operand, "float64")
+        if np.asarray(operand).dtype.kind == "f":
+            return wide
+    return constant_array(operand, None)
 
 
 @lru_cache(_COMPILED_KEPT)

@@ -1,6 +1,7 @@
 """Reads inputs from the files that people keep arrays in, and writes results."""
 
 import json
+import math
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -66,7 +67,7 @@ def _read_safetensors(path: Path) -> object:
 def _read_json(path: Path) -> object:
     text = read_text(path)
     try:
-        return json.loads(text, object_hook=_as_data)
+        return json.loads(text, object_hook=_as_data, parse_float=_finite)
     except json.JSONDecodeError as error:
         span = Span(Source(str(path), text), error.lineno, error.colno)
         raise LoadError(f"this is not valid JSON: {error.msg}", span) from None
@@ -74,6 +75,12 @@ def _read_json(path: Path) -> object:
         raise LoadError(f"cannot read {path}: its brackets nest too deeply") from None
     except ValueError as error:
         raise LoadError(f"cannot read {path}: {error}") from None
+
+
+def _finite(digits: str) -> float:
+    if math.isinf(value := float(digits)):
+        raise ValueError(f"{digits} does not fit in float64; write `Infinity` for infinity")
+    return value
 
 
 def _as_data(members: dict[str, Any]) -> object:

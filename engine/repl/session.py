@@ -19,7 +19,7 @@ from twinvm.datafiles import ARRAY_SUFFIXES, read_data
 from twinvm.importers.options import LoadOptions
 from twinvm.interp.interpreter import Interpreter
 from twinvm.ir.module import Module
-from twinvm.ir.text.entries import Entry, parse_entry
+from twinvm.ir.text.entries import Entry, parse_entry, refuse_floor_division
 from twinvm.ir.text.printer import print_module
 from twinvm.ir.types import PRELUDE, UNIT, TupleType, Type
 from twinvm.ir.values.data import Value
@@ -203,6 +203,7 @@ class Session:
             raise ArgumentError(f"an entry must be a string, found {text!r}")
         self._entries += 1
         name = name or f"<entry {self._entries}>"
+        refuse_floor_division(text, name)
         return self._check(parse_entry(text, name, self.module, self._types()))
 
     def _program(self, prepared: Prepared) -> Program:

@@ -16,7 +16,7 @@ from twinvm.ir.text.entries import parse_entry
 from twinvm.ir.text.prelude import namespace_of
 from twinvm.ir.text.spelling import Speller, quoted, tensor_text, with_sigil
 from twinvm.ir.types import LIST, AdtType, FunctionType, TensorType, TupleType, Type
-from twinvm.ir.values.arrays import describe
+from twinvm.ir.values.arrays import describe, resolved
 from twinvm.ir.values.conversion import Converter
 from twinvm.ir.values.data import Value, holds_function, value_text
 from twinvm.ir.values.program import Callee
@@ -51,8 +51,10 @@ def _evident_type(value: object, name: str) -> Type:
         return TupleType(tuple(_evident_type(field, name) for field in value))
     if isinstance(value, list) and value:
         return AdtType(LIST, (_widest([_evident_type(item, name) for item in value]),))
-    if hasattr(value, "__array__") and (array := np.asarray(value)).dtype.name in dtypes.ALL:
-        return TensorType(array.shape, array.dtype.name)
+    if hasattr(value, "__array__"):
+        with contextlib.suppress(TypeError, RuntimeError):  # Given a type, conversion says why.
+            if (array := np.asarray(resolved(value))).dtype.name in dtypes.ALL:
+                return TensorType(array.shape, array.dtype.name)
     advice = "give its type too, as in `session.bind(name, value, 'List[int32]')`"
     raise ArgumentError(f"cannot tell the type of `{name}` from {describe(value)}", help=advice)
 

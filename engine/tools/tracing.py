@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from twinvm.base.diagnostics import printable
 from twinvm.base.errors import RunError
 from twinvm.interp.interpreter import Interpreter
 from twinvm.interp.operators import Tensors
+from twinvm.ir.dtypes import Array
 from twinvm.ir.module import Module
 from twinvm.ir.nodes import OpCall
 from twinvm.ir.types import TensorType
@@ -29,18 +30,33 @@ Log: TypeAlias = Callable[[str], None]
 _DEEPEST_INDENT = 20
 
 
+class Oddity(NamedTuple):
+    """A kind of float that a run can stop at."""
+
+    name: str
+    test: Callable[[Array], Array]
+
+    def is_in(self, value: Value) -> bool:
+        return any(self.test(tensor).any() for tensor in tensors(value))
+
+
+NAN, INFINITY = Oddity("a NaN", np.isnan), Oddity("an infinity", np.isinf)
+
+
 def traced_operators(
-    module: Module, limits: Limits, log: Log | None, stop_on_nan: bool = False
+    module: Module, limits: Limits, log: Log | None, stop_on: Sequence[Oddity] = ()
 ) -> Program:
     """The interpreter, telling `log` of each operator's result."""
 
     def observe(call: OpCall, args: Sequence[Tensors], result: Tensors) -> None:
         if log:
             log(f"{printable(str(call.span))}  {call.operator} = {summarise(result)}")
-        if stop_on_nan and _has_nan(result):
-            verb = "passes on a NaN from an input or constant" if _has_nan(args) else "makes a NaN"
-            given = "; ".join(map(summarise, args))
-            raise RunError(f"`{call.operator}` {verb}", call.span, f"it was given {given}")
+        for oddity in stop_on:
+            if oddity.is_in(result):
+                inherited = f"passes on {oddity.name} from an input or constant"
+                verb = inherited if oddity.is_in(args) else f"makes {oddity.name}"
+                given = "; ".join(map(summarise, args))
+                raise RunError(f"`{call.operator}` {verb}", call.span, f"it was given {given}")
 
     return Interpreter(module, limits, observe)
 
@@ -73,7 +89,3 @@ def traced_instructions(
 
     tier = StepTier.load(compilation.bytecode, compilation.machine, observe)
     return Executable(module, tier, RunOptions(threads=options.threads, limits=limits))
-
-
-def _has_nan(value: Value) -> bool:
-    return any(np.isnan(tensor).any() for tensor in tensors(value))

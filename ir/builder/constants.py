@@ -8,6 +8,7 @@ from twinvm.base.floatenv import ieee_environment
 from twinvm.ir import dtypes
 from twinvm.ir.builder.location import here
 from twinvm.ir.dtypes import Array, DType
+from twinvm.ir.values.arrays import UnfitError, resolved, rounded
 
 
 def is_number(value: object) -> bool:
@@ -18,9 +19,11 @@ def is_number(value: object) -> bool:
 def constant_array(value: npt.ArrayLike, dtype: DType | None) -> Array:
     """`value` as an array that nothing writes to: a copy, unless it is such an array already."""
     try:
-        array = np.asarray(value)
+        array = np.asarray(resolved(value))
     except ValueError as error:
         raise ArgumentError(f"a constant must be rectangular: {error}", here()) from None
+    except (TypeError, RuntimeError) as error:
+        raise ArgumentError(f"NumPy cannot read this constant: {error}", here()) from None
     if array.dtype.name not in dtypes.ALL:
         found = f"dtype {array.dtype}" if isinstance(value, np.ndarray) else repr(value)[:80]
         raise ArgumentError(f"a constant holds numbers or bools, found {found}", here())
@@ -29,9 +32,16 @@ def constant_array(value: npt.ArrayLike, dtype: DType | None) -> Array:
     if not _holds(dtype, array):
         shown = f"the constant {array}" if not array.ndim else "this constant"
         raise ArgumentError(f"{shown} does not fit {dtype}", here())
-    copy = True if array.flags.writeable or not array.flags.aligned else None
-    with ieee_environment():
-        constant = np.array(array, dtype, order="C", copy=copy)
+    if dtype in dtypes.FLOAT and array.dtype != dtype:
+        try:
+            constant = rounded(array, dtype)
+        except UnfitError as found:
+            advice = "write `math.inf` for infinity"
+            raise ArgumentError(f"this constant holds {found}", here(), advice) from None
+    else:
+        copy = True if array.flags.writeable or not array.flags.aligned else None
+        with ieee_environment():
+            constant = np.array(array, dtype, order="C", copy=copy)
     constant.flags.writeable = False
     return constant
 

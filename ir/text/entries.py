@@ -1,11 +1,13 @@
 """Reads what a person types at a prompt: definitions, bindings and an expression, in any mix."""
 
+import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import attrs
 
 from twinvm.base.errors import ParseError
+from twinvm.ir import dtypes
 from twinvm.ir.nodes import DataType, Function, Var
 from twinvm.ir.syntax import graph
 from twinvm.ir.syntax.flatten import flatten
@@ -13,12 +15,18 @@ from twinvm.ir.text.namespace import Definitions
 from twinvm.ir.text.parser import skip_to_definitions
 from twinvm.ir.text.prelude import namespace_of
 from twinvm.ir.text.read_definitions import DefinitionReader
-from twinvm.ir.text.read_expressions import INFIX, ExpressionReader, Step, chained
-from twinvm.ir.text.scanner import Scanner, UnclosedComment
+from twinvm.ir.text.read_expressions import INFIX, KEYWORDS, ExpressionReader, Step, chained
+from twinvm.ir.text.scanner import NUMBER, STRING, Scanner, UnclosedComment
 from twinvm.ir.types import Type
 from twinvm.ir.walk import atoms_read
 
 _CONTINUING = {*INFIX, "=", ",", ":", "->", "=>", "else", "let"}
+_LONE_DIVISOR = re.compile(
+    rf"""[ \t]* (?P<slashes>//) [ \t]*
+    (?P<divisor> -?(?:{NUMBER} | %(?:\w[\w.]*|{STRING})) )
+    (?P<closing> [])}},; \t]* ) $""",
+    re.VERBOSE | re.MULTILINE,
+)
 
 
 @attrs.frozen
@@ -67,12 +75,41 @@ def parse_entry(text: str, name: str, known: Definitions, variables: Mapping[str
     return Entry(functions, definitions.types, statements, tuple(bound), value is not None)
 
 
+def refuse_floor_division(text: str, name: str) -> None:
+    """At a prompt, `7 // 2` is a habit from Python, and no comment."""
+    scanner = Scanner(text, name)
+    if comment := next(_lone_divisors(scanner), None):
+        advice = f"write `floor_divide(a, {comment['divisor']})`, or add a word to the comment"
+        span = scanner.span_at(comment.start("slashes"), 2)
+        scanner.fail("`//` starts a comment, and does not divide", advice, span)
+
+
+def _lone_divisors(scanner: Scanner) -> Iterator[re.Match[str]]:
+    """The comments that are only a number or a variable, and come straight after an operand."""
+    depth, in_definition = 0, False
+    while scanner.kind != "end":
+        kind, token = scanner.kind, scanner.advance()
+        depth += (token == "{") - (token == "}")
+        in_definition |= token in ("def", "type")
+        if token == "}" and in_definition and not depth:
+            in_definition = False
+        elif (
+            (kind != "symbol" or token in ")]}")
+            and token not in (*KEYWORDS, *dtypes.ALL)
+            and (comment := _LONE_DIVISOR.match(scanner.source.text, scanner.previous_end))
+        ):
+            yield comment
+
+
 def is_incomplete(text: str) -> bool:
     """Whether `text` stops in the middle of something, so that a prompt should read on."""
     try:
         scanner = Scanner(text, "")
     except ParseError as error:
         return isinstance(error, UnclosedComment)
+    if any(set(comment["closing"]) & set(")]}") for comment in _lone_divisors(scanner)):
+        return False  # As in `(7 // 2)`, which its author takes to be closed.
+    scanner.seek(0)
     seen: Counter[str] = Counter()
     last, awaits_body = "", False
     while scanner.kind != "end":

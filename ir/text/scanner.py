@@ -35,6 +35,7 @@ _TOKEN = re.compile(
 )
 _NOT_CODE = re.compile(rf"{STRING}|\"|//[^\n]*|/\*|{re.escape(METADATA)}")
 _COMMENT_EDGE = re.compile(r"/\*|\*/")
+_PUNCTUATION = re.compile(r"`(\W|else`)")
 _LONGEST_QUOTED = 40
 
 _INSTEAD = {
@@ -187,7 +188,7 @@ class Scanner:
         found = "the end of the text" if self.kind == "end" else f"`{abridged(self.text)}`"
         span, after_previous = self.span(), self.span_at(self.previous_end)
         # Missing punctuation belongs at the end of the line that lacks it.
-        if self.kind == "end" or (wanted[0] == "`" and after_previous.line < span.line):
+        if self.kind == "end" or (_PUNCTUATION.match(wanted) and after_previous.line < span.line):
             span = after_previous
         self.fail(f"expected {wanted}, found {found}", advice or _INSTEAD.get(self.text), span)
 

@@ -23,7 +23,7 @@ def as_array(value: object, dtype: DType) -> Array:
     """An aligned, C-contiguous array of `dtype`: the same memory if `value` is one already.
 
     Kinds convert as NumPy's `same_kind` rule has it, except that an integer of either signedness is
-    taken exactly when it fits.
+    taken exactly when it fits, and that no finite number becomes an infinity.
     """
     wanted = np.dtype(dtype)
     if type(value) is int and wanted.kind in "iu":
@@ -36,6 +36,20 @@ def as_array(value: object, dtype: DType) -> Array:
         array = np.asarray(array.view(np.uint8) != 0)
     flags = array.flags
     return array if flags.c_contiguous and flags.aligned else array.copy()
+
+
+def rounded(array: Array, dtype: DType) -> Array:
+    """A C-contiguous copy in the float `dtype`, which must have room for each finite element."""
+    with ieee_environment():
+        result = array.astype(dtype, order="C")
+        if np.isinf(result).any() and (lost := array[np.isinf(result) & np.isfinite(array)]).size:
+            raise UnfitError(f"{lost[0]!s}, which does not fit in {dtype}")
+    return result
+
+
+def resolved(value: Any) -> Any:
+    """A PyTorch view may hold a negation that is still to be applied, which DLPack would drop."""
+    return value.resolve_neg() if hasattr(value, "resolve_neg") else value
 
 
 def describe(value: object) -> str:
@@ -52,7 +66,8 @@ def _read(value: Any, wanted: np.dtype[Any]) -> Array:
             raise UnfitError("an array with masked elements")
         return np.asarray(value)
     try:
-        array: Array = np.from_dlpack(value) if hasattr(value, "__dlpack__") else np.asarray(value)
+        is_foreign = hasattr(value, "__dlpack__")
+        array: Array = np.from_dlpack(resolved(value)) if is_foreign else np.asarray(value)
     except (ValueError, TypeError, BufferError, RuntimeError) as error:
         ragged = "inhomogeneous" in str(error)
         reason = "whose rows differ in length" if ragged else f"that NumPy cannot read ({error})"
@@ -73,8 +88,13 @@ def _read_large_integers(value: Any, guess: Array, wanted: np.dtype[Any]) -> Arr
     kind = numbers.Real if wanted.kind == "f" else numbers.Integral
     if wanted.kind == "b" or not all(isinstance(each, kind) for each in exact.flat):
         return guess
-    _check_range(exact, "float64" if wanted.kind == "f" else wanted.name)
-    return exact.astype(np.float64 if wanted.kind == "f" else wanted)
+    if wanted.kind != "f":
+        _check_range(exact, wanted.name)
+        return exact.astype(wanted)
+    try:
+        return exact.astype(np.float64)
+    except OverflowError:
+        raise UnfitError(f"a huge number, which does not fit in {wanted.name}") from None
 
 
 def _cast(array: Array, dtype: DType) -> Array:
@@ -89,14 +109,12 @@ def _cast(array: Array, dtype: DType) -> Array:
     if dtype in dtypes.INTEGER:
         _check_range(array, dtype)
         return array.astype(dtype, order="C")
-    with ieee_environment():
-        return array.astype(dtype, order="C")
+    return rounded(array, dtype)
 
 
 def _check_range(array: Array, dtype: DType) -> None:
-    high = float(np.finfo(dtype).max) if dtype in dtypes.FLOAT else dtypes.highest(dtype)
-    low = -high if dtype in dtypes.FLOAT else dtypes.lowest(dtype)
+    low, high = dtypes.lowest(dtype), dtypes.highest(dtype)
     for extreme in np.array([array.min(), array.max()], object) if array.size else ():
-        if isinstance(extreme, numbers.Integral) and not low <= int(extreme) <= high:
+        if not low <= int(extreme) <= high:
             shown = extreme if int(extreme).bit_length() < 256 else "a huge integer"
             raise UnfitError(f"{shown}, which does not fit in {dtype}")

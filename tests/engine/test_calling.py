@@ -17,6 +17,15 @@ def states():
 
 
 @on_each_engine
+def test_a_finite_number_never_goes_in_as_an_infinity(build):
+    apply = build("def @main(%f: fn (float16) -> float16, %x: float16) { %f(%x) }")
+    assert apply(abs, -np.inf) == np.inf
+    for args in [(abs, 70000), (abs, 7e4), (abs, np.array(7e4)), (lambda x: 7e4, 1)]:
+        with pytest.raises(tw.ArgumentError, match="does not fit in float16"):
+            apply(*args)
+
+
+@on_each_engine
 def test_a_list_of_float64_arrays_goes_in_by_position_or_name(build, states):
     first = build(FIRST)
     assert_same_bits(first(states), states[0].astype(np.float32))

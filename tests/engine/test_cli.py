@@ -119,6 +119,8 @@ FILES = {
     "text.safetensors": b"1, 2, 3",
     "comma.json": b'{\n"k": 2,,}',
     "nested.json": b"[" * 100_000,
+    "huge.json": b'{"x": [1e400], "k": 2}',
+    "large.json": b'{"x": [1e39], "k": 2}',
     "extra.json": b'{"x": [1], "k": 2, "kk": 3}',
 }
 
@@ -156,6 +158,9 @@ FILES = {
         ("run f.relay --inputs text.safetensors", 1, "cannot read text.safetensors"),
         ("run f.relay --inputs comma.json", 1, "comma.json:2:8"),
         ("run f.relay --inputs nested.json", 1, "nest too deeply"),
+        ("run f.relay --inputs huge.json", 1, "1e400 does not fit in float64"),
+        ("run f.relay --inputs large.json", 2, "does not fit in float32"),
+        ("run f.relay -i x=[1] -i k=1e39", 2, "does not fit in float32"),
         ("run f.relay --inputs extra.json", 2, "has no parameter `kk`"),
         ("run f.relay --fill ones --dim m=1", 2, "has no dimension `m`"),
         ("run f.relay --fill ones --dim n=99999999999999999", 1, "no memory"),
@@ -213,6 +218,15 @@ def test_a_trace_shows_operators_or_instructions_with_their_values():
 def test_stop_on_nan_names_the_first_operator(x, verb):
     result = twinvm("run", "f.relay", "-i", f"x=[{x}]", "-i", "k=0", "--stop-on-nan", status=1)
     assert f"`multiply` {verb}" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("x", "verb"), [("-3e38", "makes an infinity"), ("inf", "passes on an infinity")]
+)
+def test_stop_on_inf_names_the_first_operator(x, verb):
+    run = ["run", "f.relay", "-i", f"x=[{x}]", "-i", "k=2", "--stop-on-nan"]
+    twinvm(*run)
+    assert f"`multiply` {verb}" in twinvm(*run, "--stop-on-inf", status=1).stderr
 
 
 def test_each_stage_can_be_shown():

@@ -211,3 +211,43 @@ def test_the_cell_magic_exchanges_arrays_with_the_notebook(tmp_path, monkeypatch
     assert not notebook.run_cell("%%twinvm\n%z").success
     shown = capsys.readouterr()
     assert "<cell>:1:1" in shown.err and "Traceback" not in shown.out + shown.err
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [
+        "let %half = 7 // 2",
+        "let %n = 7; let %half = %n//%n;\r\n",
+        "(7 // -2)",
+        "abs(7.0) // 2.5f ",
+        "(7, 1).0 // 2",
+        "if (True) { 7 } else { 9 } // 2",
+        "def @half(%x: int32) {\n  %x // 2\n}",
+        "def @half(%x: int32) { %x // 2 }",
+    ],
+)
+def test_a_comment_that_looks_like_a_floor_division_is_refused(entry):
+    result = CliRunner().invoke(main, ["repl"], input=f"{entry}\n40 + 2\n")
+    assert "floor_divide(" in result.stderr
+    assert (result.stdout, result.exit_code) == ("42 : int32\n", 1)
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [
+        "7 // 2 rows",
+        "let %x = 7; // 2\n%x",
+        "7\n// 2",
+        "7 /* // 2\n*/",
+        "3 + // 2\n4",
+        "def @f() { 1 } // 2\n7",
+    ],
+)
+def test_other_comments_stay_comments(session, entry):
+    assert session.run(entry).value == 7
+
+
+def test_a_file_may_have_any_comment(session, tmp_path):
+    (path := tmp_path / "f.relay").write_text("def @main() {\n  7 // 2\n}")
+    session.load(path)
+    assert session.run("@main()").value == tw.interpret(tw.load(path))() == 7

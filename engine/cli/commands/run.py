@@ -28,7 +28,7 @@ from twinvm.ir.values.limits import Limits
 from twinvm.ir.values.program import Program
 from twinvm.ir.values.signature import global_signature
 from twinvm.tools.display import show_value
-from twinvm.tools.tracing import traced_instructions, traced_operators
+from twinvm.tools.tracing import INFINITY, NAN, traced_instructions, traced_operators
 from twinvm.vm.options import VmOptions
 
 _log = functools.partial(click.echo, err=True)
@@ -47,6 +47,7 @@ _log = functools.partial(click.echo, err=True)
 @click.option("--digest", is_flag=True, help="Print a hash of the result, to compare machines by.")
 @click.option("--trace", is_flag=True, help="Log each operator, or on the VM each instruction.")
 @click.option("--stop-on-nan", is_flag=True, help="Name the first operator that gives a NaN.")
+@click.option("--stop-on-inf", is_flag=True, help="Name the first operator that gives an infinity.")
 @vm_options
 @limit_options
 def command(
@@ -58,6 +59,7 @@ def command(
     digest: bool,
     trace: bool,
     stop_on_nan: bool,
+    stop_on_inf: bool,
     options: VmOptions,
     limits: Limits,
 ) -> None:
@@ -67,10 +69,11 @@ def command(
     loaded = file.load()
     module = module_of(loaded)
     args = inputs.arguments(global_signature(module, function))
+    stop_on = [NAN] * stop_on_nan + [INFINITY] * stop_on_inf
     program: Program
     # Every engine gives the same bits, so the interpreter can find a NaN for any of them.
-    if stop_on_nan or (trace and engine in (None, "interp")):
-        program = traced_operators(module, limits, _log if trace else None, stop_on_nan)
+    if stop_on or (trace and engine in (None, "interp")):
+        program = traced_operators(module, limits, _log if trace else None, stop_on)
     elif trace:
         program = traced_instructions(module, limits, _log, options)
     elif engine == "interp":

@@ -158,6 +158,8 @@ WITH_CONSTANT = "def @f() { ^meta[relay.Constant][0] }\n" + metadata_text([np.ar
         ("def @f(%x: Tensor[(^-1), int8]) { 1 }", "cannot be negative"),
         ("def @f(%x: Tensor[(n ^/ 0), int8]) { 1 }", "divides by zero"),
         ("def @f() { ^300i8 }", "-128 to 127"),
+        ('#[version = "0.0.5"]\n^stray def @f() { 1 }', "expected `def` or `type`"),
+        ("def @f() { 1 }\n\n^}", "expected `def` or `type`"),
         ("def @f() { ^1e39 }", "does not fit in float32"),
         ("def @f() { ^1e99999999999999999999 }", "does not fit in float32"),
         ("def @f() { ^1.5i32 }", "needs an integer"),
