@@ -53,7 +53,7 @@ def compile(
     `threads` defaults to the CPUs that the process may use. With `native=False`, the bytecode runs
     in a Python loop instead of as machine code.
     """
-    from twinvm.vm.compiler import compile_module
+    from twinvm.vm.executable import compile_module
 
     return compile_module(
         module_of(module),

@@ -22,7 +22,7 @@ def _load_text(path: Path) -> Module:
 
 
 def _load_executable(path: Path) -> Program:
-    from twinvm.vm.saved.executables import load_executable
+    from twinvm.vm.executable import load_executable
 
     return load_executable(path)
 

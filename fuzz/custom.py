@@ -31,7 +31,8 @@ from twinvm.ir.types import TensorType, TupleType, Type, leaves, map_dims
 from twinvm.ir.values.limits import Limits
 from twinvm.vm.boundary.settings import RunOptions
 from twinvm.vm.compiler import Compilation
-from twinvm.vm.executable import Executable, Recipe
+from twinvm.vm.executable import Executable
+from twinvm.vm.saved.recipe import Recipe
 from twinvm.vm.step.tier import StepTier
 
 _LIMITS = Limits(timeout=20)

@@ -12,16 +12,13 @@ from twinvm.base.nesting import room_to_nest
 from twinvm.ir.module import Module
 from twinvm.ir.ops.registry import registered_alternatives
 from twinvm.ir.target import Target
-from twinvm.ir.values.limits import Limits
 from twinvm.ir.values.signature import entry_points
-from twinvm.vm.boundary.settings import RunOptions
 from twinvm.vm.boundary.tier import Tier
 from twinvm.vm.bytecode.program import Bytecode
 from twinvm.vm.bytecode.verifier import verify
 from twinvm.vm.codegen.generate import generate_program
 from twinvm.vm.custom.choosing import Chooser, Decision
 from twinvm.vm.custom.lowering import lower_routines
-from twinvm.vm.executable import Executable, Recipe
 from twinvm.vm.kernels.lowering import lower_to_kernels
 from twinvm.vm.llvm.machine import Machine, machine_for
 from twinvm.vm.llvm.support import check_cpu_name, check_runs_here
@@ -99,16 +96,12 @@ class Compilation:
             verify(program)
         return program
 
-    def executable(self, native: bool, options: RunOptions) -> Executable:
+    def tier(self, native: bool) -> Tier:
+        """The bytecode, loaded to run as machine code or a step at a time."""
         check_runs_here(self.machine)
-        program, machine = self.bytecode, self.machine
-        tier: Tier
         if native:
-            tier = NativeTier(translate(program, machine).compile())
-        else:
-            tier = StepTier.load(program, machine)
-        recipe = Recipe(self.opt_level, self.target, any(each.chosen for each in self.decisions))
-        return Executable(self.typed, tier, options, recipe)
+            return NativeTier(translate(self.bytecode, self.machine).compile())
+        return StepTier.load(self.bytecode, self.machine)
 
     @room_to_nest()
     @collector_paused()
@@ -118,18 +111,3 @@ class Compilation:
             module = transform(module)
             self.after_pass(module, name)
         return module
-
-
-def compile_module(
-    module: Module,
-    *,
-    opt_level: int = 2,
-    threads: int | None = None,
-    target: Target | None = None,
-    native: bool = True,
-    limits: Limits | None = None,
-    without: Optimization | None = None,
-) -> Executable:
-    options = RunOptions(threads=threads, limits=limits or Limits())
-    compilation = Compilation(module, opt_level, target or Target(), without=without)
-    return compilation.executable(native, options)

@@ -1,15 +1,21 @@
-"""A compiled program, ready to call."""
+"""A compiled program, ready to call, and the ways to get one: by compiling or by loading.
+
+A process seldom needs both the compiler and the file format, so each is imported when it is used.
+"""
 
 from __future__ import annotations
 
 import io
+import mmap
 import os
 from functools import partial
-from typing import IO
+from pathlib import Path
+from typing import IO, TYPE_CHECKING
 
 import attrs
 
-from twinvm.base.files import as_path, check_suffix, writing
+from twinvm.base.errors import LoadError
+from twinvm.base.files import as_path, check_suffix, reporting, writing
 from twinvm.ir.module import Module
 from twinvm.ir.target import Target
 from twinvm.ir.values.limits import Limits, as_limits
@@ -20,15 +26,11 @@ from twinvm.vm.boundary.settings import RunOptions
 from twinvm.vm.boundary.shortcut import with_shortcut
 from twinvm.vm.boundary.tier import Tier
 from twinvm.vm.native.tier import NativeTier
+from twinvm.vm.optimizations import Optimization
+from twinvm.vm.saved.recipe import Recipe
 
-
-@attrs.frozen
-class Recipe:
-    """What it takes, beside the module, to compile an executable again."""
-
-    opt_level: int = 2
-    target: Target = attrs.field(factory=Target)
-    has_users_implementations: bool = False
+if TYPE_CHECKING:
+    from twinvm.vm.compiler import Compilation
 
 
 class Executable(Program):
@@ -62,12 +64,10 @@ class Executable(Program):
             self._write(file)
 
     def __reduce__(self) -> tuple[object, ...]:
-        from twinvm.vm.saved.executables import unpickle
-
         file = io.BytesIO()
         self._write(file)
         is_native = isinstance(self._runner.tier, NativeTier)
-        return unpickle, (file.getvalue(), self._runner.options, is_native)
+        return _unpickle, (file.getvalue(), self._runner.options, is_native)
 
     def _with(self, options: RunOptions) -> Executable:
         return Executable(self.module, self._runner.tier, options, self._recipe)
@@ -82,6 +82,53 @@ class Executable(Program):
     def _callee(self, name: str, signature: Signature) -> Callee:
         callee = Callee(signature, partial(self._runner.call_function, name, signature.type))
         return with_shortcut(callee, name, self._runner)
+
+
+def compile_module(
+    module: Module,
+    *,
+    opt_level: int = 2,
+    threads: int | None = None,
+    target: Target | None = None,
+    native: bool = True,
+    limits: Limits | None = None,
+    without: Optimization | None = None,
+) -> Executable:
+    from twinvm.vm.compiler import Compilation
+
+    options = RunOptions(threads=threads, limits=limits or Limits())
+    compilation = Compilation(module, opt_level, target or Target(), without=without)
+    return executable_of(compilation, native, options)
+
+
+def executable_of(compilation: Compilation, native: bool, options: RunOptions) -> Executable:
+    tier = compilation.tier(native)
+    has_users = any(each.chosen for each in compilation.decisions)
+    recipe = Recipe(compilation.opt_level, compilation.target, has_users)
+    return Executable(compilation.typed, tier, options, recipe)
+
+
+def load_executable(path: Path) -> Executable:
+    with reporting("read", path), path.open("rb") as file:
+        if not file.peek(1):
+            raise LoadError(f"{path} is truncated: it is empty")
+        contents = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    return _restored(contents, str(path), native=True)
+
+
+def _unpickle(saved: bytes, options: RunOptions, native: bool) -> Executable:
+    contents = mmap.mmap(-1, len(saved))  # Aligned, as the arrays in it need.
+    contents.write(saved)
+    return _restored(contents, "the pickled executable", native)._with(options)
+
+
+def _restored(contents: mmap.mmap, name: str, native: bool) -> Executable:
+    from twinvm.vm.saved.executables import read_executable
+
+    module, recipe, image = read_executable(contents, name)
+    if image and native:
+        return Executable(module, NativeTier(image), recipe=recipe)
+    return compile_module(module, opt_level=recipe.opt_level, target=recipe.target, native=native)
 
 
 def poisoned(executable: Executable, byte: int) -> Executable:

@@ -20,7 +20,7 @@ class VmOptions:
     without: Optimization | None = None
 
     def __call__(self, module: Module, limits: Limits) -> Program:
-        from twinvm.vm.compiler import compile_module
+        from twinvm.vm.executable import compile_module
 
         options = {field.name: getattr(self, field.name) for field in attrs.fields(VmOptions)}
         return compile_module(module, limits=limits, **options)

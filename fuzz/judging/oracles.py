@@ -36,6 +36,7 @@ from twinvm.ir.values.program import Program
 from twinvm.ir.values.signature import arrange_arguments, global_signature
 from twinvm.vm.boundary.settings import RunOptions
 from twinvm.vm.compiler import Compilation
+from twinvm.vm.executable import executable_of
 from twinvm.vm.passes.check import check_after_pass
 
 PROGRAM_FILE = "program.relay"
@@ -182,7 +183,7 @@ class _Trial:
                 self.tally.note_bytecode(compilation.bytecode, setup == VmSetup())
             with self.tally.timing("machine code"):
                 run_options = RunOptions(threads=options.threads, limits=limits)
-                executable = compilation.executable(options.native, run_options)
+                executable = executable_of(compilation, options.native, run_options)
                 # An executable pickles as the bytes of its `.twx` file.
                 return pickle.loads(pickle.dumps(executable)) if setup.saved else executable
 

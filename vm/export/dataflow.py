@@ -11,8 +11,8 @@ from twinvm.vm.export.linking import ENTRY, constant_symbol, declare_constants
 from twinvm.vm.export.rounding import without_libm_rounding
 from twinvm.vm.export.status import Status, status_of
 from twinvm.vm.export.workspace import Buffer, Dataflow, Step
+from twinvm.vm.kernels.emit.code import KernelCode, kernel_units
 from twinvm.vm.kernels.kernel import FIRST_FAILURE, Kernel
-from twinvm.vm.llvm.kernels import KernelCode, kernel_units
 from twinvm.vm.llvm.machine import Machine
 from twinvm.vm.runtime.source import HOSTED, expand, platform_parts, runtime_text
 

@@ -23,7 +23,7 @@ from twinvm.vm.export.hosted import HostedWriter
 from twinvm.vm.export.linking import link
 from twinvm.vm.export.targets import check_machine, has_heap
 from twinvm.vm.export.workspace import obstacle_to_dataflow, plan_dataflow
-from twinvm.vm.llvm.kernels import kernel_code
+from twinvm.vm.kernels.emit.code import kernel_code
 from twinvm.vm.llvm.machine import Machine, machine_for
 from twinvm.vm.llvm.objects import Effort, Unit, compile_unit
 from twinvm.vm.native.translation import translate

@@ -40,12 +40,9 @@ define internal $T @export.trunc.$f($T %x) nounwind {
 
 def without_libm_rounding(text: str) -> str:
     """A module that calls these routines in place of LLVM's intrinsics."""
-    lines = [
-        line if line.startswith("declare") else _INTRINSIC.sub(r"@export.\1.\2(", line)
-        for line in text.splitlines()
-    ]
+    rerouted = _INTRINSIC.sub(r"@export.\1.\2(", text)
     suffixes = sorted({suffix for _, suffix in _INTRINSIC.findall(text)})
-    return "\n".join([*lines, *map(_routines, suffixes)])
+    return "\n".join([rerouted, *map(_routines, suffixes)])
 
 
 def _routines(suffix: str) -> str:

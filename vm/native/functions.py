@@ -22,8 +22,8 @@ from twinvm.vm.bytecode import instructions as op
 from twinvm.vm.bytecode.operands import Register, is_counted
 from twinvm.vm.bytecode.program import Bytecode, Function
 from twinvm.vm.bytecode.records import Record
+from twinvm.vm.kernels.emit.code import KernelCode
 from twinvm.vm.kernels.kernel import FINISHED, FIRST_FAILURE, STOPPED
-from twinvm.vm.llvm.kernels import KernelCode
 from twinvm.vm.llvm.machine import Machine
 from twinvm.vm.native import externals
 from twinvm.vm.native.calls import Calls

@@ -1,6 +1,6 @@
 """A whole program as LLVM text: in units to compile apart, or in one piece."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import attrs
 
@@ -9,8 +9,8 @@ from twinvm.vm.boundary.interface import Interface, interface_of
 from twinvm.vm.boundary.tier import StackNeeds
 from twinvm.vm.bytecode import instructions as op
 from twinvm.vm.bytecode.program import Bytecode
+from twinvm.vm.kernels.emit.code import RUNTIME_FOR_KERNELS, KernelCode, kernel_code, kernel_units
 from twinvm.vm.llvm.batch import compile_units
-from twinvm.vm.llvm.kernels import RUNTIME_FOR_KERNELS, KernelCode, kernel_code, kernel_units
 from twinvm.vm.llvm.machine import Machine
 from twinvm.vm.llvm.objects import Effort, Unit
 from twinvm.vm.native.functions import (
@@ -68,12 +68,10 @@ class Translation:
 
     def whole_text(self) -> str:
         """Every function and kernel, all internal, to follow the runtime's text in one module."""
-        kernels = self._kernels.values()
         lines = [
-            *sorted({line for code in kernels for line in code.declarations}),
             *self._data.values(),
             *(each.text("internal") for group in self._definitions.values() for each in group),
-            *(code.definitions("internal") for code in kernels),
+            *(code.definitions("internal") for code in self._kernels.values()),
         ]
         return "\n".join([*lines, _UNLIKELY, ""])
 
@@ -88,15 +86,12 @@ class Translation:
             *(each.declaration for each in others if each.symbol in used),
             *(text for symbol, text in self._data.items() if symbol in used),
             *(each.text("" if each.symbol in exported else "internal") for each in own),
-            *self._kernel_lines([code for name, code in self._kernels.items() if name in used]),
+            *(self._kernel_text(code) for symbol, code in self._kernels.items() if symbol in used),
         ]
         return Unit("\n".join([*lines, _UNLIKELY, ""]), effort)
 
-    def _kernel_lines(self, kernels: Sequence[KernelCode]) -> Iterator[str]:
-        inlined = [code for code in kernels if code.symbol in self._inlined]
-        yield from sorted({line for code in inlined for line in code.declarations})
-        for code in kernels:
-            yield code.definitions("internal") if code.symbol in self._inlined else code.declaration
+    def _kernel_text(self, code: KernelCode) -> str:
+        return code.definitions("internal") if code.symbol in self._inlined else code.declaration
 
 
 def translate(program: Bytecode, machine: Machine) -> Translation:

@@ -1,4 +1,4 @@
-"""Saves and loads executables. The module lasts; the machine code is rebuilt when it is stale."""
+"""What is saved of an executable. The module lasts; the machine code is dropped when stale."""
 
 import hashlib
 import mmap
@@ -11,21 +11,17 @@ import llvmlite
 import twinvm.ir
 import twinvm.vm
 from twinvm.base.collector import collector_paused
-from twinvm.base.errors import LoadError
-from twinvm.base.files import reporting
 from twinvm.base.nesting import room_to_nest
 from twinvm.ir.module import Module
 from twinvm.ir.nodes import OpCall
 from twinvm.ir.ops.catalogue import built_in_operators
 from twinvm.ir.target import Target
 from twinvm.ir.walk import all_bindings
-from twinvm.vm.boundary.settings import RunOptions
-from twinvm.vm.executable import Executable, Recipe
 from twinvm.vm.llvm.machine import Machine, host_machine, machine_for
 from twinvm.vm.native.image import Image
-from twinvm.vm.native.tier import NativeTier
 from twinvm.vm.saved.container import Section, read_container, write_container
 from twinvm.vm.saved.kinds import DISPOSABLE, LASTING, Saved
+from twinvm.vm.saved.recipe import Recipe
 from twinvm.vm.saved.records import ArrayStore, decode, encode
 
 
@@ -48,34 +44,16 @@ def write_executable(file: IO[bytes], module: Module, recipe: Recipe, image: Ima
     write_container(file, store.sections | records)
 
 
-def load_executable(path: Path) -> Executable:
-    with reporting("read", path), path.open("rb") as file:
-        if not file.peek(1):
-            raise LoadError(f"{path} is truncated: it is empty")
-        contents = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-    return _read(contents, str(path), RunOptions(), native=True)
-
-
-def unpickle(saved: bytes, options: RunOptions, native: bool) -> Executable:
-    contents = mmap.mmap(-1, len(saved))  # Aligned, as the arrays in it need.
-    contents.write(saved)
-    return _read(contents, "the pickled executable", options, native)
-
-
 @room_to_nest()
 @collector_paused()
-def _read(contents: mmap.mmap, name: str, options: RunOptions, native: bool) -> Executable:
+def read_executable(contents: mmap.mmap, name: str) -> tuple[Module, Recipe, Image | None]:
+    """There is an image only if this compiler made it, for this CPU."""
     sections = read_container(contents, name)
     saved = decode(sections[Section.MODULE], LASTING, sections, Saved, name)
-    recipe = Recipe(saved.opt_level, Target(saved.target))
-    if saved.built_by != _builder(host_machine()) or not native:
-        from twinvm.vm.compiler import Compilation  # Most loads can do without.
-
-        return Compilation(saved.module, recipe.opt_level, recipe.target).executable(
-            native, options
-        )
-    image = decode(sections[Section.COMPILED], DISPOSABLE, sections, Image, name)
-    return Executable(saved.module, NativeTier(image), options, recipe)
+    image = None
+    if saved.built_by == _builder(host_machine()):
+        image = decode(sections[Section.COMPILED], DISPOSABLE, sections, Image, name)
+    return saved.module, Recipe(saved.opt_level, Target(saved.target)), image
 
 
 def _has_custom_operators(module: Module) -> bool:

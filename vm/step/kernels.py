@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from functools import cache
 
+from twinvm.vm.kernels.emit.code import kernel_code, kernel_units
 from twinvm.vm.kernels.kernel import Kernel
 from twinvm.vm.llvm.batch import compile_units
-from twinvm.vm.llvm.kernels import kernel_code, kernel_units
 from twinvm.vm.llvm.library import Library
 from twinvm.vm.llvm.machine import Machine, host_machine
 from twinvm.vm.llvm.objects import Effort, Unit

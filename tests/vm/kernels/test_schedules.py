@@ -4,7 +4,7 @@ from engines import assert_same_bits, run_everywhere
 from stages import stages
 
 import twinvm as tw
-from twinvm.vm.kernels.emit import emit_kernel
+from twinvm.vm.kernels.emit.code import kernel_code
 
 
 def noise(*shape, dtype="float32"):
@@ -64,7 +64,7 @@ def test_a_chain_of_reshaped_transposes_stays_small():
         for shape in ([5, -1, 6], [-1, 7, 2], [3, 10, -1], [14, -1, 3]) * 3
     ]
     text = f"def @main(%x: Tensor[(n, 210), float32]) {{ {' '.join(lines)} %x }}"
-    written = [emit_kernel(each, "kernel").definitions for each in stages(text).bytecode.kernels]
+    written = [kernel_code(each).template for each in stages(text).bytecode.kernels]
     assert sum(each.count("\n") for each in written) < 2500
     run_everywhere(text, noise(2, 210))
 

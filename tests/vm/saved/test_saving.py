@@ -1,3 +1,4 @@
+import mmap
 import multiprocessing
 import pickle
 import re
@@ -77,9 +78,9 @@ def test_generated_programs_survive_the_file(tmp_path, index):
     module = tw.parse(generate(8, index).text)
     with (tmp_path / "program.twx").open("wb") as file:
         executables.write_executable(file, module, executables.Recipe(), None)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Compilation, "executable", lambda self, native, options: self.typed)
-        assert same_module(tw.load(tmp_path / "program.twx"), module)
+    with (tmp_path / "program.twx").open("r+b") as file:
+        read, _, _ = executables.read_executable(mmap.mmap(file.fileno(), 0), "program.twx")
+    assert same_module(read, module)
 
 
 def test_a_loaded_executable_outlives_its_file_and_can_be_saved_over_it(executable, saved):

@@ -61,7 +61,6 @@ class ModuleText:
 
     symbol: str
     definitions: list[str] = attrs.field(factory=list)
-    declarations: set[str] = attrs.field(factory=set)
 
 
 class FunctionText:
@@ -117,7 +116,6 @@ class FunctionText:
     def call(self, name: str, args: Sequence[Reg], element: str = "void", width: int = 1) -> Reg:
         """Call an intrinsic. An argument's `name` may start with its attributes."""
         result = vector_type(element, width)
-        self.module.declarations.add(f"declare {result} @{name}({', '.join(a.type for a in args)})")
         text = f"call {result} @{name}({', '.join(map(str, args))})"
         if element != "void":
             return self.define(text, element, width)

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 
 import attrs
 
-from twinvm.vm.kernels.emit import emit_kernel
+from twinvm.vm.kernels.emit.statements import FunctionEmitter
+from twinvm.vm.kernels.emit.text import ModuleText
 from twinvm.vm.kernels.kernel import Kernel
 from twinvm.vm.llvm.objects import Effort, Unit
 
@@ -22,7 +23,6 @@ _LINKAGE = "tw.linkage"
 class KernelCode:
     symbol: str
     template: str = attrs.field(eq=False, repr=False)
-    declarations: frozenset[str] = attrs.field(eq=False, repr=False)
     effort: Effort
     declaration: str = attrs.field(eq=False, repr=False)
 
@@ -31,20 +31,32 @@ class KernelCode:
 
     @property
     def unit(self) -> Unit:
-        lines = [*RUNTIME_FOR_KERNELS, *sorted(self.declarations), self.definitions("")]
-        return Unit("\n".join(lines), self.effort)
+        return Unit("\n".join([*RUNTIME_FOR_KERNELS, self.definitions("")]), self.effort)
 
 
 def kernel_code(kernel: Kernel) -> KernelCode:
-    text = emit_kernel(kernel, _SYMBOL, _LINKAGE)
+    text = _emit(kernel)
     effort = Effort.VECTORIZE if kernel.procedure.wants_auto_vectorizer else Effort.NORMAL
-    digest = hashlib.sha256(f"{effort} {text.definitions}".encode()).hexdigest()
+    digest = hashlib.sha256(f"{effort} {text}".encode()).hexdigest()
     symbol = f"kernel.{digest[:24]}"
     buffers = len(kernel.inputs + kernel.outputs + kernel.scratch)
     parameters = ", ".join(["ptr"] * (1 + buffers) + ["i64"] * len(kernel.dims))
     declaration = f"declare i32 @{symbol}({parameters}) nounwind"
-    template = text.definitions.replace(_SYMBOL, symbol)
-    return KernelCode(symbol, template, text.declarations, effort, declaration)
+    return KernelCode(symbol, text.replace(_SYMBOL, symbol), effort, declaration)
+
+
+def _emit(kernel: Kernel) -> str:
+    procedure, module = kernel.procedure, ModuleText(_SYMBOL)
+    shared = {procedure.outputs[output] for output, _ in kernel.in_place}
+    shared |= {procedure.inputs[input_] for _, input_ in kernel.in_place}
+    function = FunctionEmitter(module, shared)
+    for buffer in (*procedure.inputs, *procedure.outputs, *procedure.scratch):
+        function.parameter(buffer, "ptr")
+    for name in procedure.dims:
+        function.parameter(name, "i64")
+    function.body(procedure.body)
+    function.finish(_SYMBOL, _LINKAGE)
+    return "\n".join(module.definitions)
 
 
 def kernel_units(codes: Iterable[KernelCode]) -> list[Unit]:
