@@ -33,6 +33,11 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text.replace("\t", _TAB))
 
 
+def printable_lines(text: str) -> str:
+    """Like `printable`, but line breaks and tabs stay."""
+    return re.sub(r"[^\n\t]+", lambda run: printable(run[0]), text)
+
+
 def _tidy(message: str) -> str:
     if len(message) > _LONGEST_MESSAGE:
         message = f"{message[: _LONGEST_MESSAGE // 2]} ... {message[-_LONGEST_MESSAGE // 2 :]}"

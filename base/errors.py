@@ -1,6 +1,8 @@
 """Every error that twinvm raises. An error is data; `diagnostics` renders it."""
 
-from collections.abc import Iterable
+import traceback
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 from twinvm.base.diagnostics import render
@@ -74,6 +76,20 @@ class DepthLimitError(LimitError):
 
 class InternalError(Error):
     """twinvm broke one of its own rules: always a bug in twinvm."""
+
+
+@contextmanager
+def memory_to(purpose: str) -> Iterator[None]:
+    """Turn a `MemoryError` into a `MemoryLimitError`. Also works as a decorator."""
+    try:
+        yield
+    except MemoryError as error:
+        raise out_of_memory(error, purpose) from None
+
+
+def out_of_memory(error: MemoryError, purpose: str) -> MemoryLimitError:
+    traceback.clear_frames(error.__traceback__)  # They hold on to what filled the memory.
+    return MemoryLimitError(f"there is no memory to {purpose}", help=str(error) or None)
 
 
 def suggest(name: str, candidates: Iterable[str]) -> str | None:

@@ -1,14 +1,15 @@
 """Reading and writing users' files, with errors that name the file and the cause."""
 
+import io
 import os
-import shutil
-import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import IO
 
-from twinvm.base.errors import ArgumentError, LoadError
+from twinvm.base.drafts import draft_of
+from twinvm.base.errors import ArgumentError, LoadError, memory_to
 
 TEXT_SUFFIXES = (".relay", ".rly")
 _FORMATS = (
@@ -16,6 +17,7 @@ _FORMATS = (
     *(".twx", ".onnx", ".tflite", ".py"),
     *(".npy", ".npz", ".safetensors", ".json", ".svg", ".png", ".pdf"),
 )
+_inputs: ContextVar[set[Path] | None] = ContextVar("inputs", default=None)
 
 
 def as_path(path: object) -> Path:
@@ -32,10 +34,41 @@ def check_suffix(path: Path, what: str, *own: str) -> None:
 
 
 @contextmanager
-def reporting(action: str, path: Path) -> Iterator[None]:
-    """Turn the system's refusal to `action` the file into a `LoadError`."""
+def protecting_inputs() -> Iterator[None]:
+    """Inside, a file that has been read cannot be written, under any of its names."""
+    token = _inputs.set(set())
     try:
         yield
+    finally:
+        _inputs.reset(token)
+
+
+def note_input(path: Path) -> None:
+    if (inputs := _inputs.get()) is not None:
+        inputs.add(path)
+
+
+def check_not_input(path: Path) -> None:
+    for each in _inputs.get() or ():
+        if is_same_file(path, each):
+            message = f"writing {path} would replace the input {each}"
+            raise ArgumentError(message, help="give the output another name")
+
+
+def is_same_file(first: Path, second: Path) -> bool:
+    with suppress(OSError, ValueError):
+        return first.is_file() and first.samefile(second)
+    return False
+
+
+@contextmanager
+def reporting(action: str, path: Path) -> Iterator[None]:
+    """Turn the system's refusal to `action` the file into an error. Reading makes it an input."""
+    if action.startswith("read"):
+        note_input(path)
+    try:
+        with memory_to(f"{action} {path}"):
+            yield
     except OSError as error:
         raise LoadError(f"cannot {action} {path}: {error.strerror or error}") from None
 
@@ -57,18 +90,18 @@ def read_text(path: Path) -> str:
 @contextmanager
 def writing(path: Path) -> Iterator[IO[bytes]]:
     """A file that replaces `path` only once it is complete."""
+    check_not_input(path)
     with reporting("write", path):
         if path.exists() and not path.is_file():  # Such as a pipe, which cannot be replaced.
-            with path.open("wb") as file:
+            with _CheckedWriter(io.FileIO(path, "w")) as file:
                 yield file
             return
-        path = path.resolve()
-        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".twinvm-") as folder:
-            draft = Path(folder, path.name)
-            with draft.open("wb") as file:
-                yield file
-                file.flush()
-                os.fsync(file.fileno())
-            if path.exists():
-                shutil.copymode(path, draft)
-            os.replace(draft, path)
+        with draft_of(Path(os.path.realpath(path))) as draft, _CheckedWriter(draft) as file:
+            yield file
+
+
+class _CheckedWriter(io.BufferedWriter):
+    """Hides its descriptor, through which NumPy would write and then overlook a full disk."""
+
+    def fileno(self) -> int:
+        raise io.UnsupportedOperation("fileno")

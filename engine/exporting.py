@@ -7,12 +7,14 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from twinvm.api import module_of
+from twinvm.base.errors import memory_to
 from twinvm.base.files import as_path, reporting, writing
 from twinvm.ir.module import Module
 from twinvm.ir.target import Target, as_target
 from twinvm.ir.values.program import Program
 
 
+@memory_to("export the program")
 def export(
     module: Module | Program,
     folder: str | os.PathLike[str],
@@ -46,5 +48,6 @@ def export(
     header, code = folder / f"{exported.name}.h", folder / f"{exported.name}.o"
     with writing(header) as header_file, writing(code) as code_file:
         header_file.write(exported.header.encode())
+        header_file.flush()  # On a full disk, neither of the pair is replaced.
         code_file.write(exported.object_code)
     return header, code

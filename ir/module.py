@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import attrs
 
+from twinvm.base.errors import memory_to
 from twinvm.ir.nodes import DataType, Function
 from twinvm.ir.text.parser import parse_definitions
 from twinvm.ir.text.prelude import prelude_function, prelude_names, prelude_types
@@ -32,6 +33,7 @@ class Module:
         return print_module(self)
 
 
+@memory_to("parse the program")
 def parse_module(text: str, name: str = "<string>") -> Module:
     """The unchecked definitions in `text`, with the parts of the prelude that they use."""
     return with_prelude(Module(*parse_definitions(text, name)))

@@ -14,7 +14,7 @@ from typing import IO, TYPE_CHECKING
 
 import attrs
 
-from twinvm.base.errors import LoadError
+from twinvm.base.errors import LoadError, memory_to
 from twinvm.base.files import as_path, check_suffix, reporting, writing
 from twinvm.ir.module import Module
 from twinvm.ir.target import Target
@@ -84,6 +84,7 @@ class Executable(Program):
         return with_shortcut(callee, name, self._runner)
 
 
+@memory_to("compile the program")
 def compile_module(
     module: Module,
     *,
@@ -116,6 +117,7 @@ def load_executable(path: Path) -> Executable:
     return _restored(contents, str(path), native=True)
 
 
+@memory_to("unpickle the executable")
 def _unpickle(saved: bytes, options: RunOptions, native: bool) -> Executable:
     contents = mmap.mmap(-1, len(saved))  # Aligned, as the arrays in it need.
     contents.write(saved)

@@ -1,14 +1,20 @@
 """The `twinvm` command. Each file in `commands` is a subcommand, imported only when it is used."""
 
 import importlib
+import os
 import pkgutil
+import sys
+from contextlib import suppress
+from typing import Any
 
 import click
 
 import twinvm
-from twinvm.base.errors import ArgumentError, Error, suggest
+from twinvm.base.diagnostics import printable_lines
+from twinvm.base.errors import ArgumentError, Error, LoadError, memory_to, suggest
+from twinvm.base.files import protecting_inputs
 from twinvm.cli import commands
-from twinvm.cli.terminal import show_error
+from twinvm.tools.terminal import show_error
 
 _INTERRUPTED = 130
 
@@ -24,15 +30,40 @@ class _Commands(click.Group):
         command: click.Command = importlib.import_module(f"{commands.__name__}.{name}").command
         return command
 
+    def main(self, *args: Any, **keywords: Any) -> Any:
+        for name in ("stdin", "stdout", "stderr"):
+            if getattr(sys, name) is None:  # The command was started with it closed.
+                setattr(sys, name, open(os.devnull, "r+"))  # noqa: SIM115
+        try:
+            return super().main(*args, **keywords)
+        except OSError as error:  # Click has already seen to a closed pipe.
+            with suppress(OSError):
+                show_error(LoadError(str(error).removeprefix(f"[Errno {error.errno}] ")))
+            _drop_unwritable_output()
+            sys.exit(1)
+
     def invoke(self, ctx: click.Context) -> object:
         try:
-            return super().invoke(ctx)
+            with memory_to("finish the command"):
+                return super().invoke(ctx)
+        except click.UsageError as error:
+            raise click.UsageError(printable_lines(error.format_message()), error.ctx) from None
         except Error as error:
             show_error(error)
             ctx.exit(2 if isinstance(error, ArgumentError) else 1)
         except KeyboardInterrupt:
             click.echo("interrupted", err=True)
             ctx.exit(_INTERRUPTED)
+
+
+def _drop_unwritable_output() -> None:
+    """Python would try again as it exits, and complain."""
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:
+            with suppress(OSError):
+                stream.close()
 
 
 @click.command(
@@ -48,5 +79,7 @@ def main(ctx: click.Context) -> None:
     With no command, this starts the REPL. The exit status is 0 if all went well, 1 if the program
     failed or the engines disagree, and 2 for a mistake in the options or inputs.
     """
+    if ctx.invoked_subcommand not in (None, "repl"):  # A session is saved back to its own file.
+        ctx.with_resource(protecting_inputs())
     if ctx.invoked_subcommand is None:
         ctx.invoke(_Commands().get_command(ctx, "repl"))

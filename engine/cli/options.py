@@ -11,7 +11,6 @@ import click
 from twinvm.cli.inputs import Inputs
 from twinvm.cli.load_flags import load_flags
 from twinvm.cli.plugins import plugin_option
-from twinvm.cli.terminal import progress
 from twinvm.fuzz.compare.inputs import Fill
 from twinvm.importers.options import LoadOptions
 from twinvm.ir.module import Module
@@ -19,6 +18,7 @@ from twinvm.ir.target import Target
 from twinvm.ir.values.limits import Limits
 from twinvm.ir.values.program import Program
 from twinvm.loading import load
+from twinvm.tools.terminal import progress
 from twinvm.vm.options import VmOptions
 
 Callback: TypeAlias = Callable[..., None]

@@ -4,11 +4,14 @@ from pathlib import Path
 
 import click
 
+from twinvm.base.files import note_input
+
 
 def _load_plugins(context: click.Context, option: click.Parameter, paths: tuple[Path, ...]) -> None:
     for path in dict.fromkeys(paths):
         from twinvm.custom.registering import load_plugin
 
+        note_input(path)
         load_plugin(path)
 
 

@@ -23,8 +23,8 @@ from prompt_toolkit.output import ColorDepth
 from prompt_toolkit.styles import Style
 
 import twinvm
-from twinvm.cli.terminal import has_colour
 from twinvm.tools.highlighting import COLOURS, RelayLexer
+from twinvm.tools.terminal import has_colour
 
 if TYPE_CHECKING:
     from twinvm.repl.shell import Shell

@@ -11,7 +11,7 @@ import attrs
 
 from twinvm.api import module_of
 from twinvm.base.diagnostics import printable
-from twinvm.base.errors import ArgumentError, suggest
+from twinvm.base.errors import ArgumentError, memory_to, suggest
 from twinvm.base.files import TEXT_SUFFIXES, as_path, check_suffix, read_text, writing
 from twinvm.base.floatenv import ieee_environment
 from twinvm.base.nesting import room_to_nest
@@ -114,14 +114,17 @@ class Session:
         """The definitions so far, checked."""
         return self._state[0].module
 
+    @memory_to("run the entry")
     def run(self, text: str, name: str | None = None) -> Reply:
         """Evaluate an entry. Errors call it `name`."""
         return self._complete(self._prepare(text, name))
 
+    @memory_to("check the entry")
     def type_of(self, text: str) -> Type:
         """The type of an expression, which is not run."""
         return self._prepare_expression(text).types[-1]
 
+    @memory_to("copy the value")
     @room_to_nest()
     def bind(self, name: str, value: object, type: str | None = None) -> None:
         """Set a variable to a copy of `value`. Without a `type`, the value must show its own."""
@@ -147,6 +150,7 @@ class Session:
         """The names of the variables."""
         return iter(self._state[1])
 
+    @memory_to("load the file")
     @room_to_nest()
     @ieee_environment()
     def load(self, path: str | os.PathLike[str], **options: Any) -> Reply:
@@ -170,6 +174,7 @@ class Session:
                 entry = Entry(functions, entry.types, function, names, has_value=False)
         return self._complete(self._check(entry))
 
+    @memory_to("save the session")
     @room_to_nest()
     @ieee_environment()
     def save(self, path: str | os.PathLike[str]) -> list[str]:

@@ -10,14 +10,11 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
 
-import click
-
 from twinvm.api import check
 from twinvm.base.diagnostics import printable
-from twinvm.base.errors import ArgumentError, Error, suggest
-from twinvm.base.files import as_path
+from twinvm.base.errors import ArgumentError, Error, out_of_memory, suggest
+from twinvm.base.files import TEXT_SUFFIXES, as_path, is_same_file, read_text
 from twinvm.base.nesting import room_to_nest
-from twinvm.cli.terminal import progress, show_code, show_error
 from twinvm.importers.options import LoadOptions
 from twinvm.ir.module import Module
 from twinvm.ir.nodes import Function
@@ -25,11 +22,12 @@ from twinvm.ir.ops.catalogue import known_operators
 from twinvm.ir.text.entries import is_incomplete
 from twinvm.ir.text.prelude import namespace_of, prelude_function
 from twinvm.ir.text.printer import print_module
-from twinvm.ir.text.scanner import STRING
+from twinvm.ir.text.scanner import STRING, Scanner
 from twinvm.ir.values.limits import Limits
 from twinvm.repl.session import ENTRY, Prepared, Reply, Session, headings
 from twinvm.tools import manual, stages, tracing
 from twinvm.tools.display import duration, summarise
+from twinvm.tools.terminal import OutputError, echo, progress, show_code, show_error
 
 _LISTED = 12  # The most definitions that `:load` lists.
 _TIMED_SECONDS = 0.3
@@ -72,10 +70,12 @@ class Shell(Session):
             return getattr(self, f"do_{self._command(name)}")(argument) is not False
         except Error as error:
             show_error(error)
-        except BrokenPipeError:
+        except MemoryError as error:
+            show_error(out_of_memory(error, "finish the entry"))
+        except OutputError:
             raise
         except Exception:  # A plugin's fault, or ours, must not cost the session.
-            traceback.print_exc()
+            echo(traceback.format_exc().rstrip(), err=True)
         return False
 
     def _evaluate(self, text: str) -> bool:
@@ -141,9 +141,14 @@ class Shell(Session):
 
     def do_save(self, text: str) -> None:
         """FILE: write the definitions and variables as a program that `:load` restores"""
-        left_out = self.save(path := _path(text, "save"))
+        path = _path(text, "save")
+        is_loaded = any(is_same_file(path, each) for each in self._loaded)
+        if is_loaded and path.suffix.lower() in TEXT_SUFFIXES and _has_comments(path):
+            message = f"saving over {path} would lose the comments in it"
+            raise ArgumentError(message, help="save under another name")
+        left_out = self.save(path)
         without = f", without {', '.join(f'%{name}' for name in left_out)}" * bool(left_out)
-        click.echo(printable(f"saved {path}{without}"))
+        echo(printable(f"saved {path}{without}"))
 
     def do_env(self, text: str) -> None:
         """list the types, functions and variables"""
@@ -154,14 +159,14 @@ class Shell(Session):
     def do_engine(self, text: str) -> None:
         """[interp|vm|step]: show or choose the engine"""
         self.engine = text or self.engine
-        click.echo(f"engine: {self.engine}")
+        echo(f"engine: {self.engine}")
 
     def do_check(self, text: str) -> bool:
         """[EXPR]: run an expression on every engine and compare the bits"""
         prepared = self._expression(text)
         with progress("running every engine"):
             report = check(prepared.module, prepared.args, function=ENTRY, limits=self.limits)
-        click.echo(report)
+        echo(report)
         return report.ok
 
     def do_time(self, text: str) -> None:
@@ -175,7 +180,7 @@ class Shell(Session):
             while time.perf_counter() - ready < _TIMED_SECONDS:
                 times.append(timeit.timeit(run, number=1))
         compiling = f", after {duration(ready - start)} to compile" * (self.engine != "interp")
-        click.echo(f"{duration(min(times))} on {self.engine}, best of {len(times):,}{compiling}")
+        echo(f"{duration(min(times))} on {self.engine}, best of {len(times):,}{compiling}")
 
     def do_trace(self, text: str) -> None:
         """[EXPR]: show each operator, or on the VM each instruction, as it runs"""
@@ -183,7 +188,7 @@ class Shell(Session):
         traced = (
             tracing.traced_operators if self.engine == "interp" else tracing.traced_instructions
         )
-        results = traced(prepared.module, self.limits, click.echo)[ENTRY](*prepared.args)
+        results = traced(prepared.module, self.limits, echo)[ENTRY](*prepared.args)
         show_code(str(Reply(results[-1], prepared.types[-1])))
 
     def do_doc(self, text: str) -> None:
@@ -191,7 +196,7 @@ class Shell(Session):
         operators, namespace = known_operators(), namespace_of(self.module)
         if text in operators:
             show_code(manual.operator_heading(operators[text]))
-            click.echo(f"\n{manual.operator_description(operators[text])}")
+            echo(f"\n{manual.operator_description(operators[text])}")
         elif function := self._global(name := "@" + text.removeprefix("@")):
             module = Module({self._resolved(name): function}, {})
             show_code(print_module(module, metadata=False, prelude=True).partition("\n")[2])
@@ -205,10 +210,10 @@ class Shell(Session):
 
     def do_help(self, text: str) -> None:
         """show this"""
-        click.echo("Enter an expression, a `let`, a `def` or a `type`, or one of these commands.")
-        click.echo("Where EXPR is left out, it is the last one entered.\n")
+        echo("Enter an expression, a `let`, a `def` or a `type`, or one of these commands.")
+        echo("Where EXPR is left out, it is the last one entered.\n")
         for name, (takes, does) in self.commands().items():
-            click.echo(f"  {f':{name} {takes}':26}{does}")
+            echo(f"  {f':{name} {takes}':26}{does}")
 
     def do_quit(self, text: str) -> None:
         """leave, as Ctrl-D does"""
@@ -233,6 +238,11 @@ def _path(text: str, command: str) -> Path:
     if not text:
         raise ArgumentError(f"`:{command}` needs the name of a file")
     return as_path(os.path.expanduser(text.strip("\"'")))
+
+
+def _has_comments(path: Path) -> bool:
+    scanner = Scanner(read_text(path), str(path))
+    return not scanner.source.text.startswith(scanner.code)
 
 
 def needs_more(text: str) -> bool:

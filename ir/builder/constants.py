@@ -3,7 +3,7 @@
 import numpy as np
 import numpy.typing as npt
 
-from twinvm.base.errors import ArgumentError
+from twinvm.base.errors import ArgumentError, memory_to
 from twinvm.base.floatenv import ieee_environment
 from twinvm.ir import dtypes
 from twinvm.ir.builder.location import here
@@ -16,6 +16,7 @@ def is_number(value: object) -> bool:
     return isinstance(value, int | float) and not isinstance(value, np.generic)
 
 
+@memory_to("copy the constant")
 def constant_array(value: npt.ArrayLike, dtype: DType | None) -> Array:
     """`value` as an array that nothing writes to: a copy, unless it is such an array already."""
     try:

@@ -5,12 +5,14 @@ finds the least types that the flows allow. `elaboration` then checks the progra
 trusting none of them, and makes each run-time check on a shape explicit.
 """
 
+from twinvm.base.errors import memory_to
 from twinvm.base.nesting import room_to_nest
 from twinvm.ir.inference.drafting import Drafter
 from twinvm.ir.inference.elaboration import Elaborator
 from twinvm.ir.module import Module
 
 
+@memory_to("check the program")
 @room_to_nest()
 def infer(module: Module, within: Module | None = None) -> Module:
     """`module` with every type filled in and checked, or a `TypeCheckError`.

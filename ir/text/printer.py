@@ -10,6 +10,7 @@ from contextlib import contextmanager
 
 import attrs
 
+from twinvm.base.errors import memory_to
 from twinvm.base.nesting import room_to_nest
 from twinvm.ir import nodes
 from twinvm.ir.dims import DimExpr
@@ -49,6 +50,7 @@ _SYMBOL_OF = {operator: (precedence, symbol) for symbol, (precedence, operator) 
 _LOOSEST, _NEGATION, _TIGHTEST = 0, 5, 6
 
 
+@memory_to("print the program")
 @room_to_nest()
 def print_module(
     module: Definitions, *, inferred: bool = True, metadata: bool = True, prelude: bool = False

@@ -4,6 +4,7 @@ import hashlib
 
 import numpy as np
 
+from twinvm.base.errors import memory_to
 from twinvm.base.floatenv import ieee_environment
 from twinvm.ir.dtypes import Array, is_float
 from twinvm.ir.values.arrays import describe
@@ -19,6 +20,7 @@ def canonical_bits(array: Array) -> Array:
     return array.view(f"<u{array.itemsize}")
 
 
+@memory_to("hash the value")
 @ieee_environment()
 def digest(value: Value) -> str:
     """A SHA-256 of a result's structure, dtypes, shapes and bits, to compare across machines."""

@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import numpy as np
+import onnx
 import pytest
 import safetensors.numpy
 from click.testing import CliRunner
@@ -282,3 +283,42 @@ def test_a_closed_pipe_is_no_error_to_shout_about():
     done = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE)
     os.close(writer)
     assert done.stderr == b""
+
+
+STEERING = "\x1b]0;title\x07\x9b2J\r\u202e"
+NAMED = f"""type $NAME {{ $"c{json.dumps(STEERING)[1:]}(float32) }}
+def @NAME(%NAME: Tensor[($NAME), float32]) {{ $"c{json.dumps(STEERING)[1:]}(sum(exp(%NAME))) }}
+def @main(%NAME: Tensor[($NAME), float32]) {{ @NAME(%NAME) }}
+""".replace("NAME", json.dumps(STEERING))
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        *(f"show FILE -O 0 --stage {stage}" for stage in STAGES),
+        "show FILE --graph",
+        "show FILE FILE",
+        "run FILE",
+        "run FILE --fill ones --trace",
+        "run FILE --fill ones --trace --engine step",
+        "run FILE --fill ones --tensor missing",
+        "check FILE",
+        "profile FILE --repeat 1",
+        "repl FILE",
+    ],
+)
+@pytest.mark.parametrize("suffix", [".relay", ".onnx"])
+def test_no_name_steers_the_terminal(folder, command, suffix):
+    path = folder / f"{STEERING}.{suffix}"
+    if suffix == ".relay":
+        path.write_text(NAMED)
+    else:
+        x, y = (onnx.helper.make_tensor_value_info(STEERING + k, 1, [STEERING]) for k in "xy")
+        node = onnx.helper.make_node("Exp", [x.name], [y.name], STEERING)
+        onnx.save(onnx.helper.make_model(onnx.helper.make_graph([node], "g", [x], [y])), path)
+    args = [path.name if word == "FILE" else word for word in command.split()]
+    entries = ":env\n:doc @main\n:type @main\n:trace @main(zeros(shape=[1]))\n:show bytecode\n"
+    result = CliRunner().invoke(main, args, input=entries, color=True, catch_exceptions=False)
+    is_mistake = command in ("run FILE", "show FILE FILE") or "--tensor" in args
+    assert bool(result.exit_code) == is_mistake
+    assert not set(result.output_bytes.decode()) & set("\x1b\x07\x9b\r\u202e")

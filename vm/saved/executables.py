@@ -11,6 +11,7 @@ import llvmlite
 import twinvm.ir
 import twinvm.vm
 from twinvm.base.collector import collector_paused
+from twinvm.base.errors import memory_to
 from twinvm.base.nesting import room_to_nest
 from twinvm.ir.module import Module
 from twinvm.ir.nodes import OpCall
@@ -25,6 +26,7 @@ from twinvm.vm.saved.recipe import Recipe
 from twinvm.vm.saved.records import ArrayStore, decode, encode
 
 
+@memory_to("save the executable")
 @room_to_nest()
 @collector_paused()
 def write_executable(file: IO[bytes], module: Module, recipe: Recipe, image: Image | None) -> None:

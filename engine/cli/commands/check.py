@@ -12,9 +12,9 @@ from twinvm.cli.options import (
     program_file,
     target_option,
 )
-from twinvm.cli.terminal import progress
 from twinvm.ir.values.limits import Limits
 from twinvm.ir.values.signature import global_signature
+from twinvm.tools.terminal import echo, progress
 
 
 @click.command("check")
@@ -33,5 +33,5 @@ def command(file: ProgramFile, function: str, inputs: Inputs, target: str, limit
     args = inputs.arguments(global_signature(module_of(loaded), function), default_fill="random")
     with progress("running every engine"):
         report = check(loaded, args, function=function, target=target, limits=limits)
-    click.echo(report)
+    echo(report)
     raise SystemExit(0 if report.ok else 1)

@@ -7,7 +7,7 @@ import click
 from twinvm.api import compile, module_of
 from twinvm.base.errors import ArgumentError
 from twinvm.cli.options import NEW_FILE, ProgramFile, opt_level_option, program_file, target_option
-from twinvm.cli.terminal import progress
+from twinvm.tools.terminal import progress
 
 
 @click.command("compile")

@@ -6,9 +6,9 @@ import click
 
 from twinvm.cli.inputs import parse_sizes
 from twinvm.cli.options import ProgramFile, function_option, opt_level_option, program_file
-from twinvm.cli.terminal import progress
 from twinvm.exporting import export
 from twinvm.ir.target import Target
+from twinvm.tools.terminal import echo, progress
 
 
 @click.command("export")
@@ -63,4 +63,4 @@ def command(
             target=Target(implementations, triple, cpu),
         )
     for path in paths:
-        click.echo(path)
+        echo(path)

@@ -14,6 +14,7 @@ from twinvm.cli.plugins import plugin_option
 from twinvm.fuzz.campaign.driver import DEFAULT_SECONDS, replay_finding, run_campaign
 from twinvm.fuzz.campaign.summary import Campaign
 from twinvm.fuzz.judging.setups import ExternalEngine
+from twinvm.tools.terminal import echo
 from twinvm.vm.llvm.machine import usable_cpus
 
 _FOLDER = click.Path(file_okay=False, path_type=Path)
@@ -72,7 +73,7 @@ def command(
     external = [_imported(name) for name in engines]
     if replay:
         finding = replay_finding(replay, external)
-        click.echo(finding or "ok: the finding no longer shows")
+        echo(finding or "ok: the finding no longer shows")
         raise SystemExit(1 if finding else 0)
     with _live_progress(count) as progress:
         campaign = run_campaign(
@@ -89,11 +90,11 @@ def command(
             progress=progress,
         )
     if as_json:
-        click.echo(json.dumps(campaign.as_json()))
+        echo(json.dumps(campaign.as_json()))
     else:
         for number, finding in enumerate(campaign.findings, 1):
-            click.echo(f"finding {number}: {finding}\n")
-        click.echo(campaign)
+            echo(f"finding {number}: {finding}\n")
+        echo(campaign)
     raise SystemExit(1 if campaign.findings else _INTERRUPTED if campaign.interrupted else 0)
 
 

@@ -17,9 +17,9 @@ from twinvm.cli.options import (
     program_file,
     vm_options,
 )
-from twinvm.cli.terminal import progress
 from twinvm.ir.values.limits import Limits
 from twinvm.ir.values.signature import global_signature
+from twinvm.tools.terminal import echo, progress
 from twinvm.vm.options import VmOptions
 
 
@@ -61,4 +61,4 @@ def command(
     if chrome_trace:
         with writing(chrome_trace) as trace:
             trace.write(json.dumps(found.as_chrome_trace()).encode())
-    click.echo(json.dumps(found.as_json(), indent=2) if as_json else "\n".join(found.table(top)))
+    echo(json.dumps(found.as_json(), indent=2) if as_json else "\n".join(found.table(top)))

@@ -8,7 +8,7 @@ import attrs
 import click
 
 from twinvm.api import module_of
-from twinvm.base.files import check_suffix
+from twinvm.base.files import check_not_input, check_suffix
 from twinvm.cli.inputs import Inputs
 from twinvm.cli.options import (
     NEW_FILE,
@@ -19,7 +19,6 @@ from twinvm.cli.options import (
     program_file,
     vm_options,
 )
-from twinvm.cli.terminal import progress
 from twinvm.datafiles import write_result
 from twinvm.interp.interpreter import Interpreter
 from twinvm.ir.module import Module
@@ -28,10 +27,11 @@ from twinvm.ir.values.limits import Limits
 from twinvm.ir.values.program import Program
 from twinvm.ir.values.signature import global_signature
 from twinvm.tools.display import show_value
+from twinvm.tools.terminal import echo, progress
 from twinvm.tools.tracing import INFINITY, NAN, traced_instructions, traced_operators
 from twinvm.vm.options import VmOptions
 
-_log = functools.partial(click.echo, err=True)
+_log = functools.partial(echo, err=True)
 
 
 @click.command("run")
@@ -69,6 +69,8 @@ def command(
     loaded = file.load()
     module = module_of(loaded)
     args = inputs.arguments(global_signature(module, function))
+    if output:
+        check_not_input(output)  # Now, and not after a long run.
     stop_on = [NAN] * stop_on_nan + [INFINITY] * stop_on_inf
     program: Program
     # Every engine gives the same bits, so the interpreter can find a NaN for any of them.
@@ -87,7 +89,7 @@ def command(
         result = program[function](*args)
     if output:
         write_result(output, result)
-    click.echo(digests.digest(result) if digest else show_value(result))
+    echo(digests.digest(result) if digest else show_value(result))
 
 
 def _as_saved(loaded: Module | Program, options: VmOptions, limits: Limits) -> Program | None:

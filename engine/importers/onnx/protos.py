@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError
 from onnx import numpy_helper
 
 from twinvm.base.errors import LoadError
-from twinvm.base.files import reporting
+from twinvm.base.files import note_input, reporting
 from twinvm.ir import dims, dtypes
 from twinvm.ir.dims import Dim
 from twinvm.ir.dtypes import Array, DType
@@ -35,6 +35,9 @@ def read_model(path: Path) -> onnx.ModelProto:
         raise LoadError(f"{path} is not an ONNX model, or is cut short or damaged") from None
     if not model.HasField("graph") or not model.opset_import:
         raise LoadError(f"{path} is not a whole ONNX model: it lacks a graph or an opset")
+    entries = (entry for tensor in model.graph.initializer for entry in tensor.external_data)
+    for location in {entry.value for entry in entries if entry.key == "location"}:
+        note_input(path.parent / str(location))  # Even if the outputs chosen do not need it.
     return model
 
 

@@ -1,20 +1,38 @@
-"""Colour and progress. Both are for terminals only, and colour also yields to `NO_COLOR`."""
+"""All that commands print. Colour and progress are for terminals, and colour yields to NO_COLOR."""
 
 import os
 import re
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TextIO
 
 import click
 
-from twinvm.base.diagnostics import printable
+from twinvm.base.diagnostics import printable, printable_lines
 from twinvm.base.errors import Error, InternalError
 
 _PATIENCE = 0.5  # Seconds before progress appears.
 _GUTTER = re.compile(r"^( *-->| *\d* \|| *= help:)( *\^+$)?", re.MULTILINE)
+
+
+class OutputError(OSError):
+    """Standard output or error takes no more, so the command cannot go on."""
+
+
+def echo(message: object = "", *, err: bool = False) -> None:
+    """Print `message` as text, whatever the names in it would have a terminal do."""
+    _write(printable_lines(str(message)), err)
+
+
+def _write(text: str, err: bool = False) -> None:
+    stream = sys.stderr if err else sys.stdout
+    try:
+        click.echo(text, nl=False, err=err, color=has_colour(stream))
+        click.echo(err=err)  # Unbuffered, Python overlooks a short write, but this one then fails.
+    except OSError as error:
+        raise OutputError(error.errno, f"cannot write the output: {error.strerror}") from None
 
 
 def has_colour(stream: TextIO) -> bool:
@@ -27,18 +45,20 @@ def show_error(error: Error) -> None:
         lambda part: click.style(part[1], fg="blue") + click.style(part[2] or "", fg="red"),
         str(error),
     )
-    sys.stdout.flush()
+    with suppress(OSError):
+        sys.stdout.flush()
     label = click.style(label, fg="red", bold=True)
-    click.echo(f"{label} {text}", err=True, color=has_colour(sys.stderr))
+    _write(f"{label} {text}", err=True)
 
 
 def show_code(text: str, language: str = "relay") -> None:
     """Print `text`, highlighted as `language`, which is "relay" or one that Pygments knows."""
+    text = printable_lines(text)
     if has_colour(sys.stdout):
         from twinvm.tools.highlighting import highlighted
 
         text = highlighted(text, language)
-    click.echo(text.rstrip("\n"))
+    _write(text.rstrip("\n"))
 
 
 @contextmanager
