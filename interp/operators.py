@@ -18,7 +18,6 @@ from twinvm.interp.loops import run_routine
 from twinvm.interp.primitives import reference
 from twinvm.interp.sizes import Symbols, ascribe, size_of
 from twinvm.ir import dtypes, walk
-from twinvm.ir.dims import SymbolSupply
 from twinvm.ir.dtypes import Array, dtype_of
 from twinvm.ir.nodes import (
     Ascribe,
@@ -40,6 +39,7 @@ from twinvm.ir.operator import Operator
 from twinvm.ir.ops.catalogue import find_operator
 from twinvm.ir.ops.custom_calls import ExternalCall, RoutineCall
 from twinvm.ir.ops.expansion import expand, expansion_key
+from twinvm.ir.symbol_names import SymbolSupply
 from twinvm.ir.types import TensorType, TupleType, Type, leaves
 
 Tensors: TypeAlias = Array | tuple[Array, ...]

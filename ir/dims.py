@@ -3,6 +3,9 @@
 An expression is a polynomial whose factors are symbols, floor quotients and extrema. Arithmetic
 keeps it in normal form and gives a plain `int` when no symbol is left, so `a == b` means "provably
 equal". Symbols stand for sizes and indices, and are never negative.
+
+A formula may double with each operator that it passes through. So one that `is_large` is not built
+upon: whoever meets it puts `?` or a new symbol in its place.
 """
 
 from __future__ import annotations
@@ -11,9 +14,15 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
 from operator import attrgetter
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 import attrs
+
+from twinvm.ir.symbol_names import ANY_NAME, position_name, shown
+
+_MOST_PARTS = 32
+_LARGEST_CONSTANT = 2**31
+"""The product of two still fits in 64 bits."""
 
 
 @attrs.frozen(cache_hash=True)
@@ -46,7 +55,7 @@ class Extremum:
 
     @cached_property
     def text(self) -> str:
-        return f"{self.kind}({', '.join(map(str, self.operands))})"
+        return f"{self.kind}({', '.join(map(_text, self.operands))})"
 
 
 Factor: TypeAlias = Symbol | Quotient | Extremum
@@ -107,7 +116,21 @@ class DimExpr:
     def symbols(self) -> tuple[str, ...]:
         return symbols_of(*(part for factor in factors(self) for part in _parts(factor)))
 
+    @cached_property
+    def measures(self) -> Measures:
+        inner = [measures(part) for factor in factors(self) for part in _operands(factor)]
+        return Measures(
+            sum(len(monomial) or 1 for monomial, _ in self.terms) + sum(m.parts for m in inner),
+            sum(isinstance(f, Quotient) for f in factors(self)) + sum(m.quotients for m in inner),
+            max([abs(c) for _, c in self.terms] + [m.largest_constant for m in inner]),
+        )
+
     def __repr__(self) -> str:
+        written = {name: symbol(shown(name)) for name in self.symbols if shown(name) != name}
+        return _text(substitute(self, written))
+
+    @cached_property
+    def text(self) -> str:
         # Positive terms go first, so that `4 - n` does not read `-n + 4`.
         text = ""
         for monomial, coefficient in sorted(self.terms, key=lambda term: term[1] < 0):
@@ -122,14 +145,33 @@ Shape: TypeAlias = tuple[Dim, ...]
 Interval: TypeAlias = tuple[float, float]
 
 
-@lru_cache(maxsize=4096)
+class Measures(NamedTuple):
+    """How large a formula is, written out. What its symbols are called plays no part."""
+
+    parts: int
+    """Its factors and constant terms, at any depth."""
+    quotients: int
+    largest_constant: int
+
+
+def measures(dim: Dim) -> Measures:
+    return Measures(1, 0, abs(dim)) if isinstance(dim, int) else dim.measures
+
+
+def is_large(dim: Dim) -> bool:
+    if isinstance(dim, int):
+        return False
+    return dim.measures.parts > _MOST_PARTS or dim.measures.largest_constant > _LARGEST_CONSTANT
+
+
+@lru_cache(maxsize=4096, typed=True)
 def symbol(name: str) -> DimExpr:
     return _lone(Symbol(name))
 
 
 def axis_index(axis: int) -> DimExpr:
     """In an index map, the position along `axis` of the element being computed."""
-    return symbol(f"#{axis}")
+    return symbol(position_name(axis))
 
 
 def position_in(shape: Sequence[Dim]) -> tuple[Dim, ...]:
@@ -211,10 +253,13 @@ def _divide_by_constant(numerator: Dim, divisor: int) -> Dim:
     common = math.gcd(divisor, *(coefficient for _, coefficient in variable))
     reduced = from_terms((monomial, c // common) for monomial, c in variable)
     constant, divisor = constant // common, divisor // common
-    inner = _as_factor(reduced)
-    if isinstance(inner, Quotient) and isinstance(inner.denominator, int):
-        nested = inner.numerator + constant * inner.denominator
-        return whole + carried + floor_divide(nested, inner.denominator * divisor)
+    match _as_factor(reduced):
+        case Quotient(inner, int(first)) if first * divisor <= _LARGEST_CONSTANT:
+            return whole + carried + floor_divide(inner + constant * first, first * divisor)
+        case Extremum("min" | "max" as kind, (int(), _) | (_, int()) as operands):
+            # Dividing keeps order, and inside it may meet the quotient of an earlier stride.
+            divided = (floor_divide(each + constant, divisor) for each in operands)
+            return whole + carried + EXTREMA[kind](*divided)
     return whole + carried + _lone(Quotient(reduced + constant, divisor))
 
 
@@ -253,7 +298,15 @@ def broadcast(*dims: Dim) -> Dim:
     static = [dim for dim in dims if isinstance(dim, int) and dim != 1]
     if static:
         return max(static) if min(static) else 0
-    return _extremum("broadcast", dims, lambda a, b: b in (1, a) or _is_capped(b, a))
+    simplest_first = tuple(sorted(dims, key=measures))
+    return _extremum(
+        "broadcast", simplest_first, lambda a, b: b == 1 or same_size(a, b) or _is_capped(b, a)
+    )
+
+
+def same_size(a: Dim, b: Dim) -> bool:
+    """Whether two sizes are provably equal, given that tensors have them: neither is negative."""
+    return a == b or maximum(a, 0) == maximum(b, 0)
 
 
 def _is_capped(dim: Dim, whole: Dim) -> bool:
@@ -267,12 +320,20 @@ def _extremum(
 ) -> Dim:
     kept: list[Dim] = []
     for dim in dims:
-        inner = _as_factor(dim)
-        nested = inner.operands if isinstance(inner, Extremum) and inner.kind == kind else (dim,)
-        for operand in nested:
+        for operand in _spread(kind, dim):
             if not any(absorbs(other, operand) for other in kept):
                 kept = [other for other in kept if not absorbs(operand, other)] + [operand]
-    return kept[0] if len(kept) == 1 else _lone(Extremum(kind, tuple(sorted(kept, key=str))))
+    return kept[0] if len(kept) == 1 else _lone(Extremum(kind, tuple(sorted(kept, key=_text))))
+
+
+def _spread(kind: str, dim: Dim) -> Sequence[Dim]:
+    """The operands of `dim` as an extremum of `kind`: `max(a, b) + 1` has `a + 1` and `b + 1`."""
+    match terms(dim):
+        case (((Extremum() as inner,), 1),) if inner.kind == kind:
+            return inner.operands
+        case (((Extremum() as inner,), 1), ((), offset)) if inner.kind == kind != "broadcast":
+            return [operand + offset for operand in inner.operands]
+    return (dim,)
 
 
 EXTREMA: Mapping[str, Callable[..., Dim]] = {"min": minimum, "max": maximum, "broadcast": broadcast}
@@ -345,29 +406,22 @@ def _as_factor(dim: Dim) -> Factor | None:
 
 
 def _parts(factor: Factor) -> tuple[Dim | str, ...]:
-    match factor:
-        case Symbol(name):
-            return (name,)
-        case Quotient(numerator, denominator):
-            return (numerator, denominator)
-        case Extremum(_, operands):
-            return operands
+    return (factor.name,) if isinstance(factor, Symbol) else _operands(factor)
+
+
+def _operands(factor: Factor) -> tuple[Dim, ...]:
+    if isinstance(factor, Quotient):
+        return factor.numerator, factor.denominator
+    return factor.operands if isinstance(factor, Extremum) else ()
+
+
+def _text(dim: Dim) -> str:
+    return str(dim) if isinstance(dim, int) else dim.text
 
 
 def _operand_text(dim: Dim) -> str:
-    return str(dim) if isinstance(dim, int) or _as_factor(dim) else f"({dim})"
+    return _text(dim) if isinstance(dim, int) or _as_factor(dim) else f"({_text(dim)})"
 
 
-ANY = symbol("?")
+ANY = symbol(ANY_NAME)
 """The size written `?`. Two of them need not be equal, so it appears in types but never in sums."""
-
-
-@attrs.define
-class SymbolSupply:
-    """Makes symbols that no program can spell."""
-
-    count: int = 0
-
-    def fresh(self) -> str:
-        self.count += 1
-        return f"?{self.count}"

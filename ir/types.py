@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import TypeAlias
 
@@ -11,6 +11,7 @@ import attrs
 from twinvm.ir import dims
 from twinvm.ir.dims import Dim, Shape
 from twinvm.ir.dtypes import DType
+from twinvm.ir.symbol_names import ANY_NAME
 
 MAX_RANK = 32
 
@@ -164,6 +165,16 @@ def dims_in(type_: Type) -> Iterator[Dim]:
 def forget_symbols(type_: Type, is_hidden: Callable[[str], bool]) -> Type:
     """Turn into `?` every dimension that mentions a symbol going out of scope."""
     return map_dims(type_, lambda d: dims.ANY if any(map(is_hidden, dims.symbols_of(d))) else d)
+
+
+def forget_large(type_: Type, kept: Container[Dim] = ()) -> Type:
+    """Turn into `?` every dimension whose formula has grown large, but for those to be `kept`."""
+    return map_dims(type_, lambda d: dims.ANY if dims.is_large(d) and d not in kept else d)
+
+
+def has_open_size(type_: Type) -> bool:
+    """Whether some dimension is `?`."""
+    return ANY_NAME in type_symbols(type_)
 
 
 @lru_cache(4096)

@@ -30,6 +30,7 @@ from twinvm.ir.nodes import (
     Var,
     Wildcard,
 )
+from twinvm.ir.symbol_names import ANY_NAME, PositionName
 from twinvm.ir.types import type_symbols
 
 E = TypeVar("E", bound=Expr)
@@ -114,8 +115,9 @@ def symbols_read(expr: Expr) -> tuple[str, ...]:
     """The symbols in the attributes, arguments and messages of `expr`, or in the type it checks."""
     if isinstance(expr, Ascribe):
         names = type_symbols(expr.type)
-        return tuple(name for name in names if name != "?" and name not in expr.binds)
-    return tuple(name for name in dims.symbols_of(*_parts(expr, DimExpr)) if name[0] != "#")
+        return tuple(name for name in names if name != ANY_NAME and name not in expr.binds)
+    names = dims.symbols_of(*_parts(expr, DimExpr))
+    return tuple(name for name in names if not isinstance(name, PositionName))
 
 
 def symbols_bound(expr: Expr) -> tuple[str, ...]:

@@ -23,7 +23,7 @@ from twinvm.custom.kernels.values import (
     promoted,
 )
 from twinvm.ir import dims, dtypes
-from twinvm.ir.dims import Dim, DimExpr, SymbolSupply
+from twinvm.ir.dims import Dim, DimExpr
 from twinvm.ir.dtypes import DType
 from twinvm.ir.loops.nodes import Literal, Operand
 from twinvm.ir.loops.proofs import reach
@@ -32,6 +32,7 @@ from twinvm.ir.operator import Operator
 from twinvm.ir.ops.catalogue import find_operator
 from twinvm.ir.ops.expansion import expand
 from twinvm.ir.primitives import elementwise, indexing
+from twinvm.ir.symbol_names import SymbolSupply
 from twinvm.ir.types import TensorType
 
 _RING = {"add": python.add, "subtract": python.sub, "multiply": python.mul}
@@ -270,5 +271,5 @@ def _formula(name: str, a: Dim, b: Dim) -> Dim | None:
 def _is_tame(formula: Dim) -> bool:
     """Whether it is small, and wrapping can only make it less than it really is."""
     terms = dims.terms(formula)
-    is_small = all(abs(c) < 1 << 62 for _, c in terms) and len(str(formula)) < 400
+    is_small = all(abs(c) < 1 << 62 for _, c in terms) and dims.measures(formula).parts < 100
     return is_small and reach(formula)[0]

@@ -17,6 +17,7 @@ from twinvm.ir.types import (
     Type,
     TypeParam,
     components,
+    forget_large,
     with_components,
 )
 
@@ -37,7 +38,7 @@ def called(callee: Type, args: Sequence[Type], type_params: Sequence[str], sized
     type_args = {k: reduce(_join, v) if v and is_informed else Hole() for k, v in found.items()}
     sizes = dict.fromkeys(symbols_in(callee), dims.ANY) if sized else {}
     solved = solve_symbols(callee.params, args) if sizes else {}
-    return specialise(callee, {**sizes, **solved}, type_args).result
+    return forget_large(specialise(callee, {**sizes, **solved}, type_args).result)
 
 
 def _is_informative(type_: Type) -> bool:

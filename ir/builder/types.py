@@ -12,6 +12,7 @@ from twinvm.ir import dims, dtypes
 from twinvm.ir.builder.location import here
 from twinvm.ir.dims import Dim, DimExpr, Shape
 from twinvm.ir.dtypes import DType
+from twinvm.ir.symbol_names import is_spellable
 from twinvm.ir.types import AdtType, FunctionType, Hole, TensorType, TupleType, Type, TypeParam
 
 DimLike: TypeAlias = Dim | str | None
@@ -21,7 +22,7 @@ TypeLike: TypeAlias = Type | str | tuple["TypeLike", ...] | None
 
 def dim(name: str) -> DimExpr:
     """The symbolic dimension `name`, to compute with: `tw.dim("n") * 2 + 1`."""
-    if not isinstance(name, str) or not name or name[0] in "?#":
+    if not isinstance(name, str) or not is_spellable(name):
         message = f"a dimension's name cannot be empty or start with `?` or `#`, found {name!r}"
         raise ArgumentError(message, here())
     return dims.symbol(name)

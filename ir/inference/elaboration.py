@@ -52,7 +52,15 @@ from twinvm.ir.nodes import (
     Wildcard,
     field_types,
 )
-from twinvm.ir.types import AdtType, FunctionType, TupleType, Type, components, forget_symbols
+from twinvm.ir.types import (
+    AdtType,
+    FunctionType,
+    TupleType,
+    Type,
+    components,
+    forget_large,
+    forget_symbols,
+)
 from twinvm.ir.walk import ATOMS
 
 
@@ -117,8 +125,9 @@ class Elaborator:
         wanted = type_
         if var in self._draft.annotated:
             wanted = self._solved(var.type, var.span)
-        elif self._opened and isinstance(value, Call):
+        elif isinstance(checked, Call) and (self._opened or checked.dim_args):
             wanted = forget_symbols(type_, self._opened.__contains__)
+            wanted = forget_large(wanted) if checked.dim_args else wanted
         if wanted is type_ or wanted == type_:
             if var in self._draft.restated and isinstance(checked, Var):
                 self._vars[var] = checked

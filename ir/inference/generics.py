@@ -14,6 +14,7 @@ from twinvm.ir.types import (
     Hole,
     Type,
     components,
+    forget_large,
     forget_symbols,
     map_leaves,
     with_components,
@@ -55,7 +56,8 @@ def sized_call_type(
         special = specialise(signature, sizes, type_args)
         for index, (arg, param) in enumerate(zip(call.args, special.params, strict=True)):
             solver.flow(arg.type, param, sites.argument(call, index))
-        solver.flow(special.result, result, sites.Site(call.span, "this call", "it is used as"))
+        site = sites.Site(call.span, "this call", "it is used as")
+        solver.flow(forget_large(special.result), result, site)
 
     # Ranks and dtypes are known before sizes are. A closure must wait, or it would be given `?`.
     for index, (arg, param) in enumerate(zip(call.args, declared, strict=True)):

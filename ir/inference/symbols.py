@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from twinvm.ir import dims
 from twinvm.ir.dims import Dim
 from twinvm.ir.subtyping import same_form
+from twinvm.ir.symbol_names import ANY_NAME
 from twinvm.ir.types import (
     FunctionType,
     TensorType,
@@ -18,7 +19,7 @@ from twinvm.ir.types import (
 
 
 def symbols_in(type_: Type) -> list[str]:
-    return [name for name in type_symbols(type_) if name != "?"]
+    return [name for name in type_symbols(type_) if name != ANY_NAME]
 
 
 def measurable_symbols(type_: Type) -> Iterator[str]:
@@ -43,7 +44,7 @@ def solve_symbols(params: Sequence[Type], args: Sequence[Type]) -> dict[str, Dim
         if isinstance(param, TensorType) and isinstance(arg, TensorType):
             for name, size in zip(map(dims.symbol_name, param.shape), arg.shape, strict=True):
                 rank = 4 if size == dims.ANY else 2 * is_checkable + (not isinstance(size, int))
-                if name and name != "?" and rank < best.get(name, (5,))[0]:
+                if name and name != ANY_NAME and rank < best.get(name, (5,))[0]:
                     best[name] = rank, size
         for pair in zip(components(param), components(arg), strict=True):
             visit(*pair, is_checkable and isinstance(param, TupleType | FunctionType))

@@ -38,7 +38,7 @@ class LoopBuilder:
     def __init__(self) -> None:
         self._statements: list[Statement] = []
         self._serial = count()
-        self._varying = {LANE_NAME}
+        self._varying: set[str] = {LANE_NAME}
 
     @property
     def body(self) -> Body:

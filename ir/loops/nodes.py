@@ -20,9 +20,10 @@ from twinvm.ir import dims, dtypes
 from twinvm.ir.dims import Dim
 from twinvm.ir.dtypes import Array, DType
 from twinvm.ir.primitives.primitive import Primitive
+from twinvm.ir.symbol_names import position_name
 from twinvm.ir.types import TensorType
 
-LANE_NAME = "#lane"
+LANE_NAME = position_name("lane")
 LANE = dims.symbol(LANE_NAME)
 _STRAIGHT_LINE_STATEMENTS = 48
 

@@ -8,11 +8,11 @@ import attrs
 from twinvm.base.errors import CompileError, TypeCheckError
 from twinvm.ir import walk
 from twinvm.ir.attributes import Attributes
-from twinvm.ir.dims import SymbolSupply
 from twinvm.ir.nodes import Ascribe, Atom, Binding, Block, Check, Measure, OpCall, Require
 from twinvm.ir.operator import Operator, StatedOperator
 from twinvm.ir.ops.contracts import Contract, Implementation
 from twinvm.ir.ops.expansion import Traced, expand
+from twinvm.ir.symbol_names import SymbolSupply
 from twinvm.ir.types import TensorType, TupleType, Type, leaves
 
 Condition: TypeAlias = Callable[[tuple[Type, ...], Attributes], object]

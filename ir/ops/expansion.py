@@ -7,14 +7,23 @@ from typing import TypeAlias, get_origin
 
 from twinvm.base.errors import TypeCheckError, counted
 from twinvm.ir import dims, dtypes
-from twinvm.ir.dims import SymbolSupply
 from twinvm.ir.dtypes import DType
 from twinvm.ir.nodes import Ascribe, Atom, Block, Constant, MakeTuple, Message, OpCall, Project, Var
 from twinvm.ir.operator import REQUIRED, Operator, Parameter
 from twinvm.ir.ops.checks import require_dtype
 from twinvm.ir.ops.tensor import Tensor
 from twinvm.ir.ops.trace import Trace
-from twinvm.ir.types import LIST, AdtType, TensorType, TupleType, Type, forget_symbols
+from twinvm.ir.symbol_names import SymbolSupply
+from twinvm.ir.types import (
+    LIST,
+    AdtType,
+    TensorType,
+    TupleType,
+    Type,
+    dims_in,
+    forget_large,
+    forget_symbols,
+)
 from twinvm.ir.walk import symbols_bound
 
 Traced: TypeAlias = Tensor | tuple[Tensor, ...]
@@ -51,7 +60,8 @@ def expand(call: OpCall, symbols: SymbolSupply) -> Block:
 def result_type(call: OpCall) -> Type:
     block = expand(call, SymbolSupply())
     local = {name for binding in block.bindings for name in symbols_bound(binding.value)}
-    return forget_symbols(block.result.type, local.__contains__)
+    given = {size for arg in call.args for size in dims_in(arg.type)}
+    return forget_large(forget_symbols(block.result.type, local.__contains__), given)
 
 
 def expansion_key(call: OpCall) -> Hashable:

@@ -125,7 +125,10 @@ class Tensor:
         def index(*position: Dim) -> list[Dim]:
             # A size that may turn out to be 1 gets a stride of 0 or 1.
             aligned = zip(position[skipped:], self.shape, shape[skipped:], strict=True)
-            return [i if own == size else i * dims.minimum(own - 1, 1) for i, own, size in aligned]
+            return [
+                i if dims.same_size(own, size) else i * dims.minimum(own - 1, 1)
+                for i, own, size in aligned
+            ]
 
         return self.remap(shape, index)
 
@@ -169,7 +172,7 @@ def broadcast_shape(*shapes: Shape) -> Shape:
         sizes = dict.fromkeys(shape[axis] for shape in shapes if len(shape) >= -axis)
         common = dims.broadcast(*sizes)
         for size in sizes:
-            if size not in (1, common):
+            if size != 1 and not dims.same_size(size, common):
                 message = ("cannot broadcast size ", size, " against ", common)
                 current_trace().require((size - common, size - 1), message)
         result.append(common)

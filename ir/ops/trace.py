@@ -12,8 +12,9 @@ import attrs
 from twinvm.base.errors import RunError, TypeCheckError
 from twinvm.base.source import Span
 from twinvm.ir import dims
-from twinvm.ir.dims import Dim, SymbolSupply
+from twinvm.ir.dims import Dim
 from twinvm.ir.nodes import Atom, Binding, Check, Constant, Expr, Message, Require, Var
+from twinvm.ir.symbol_names import SymbolSupply
 from twinvm.ir.types import UNIT, Type
 
 _current: ContextVar[Trace] = ContextVar("trace")

@@ -7,6 +7,7 @@ from twinvm.base.errors import counted, suggest
 from twinvm.base.source import Span
 from twinvm.ir import dims, dtypes
 from twinvm.ir.dims import Dim
+from twinvm.ir.symbol_names import is_spellable
 from twinvm.ir.text.namespace import Namespace
 from twinvm.ir.text.numbers import SUFFIXES, read_number
 from twinvm.ir.text.scanner import Scanner, abridged
@@ -21,7 +22,7 @@ from twinvm.ir.types import (
     TypeParam,
 )
 
-MAX_DIMENSION_LENGTH = 1000
+MAX_DIMENSION_PARTS = 500
 """How many characters a dimension may take once it is multiplied out."""
 
 NOT_SYMBOLS = ("_", "None", "Any")
@@ -166,7 +167,7 @@ class TypeReader:
             scanner.unexpected("a dimension", "in a type, write `?` for any size")
         name = scanner.take("name", "a dimension")
         if scanner.text != "(":
-            if not name or name[0] in "?#":
+            if not is_spellable(name):
                 scanner.fail("a dimension's name cannot be empty or start with ? or #", span=span)
             self.symbols.add(name)
             return sign * dims.symbol(name)
@@ -181,8 +182,8 @@ class TypeReader:
     def _within_limits(self, dim: Dim, span: Span) -> Dim:
         if any(abs(coefficient) > dtypes.highest("int64") for _, coefficient in dims.terms(dim)):
             self._scanner.fail("this dimension does not fit in int64", span=span)
-        if len(str(dim)) > MAX_DIMENSION_LENGTH:
-            message = f"multiplied out, this dimension is over {MAX_DIMENSION_LENGTH} characters"
+        if dims.measures(dim).parts > MAX_DIMENSION_PARTS:
+            message = f"multiplied out, this dimension has over {MAX_DIMENSION_PARTS} parts"
             self._scanner.fail(message, span=span)
         return dim
 

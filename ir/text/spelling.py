@@ -10,6 +10,7 @@ from twinvm.ir import dims, dtypes
 from twinvm.ir.dims import Dim, DimExpr
 from twinvm.ir.dtypes import Array, dtype_of
 from twinvm.ir.nodes import Constructor
+from twinvm.ir.symbol_names import is_spellable, shown
 from twinvm.ir.text.metadata import CONSTANT_KEY
 from twinvm.ir.text.namespace import QUALIFIER, Namespace
 from twinvm.ir.text.numbers import digits_text, scalar_text, starts_number
@@ -46,10 +47,11 @@ def identifier(name: str) -> str:
 
 
 def dimension_text(dim: Dim) -> str:
+    names = {name: shown(name) for name in dims.symbols_of(dim)}
     spelled = {
-        name: dims.symbol("$" + quoted(name) if name in NOT_SYMBOLS else identifier(name))
-        for name in dims.symbols_of(dim)
-        if name[0] not in "?#"
+        name: dims.symbol("$" + quoted(own) if own in NOT_SYMBOLS else identifier(own))
+        for name, own in names.items()
+        if is_spellable(own)
     }
     return str(dims.substitute(dim, spelled))
 

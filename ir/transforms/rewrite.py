@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 import attrs
 
 from twinvm.ir import dims, walk
-from twinvm.ir.dims import Dim, SymbolSupply
+from twinvm.ir.dims import Dim
 from twinvm.ir.nodes import (
     Ascribe,
     Atom,
@@ -35,10 +35,16 @@ from twinvm.ir.nodes import (
     Var,
 )
 from twinvm.ir.primitives.movement import reshape
-from twinvm.ir.types import TensorType, TupleType, Type, erased, map_dims, type_symbols
-
-LONGEST_DIMENSION = 160
-"""A `?` whose formula has more characters than this stays `?`, so formulas cannot snowball."""
+from twinvm.ir.symbol_names import SymbolSupply
+from twinvm.ir.types import (
+    TensorType,
+    TupleType,
+    Type,
+    erased,
+    has_open_size,
+    map_dims,
+    type_symbols,
+)
 
 
 @attrs.frozen
@@ -108,6 +114,12 @@ class Rewriter:
 
     def rewrite(self, function: Function) -> Function:
         return self._function(function, Renaming())
+
+    def rewrite_numbered(self, function: Function) -> Function:
+        """Also number its `dim_params`. Formulas are ordered by name, which must decide nothing."""
+        names = {name: self.symbols.numbered(name) for name in function.dim_params}
+        renaming = Renaming(symbols={old: dims.symbol(new) for old, new in names.items()})
+        return attrs.evolve(self._function(function, renaming), dim_params=tuple(names.values()))
 
     # What rules may ask.
 
@@ -318,10 +330,10 @@ class Rewriter:
 
     def _seen_as(self, atom: Atom, type_: TensorType) -> Var:
         """`atom` at another type that is known to be true of it. Fusion sees through a reshape."""
-        if "?" in type_symbols(type_) or "?" in type_symbols(atom.type):
+        if has_open_size(type_) or has_open_size(atom.type):
             return self.emit(atom, type_)
         return self.emit(PrimCall(reshape, (atom,), {"shape": type_.shape}, span=atom.span), type_)
 
 
 def _more_exact(stated: Dim, found: Dim) -> Dim:
-    return found if stated == dims.ANY and len(str(found)) <= LONGEST_DIMENSION else stated
+    return found if stated == dims.ANY and not dims.is_large(found) else stated

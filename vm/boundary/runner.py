@@ -34,10 +34,8 @@ class Runner:
         self.settings = LoadedSettings(tier, options)
 
     def call_function(self, name: str, type_: FunctionType, arguments: Arguments) -> Value:
-        interface = self.tier.interface
-        tag = interface.tag(name)
-        symbols = [arguments.symbols[symbol] for symbol in interface.entries[tag].symbols]
-        return self.call(Frozen(tag, symbols), type_, arguments)
+        symbols = [arguments.symbols[symbol] for symbol in self.module.functions[name].dim_params]
+        return self.call(Frozen(self.tier.interface.tag(name), symbols), type_, arguments)
 
     def call(self, closure: Frozen, type_: FunctionType, arguments: Arguments) -> Value:
         started = False

@@ -43,7 +43,7 @@ def with_shortcut(callee: Callee, name: str, runner: Runner) -> Callee:
     needs_python = any(each.address is None for each in interface.externals)
     if tag not in runner.tier.entries or needs_python or runner.options.poison is not None:
         return callee
-    symbols = interface.entries[tag].symbols
+    symbols = runner.module.functions[name].dim_params
     forms = Forms(interface, symbols)
     plan = Shortcut(
         run_settings=runner.settings.address,

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from twinvm.base.source import NOWHERE
 from twinvm.ir.dtypes import Array
+from twinvm.ir.symbol_names import shown
 from twinvm.ir.types import display_name
 from twinvm.vm.bytecode.instructions import Instruction, Label, mnemonic
 from twinvm.vm.bytecode.operands import Register, Role, is_counted
@@ -42,7 +43,7 @@ def defined_by(instruction: Instruction) -> list[Register]:
 
 
 def _lines(function: Function, program: Bytecode) -> Iterator[str]:
-    symbols = f"[{', '.join(function.dim_params)}]" if function.dim_params else ""
+    symbols = f"[{', '.join(map(shown, function.dim_params))}]" if function.dim_params else ""
     params = ", ".join(map(_declared, function.params))
     yield f"function {_function_name(function.name)}{symbols}({params}) -> {function.result_type}"
     for pc, instruction in enumerate(function.code):

@@ -7,12 +7,12 @@ from typing import TypeAlias
 import attrs
 
 from twinvm.base.source import Span
-from twinvm.ir.dims import SymbolSupply
 from twinvm.ir.nodes import Binding, Block, OpCall
 from twinvm.ir.operator import Operator
 from twinvm.ir.ops.alternatives import Alternative
 from twinvm.ir.ops.custom_calls import RoutineCall
 from twinvm.ir.ops.expansion import expand
+from twinvm.ir.symbol_names import SymbolSupply
 from twinvm.vm.strategy import Implementation, choose
 
 _Entry: TypeAlias = Implementation[OpCall, Alternative | None]

@@ -17,6 +17,7 @@ from twinvm.ir.dims import Dim, Quotient, Shape, position_in
 from twinvm.ir.dtypes import DType
 from twinvm.ir.loops.nodes import Literal
 from twinvm.ir.primitives.primitive import Primitive
+from twinvm.ir.symbol_names import PositionName
 from twinvm.vm.kernels.index_algebra import axes_in, axis_name, by_axis, linearise, simplify, stride
 
 
@@ -47,11 +48,15 @@ class Apply:
     dtype: DType
 
 
+class StepName(PositionName):
+    """What a `Name` binds. Nothing is known of how it moves with the position."""
+
+
 @attrs.frozen
 class Name:
     """Let later offsets use the int64 result of step `value`."""
 
-    symbol: str
+    symbol: StepName
     value: int
     dtype = "int64"
 

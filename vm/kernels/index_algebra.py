@@ -6,6 +6,7 @@ from typing import TypeAlias
 
 from twinvm.ir import dims
 from twinvm.ir.dims import Dim, Factor, Quotient, Shape, Symbol, Term
+from twinvm.ir.symbol_names import PositionName, position_name
 
 Index: TypeAlias = tuple[Dim, ...]
 Extents: TypeAlias = Mapping[str, Dim]
@@ -13,7 +14,12 @@ Extents: TypeAlias = Mapping[str, Dim]
 
 
 def axis_name(axis: int) -> str:
-    return str(dims.axis_index(axis))
+    return position_name(axis)
+
+
+def varies(position: Dim) -> bool:
+    """Whether it may differ from one element to the next."""
+    return any(isinstance(name, PositionName) for name in dims.symbols_of(position))
 
 
 def by_axis(values: Sequence[Dim]) -> dict[str, Dim]:
@@ -30,7 +36,7 @@ def stride(position: Dim, axis: int) -> Dim | None:
     """How far `position` moves with each step along `axis`, if that is always the same."""
     name = axis_name(axis)
     step = dims.substitute(position, {name: dims.symbol(name) + 1}) - position
-    return None if any(symbol.startswith("#") for symbol in dims.symbols_of(step)) else step
+    return None if varies(step) else step
 
 
 def linearise(index: Sequence[Dim], shape: Shape) -> Dim:

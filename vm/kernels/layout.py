@@ -5,6 +5,7 @@ result is then viewed the same way. So the transposes around channels-last convo
 cancel, across a whole network. Views that nobody reads any more are left for fusion to drop.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -137,9 +138,6 @@ def _is_affine(view: PrimCall) -> bool:
 
 
 def _is_transpose(view: PrimCall) -> bool:
-    def axes(index: Sequence[dims.Dim], shape: dims.Shape) -> list[str]:
-        return sorted(str(pair) for pair in zip(index, shape, strict=True))
-
     shape, source = view.attributes["shape"], tensor_type(view.args[0]).shape
-    same_axes = axes(view.attributes["index"], source) == axes(position_in(shape), shape)
-    return len(view.args) == 1 and same_axes
+    read = Counter(zip(view.attributes["index"], source, strict=True))
+    return len(view.args) == 1 and read == Counter(zip(position_in(shape), shape, strict=True))

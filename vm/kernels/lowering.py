@@ -12,6 +12,7 @@ from twinvm.ir.dims import Dim
 from twinvm.ir.module import Module
 from twinvm.ir.nodes import Atom, Binding, Block, Constant, PrimCall, Project, Var, tensor_type
 from twinvm.ir.primitives import movement
+from twinvm.ir.symbol_names import PositionName
 from twinvm.ir.types import TensorType, TupleType
 from twinvm.ir.walk import atoms_read, map_blocks
 from twinvm.vm.kernels.formula import Formula, Read
@@ -145,7 +146,7 @@ class _Lowering:
 
         def renamed(dim: Dim) -> Dim:
             for name in dims.symbols_of(dim):
-                if not name.startswith("#"):
+                if not isinstance(name, PositionName):
                     symbols.setdefault(name, dims.symbol(f"d{len(symbols)}"))
             return dims.substitute(dim, symbols)
 

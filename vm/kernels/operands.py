@@ -7,6 +7,7 @@ import attrs
 from twinvm.ir import dims
 from twinvm.ir.dims import Dim
 from twinvm.ir.nodes import Atom, tensor_type
+from twinvm.ir.symbol_names import made_name
 from twinvm.ir.types import TensorType
 
 _MOST_TERMS = 8
@@ -39,6 +40,6 @@ class Operands:
     def _named(self, size: Dim) -> Dim:
         if len(dims.terms(size)) == 1:
             return size
-        name = self._names.setdefault(size, f"?size{len(self._names)}")
+        name = self._names.setdefault(size, made_name(f"size{len(self._names)}"))
         self._sizes[name] = size
         return dims.symbol(name)

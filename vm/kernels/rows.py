@@ -9,7 +9,7 @@ import attrs
 
 from twinvm.ir import dims
 from twinvm.ir.dims import Dim
-from twinvm.vm.kernels.formula import Formula
+from twinvm.vm.kernels.formula import Formula, StepName
 from twinvm.vm.kernels.group import Stage
 from twinvm.vm.kernels.index_algebra import axes_in, delinearise, stride
 from twinvm.vm.kernels.schedules.reduction import is_along_lanes, is_one_long_row, kept_rank
@@ -67,6 +67,6 @@ class Rows:
 
     def _starts_at_row(self, offset: Dim, row_size: Dim) -> bool:
         """Whether rows differ only by their start. Being in range, each then stays in its own."""
-        if any(name.startswith("#step") for name in dims.symbols_of(offset)):
+        if any(isinstance(name, StepName) for name in dims.symbols_of(offset)):
             return False
         return not axes_in(offset, 1) if self.count == 1 else stride(offset, 0) == row_size

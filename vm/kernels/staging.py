@@ -8,8 +8,18 @@ from twinvm.ir.loops.nodes import Literal
 from twinvm.ir.nodes import Atom, Constant, PrimCall
 from twinvm.ir.primitives import elementwise, indexing, movement, reduction
 from twinvm.ir.primitives.primitive import Primitive
+from twinvm.ir.symbol_names import position_name
 from twinvm.vm.kernels import index_algebra as algebra
-from twinvm.vm.kernels.formula import Accumulated, Apply, Formula, Name, Position, Read, Step
+from twinvm.vm.kernels.formula import (
+    Accumulated,
+    Apply,
+    Formula,
+    Name,
+    Position,
+    Read,
+    Step,
+    StepName,
+)
 from twinvm.vm.kernels.fusion import Cluster, is_pointwise
 from twinvm.vm.kernels.group import Stage
 from twinvm.vm.kernels.index_algebra import Index
@@ -17,6 +27,7 @@ from twinvm.vm.kernels.operands import Operands
 
 REDUCTIONS = (reduction.fold, reduction.blocked_sum)
 _MOST_QUOTIENTS = 4
+_MOST_PARTS = 48
 
 
 def stage_of(cluster: Cluster, tensors: Operands) -> Stage:
@@ -135,11 +146,12 @@ class _FormulaBuilder:
         return self._element(source, (*index[:start], chosen, *index[stop:]), guard)
 
     def _named(self, step: int) -> Dim:
-        name = f"#step{step}"
+        name = StepName(position_name(f"step{step}"))
         self._step(Name(name, step))
         return dims.symbol(name)
 
     def _kept_small(self, position: Dim) -> Dim:
-        """Each reshape of a transpose repeats a position several times inside the next one."""
-        is_small = str(position).count("/") <= _MOST_QUOTIENTS
+        """Each reflection, or reshape of a transpose, repeats a position inside the next one."""
+        parts, quotients, _ = dims.measures(position)
+        is_small = quotients <= _MOST_QUOTIENTS and parts <= _MOST_PARTS
         return position if is_small else self._named(self._step(Position(position)))

@@ -11,7 +11,7 @@ import attrs
 
 from twinvm.base.errors import ShapeError, TypeCheckError
 from twinvm.ir import dims
-from twinvm.ir.dims import SymbolSupply
+from twinvm.ir.dims import Dim
 from twinvm.ir.nodes import (
     Ascribe,
     Atom,
@@ -20,15 +20,19 @@ from twinvm.ir.nodes import (
     Constant,
     Fail,
     MakeTuple,
+    Measure,
     Message,
     OpCall,
+    PrimCall,
     Project,
     Require,
     Var,
     tensor_type,
 )
+from twinvm.ir.primitives import movement
+from twinvm.ir.symbol_names import SymbolSupply
 from twinvm.ir.transforms.rewrite import Outcome, Rewriter, Rules, Splice
-from twinvm.ir.types import UNIT, TensorType, TupleType, Type, map_dims, type_symbols
+from twinvm.ir.types import UNIT, TensorType, TupleType, Type, has_open_size, map_dims
 
 Expander: TypeAlias = Callable[[OpCall, SymbolSupply], Block]
 
@@ -67,12 +71,22 @@ def check_ascription(ascribe: Ascribe, at: Rewriter) -> Outcome:
         for size, stated in zip(found.shape, wanted.shape, strict=True):
             if (name := dims.symbol_name(stated)) in unbound:
                 unbound.remove(name)
-                at.equate(name, at.resolve(size))
+                at.equate(name, _kept_small(at.resolve(size), at))
             elif stated not in (dims.ANY, size):
                 message = ("expected ", *_spelled(wanted), ", found ", *_spelled(found))
                 check = Require((size - stated,), message, span=ascribe.span)
                 checks.append(Binding(Var("", UNIT), check))
     return Splice(Block(tuple(checks), ascribe.value))
+
+
+def _kept_small(size: Dim, at: Rewriter) -> Dim:
+    """`size`, or if it is large a new symbol that is bound to its value."""
+    if not dims.is_large(size):
+        return size
+    span, name = at.binding.value.span, at.symbols.fresh()
+    value = PrimCall(movement.iota, (), {"shape": (), "value": size}, span=span)
+    at.emit(Measure(at.emit(value, TensorType((), "int64")), name, span=span), UNIT)
+    return dims.symbol(name)
 
 
 def _tensors(value: Atom, wanted: Type, at: Rewriter) -> Iterator[tuple[Atom, TensorType]]:
@@ -93,7 +107,7 @@ def _tensors(value: Atom, wanted: Type, at: Rewriter) -> Iterator[tuple[Atom, Te
 def _opened(tensor: Atom, at: Rewriter) -> Atom:
     """`tensor` with a symbol for each `?`, which later uses of it share."""
     tensor = at.current(tensor)
-    if "?" not in type_symbols(tensor.type):
+    if not has_open_size(tensor.type):
         return tensor
     shape = list(tensor_type(tensor).shape)
     names = {axis: at.symbols.fresh() for axis, size in enumerate(shape) if size == dims.ANY}

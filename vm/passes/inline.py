@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 
 import attrs
 
-from twinvm.ir import walk
+from twinvm.ir import dims, walk
 from twinvm.ir.module import Module
 from twinvm.ir.nodes import Atom, Binding, Block, Call, Function, Global, Var
 from twinvm.ir.transforms.rewrite import Outcome, Renaming, Rewriter, Rules, Splice
@@ -63,6 +63,8 @@ class Inliner:
         )
         if not isinstance(function, Function) or at.depth > _DEEPEST_COPY:
             return None
+        if any(map(dims.is_large, call.dim_args)):
+            return None  # The call is what gives those sizes a name.
         size = self._size(function)
         is_alone = isinstance(callee, Global) and self._mention_counts[callee.name] == 1
         is_affordable = size <= self._fuel and (size <= _LARGEST_COPY or is_alone)

@@ -42,7 +42,7 @@ def _simplify(module: Module, enabled: Optimizations, expander: Expander) -> Mod
     """One sweep does it all, so an operator is expanded at the sizes that folding has revealed."""
     inlining = Inliner(module).rules if Optimization.INLINING in enabled else ()
     functions = {
-        name: Rewriter((*_rules(enabled, expander), *inlining)).rewrite(function)
+        name: Rewriter((*_rules(enabled, expander), *inlining)).rewrite_numbered(function)
         for name, function in module.functions.items()
     }
     return Module(functions, module.types)

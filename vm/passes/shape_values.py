@@ -17,7 +17,7 @@ from twinvm.ir.dims import Dim, DimExpr
 from twinvm.ir.dtypes import Array
 from twinvm.ir.nodes import Atom, Constant, Expr, MakeTuple, Measure, PrimCall, tensor_type
 from twinvm.ir.primitives import movement
-from twinvm.ir.transforms.rewrite import LONGEST_DIMENSION, Outcome, Rewriter, Rules
+from twinvm.ir.transforms.rewrite import Outcome, Rewriter, Rules
 from twinvm.ir.types import TensorType
 from twinvm.ir.walk import symbols_read
 from twinvm.vm.passes.shapes import static_size
@@ -173,7 +173,7 @@ def _strict(function: Callable[..., Dim | None]) -> Callable[..., Dim | None]:
 
 
 def _modest(dim: Dim | None) -> Dim | None:
-    if dim is None or len(str(dim)) > LONGEST_DIMENSION:
+    if dim is None or dims.is_large(dim):
         return None
     return dim if all(abs(c) <= _LARGEST_COEFFICIENT for _, c in dims.terms(dim)) else None
 

@@ -24,7 +24,7 @@ from twinvm.ir.primitives import elementwise
 from twinvm.ir.types import TensorType
 from twinvm.vm.kernels.formula import Accumulated, Apply, Formula, Name, Position, Read
 from twinvm.vm.kernels.group import Group
-from twinvm.vm.kernels.index_algebra import Index, by_axis, simplify
+from twinvm.vm.kernels.index_algebra import Index, by_axis, simplify, varies
 from twinvm.vm.llvm.machine import Machine
 
 Argument: TypeAlias = int | Callable[[Mapping[int, Array]], Array]
@@ -162,7 +162,7 @@ class KernelWriter(LoopBuilder):
     def fetch(self, buffer: Buffer, offset: Dim, lanes: Lanes) -> None:
         """Ask for a vector's cache lines, if it lies whole in a buffer too large to be cached."""
         start = dims.substitute(offset, {LANE_NAME: 0})
-        if offset != start + LANE or any(name[0] == "#" for name in dims.symbols_of(start)):
+        if offset != start + LANE or varies(start):
             return
         size = dtypes.itemsize(buffer.type.dtype)
         if not dims.provably_at_most(buffer.type.size * size, _CACHED_BYTES):
