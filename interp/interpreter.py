@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 import attrs
 import numpy as np
 
-from twinvm.base.errors import MemoryLimitError
+from twinvm.base.errors import out_of_memory
 from twinvm.base.floatenv import ieee_environment
 from twinvm.base.nesting import room_to_nest
 from twinvm.interp.deadline import deadline
@@ -49,8 +49,13 @@ class Interpreter(Program):
         meter = Meter(self.limits.memory)
         walker = TreeWalker(self.module, self._plans, self.limits.depth, meter, self._observer)
         args = _Inward(self).convert(values, signature.type.params)
-        with deadline(self.limits.timeout):
-            result = walker.run(closure, args)
+        try:
+            with deadline(self.limits.timeout):
+                result = walker.run(closure, args)
+        except MemoryError as error:
+            if _is_a_callbacks(error):  # That must come out intact.
+                raise
+            raise out_of_memory(error, "go on with the run") from None
         return _Outward(self).convert([result], [concrete_type(signature.result, symbols)])[0]
 
     def __reduce__(self) -> tuple[type[Interpreter], tuple[Module, Limits]]:
@@ -76,6 +81,13 @@ class _Imported:
         return _Inward(self.interpreter).convert([result], [type_.result])[0]
 
 
+def _is_a_callbacks(error: BaseException) -> bool:
+    place = error.__traceback__
+    while place and place.tb_frame.f_code is not _Imported.__call__.__code__:
+        place = place.tb_next
+    return place is not None
+
+
 @attrs.frozen
 class _Crossing:
     """Rebuilds values on the other side of the boundary. Parts that were shared stay shared."""
@@ -86,8 +98,8 @@ class _Crossing:
     def convert(self, values: Sequence[Object], types: Iterable[Type]) -> list[Object]:
         try:
             return descend(self._each(values, types))
-        except MemoryError:
-            raise MemoryLimitError("there is no memory to copy a value") from None
+        except MemoryError as error:
+            raise out_of_memory(error, "copy a value") from None
 
     def _each(self, values: Sequence[Object], types: Iterable[Type]) -> Descent[list[Object]]:
         results = []

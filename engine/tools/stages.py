@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from twinvm.base.diagnostics import printable
+from twinvm.base.diagnostics import printable, printable_lines
 from twinvm.base.nesting import room_to_nest
 from twinvm.ir.module import Module
 from twinvm.ir.text.printer import print_module
@@ -45,7 +45,7 @@ def stage_text(module: Module, stage: str, options: VmOptions | None = None) -> 
     if stage == "optimized":
         return print_module(compilation.optimized, metadata=False, prelude=True)
     if stage == "bytecode":
-        return disassemble(compilation.bytecode)
+        return printable_lines(disassemble(compilation.bytecode))
     if stage == "kernels":
         decisions = (f"// {printable(str(each))}" for each in compilation.decisions)
         return "\n".join([*decisions, *_kernel_lines(compilation.bytecode)]) or "// no kernels"

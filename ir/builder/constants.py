@@ -16,9 +16,13 @@ def is_number(value: object) -> bool:
     return isinstance(value, int | float) and not isinstance(value, np.generic)
 
 
-@memory_to("copy the constant")
 def constant_array(value: npt.ArrayLike, dtype: DType | None) -> Array:
     """`value` as an array that nothing writes to: a copy, unless it is such an array already."""
+    with memory_to("copy the constant"):  # As a decorator, it would hide the caller from `here`.
+        return _constant_array(value, dtype)
+
+
+def _constant_array(value: npt.ArrayLike, dtype: DType | None) -> Array:
     try:
         array = np.asarray(resolved(value))
     except ValueError as error:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from types import EllipsisType
 from typing import Any, TypeAlias
 
@@ -13,7 +12,7 @@ import numpy.typing as npt
 
 from twinvm.base.errors import ArgumentError, TypeCheckError
 from twinvm.base.floatenv import ieee_environment
-from twinvm.ir import nodes
+from twinvm.ir import dtypes, nodes
 from twinvm.ir.attributes import Attributes
 from twinvm.ir.builder import preview
 from twinvm.ir.builder.constants import constant_array, is_number
@@ -224,14 +223,22 @@ def apply_operator(
         bound = operator.bind(attributes, here())
         given = [arg if is_number(arg) else as_expr(arg) for arg in args]
         others = previews([arg for arg in given if isinstance(arg, Expr)])
+        overflow = None
         if len(others) < len(given) and others and isinstance(others[-1], TensorType):
             dtype = others[-1].dtype
-            with suppress(TypeCheckError, ArgumentError):
+            try:
                 alike = [
                     const(arg, dtype) if isinstance(arg, int | float) else arg for arg in given
                 ]
                 return _operator_call(operator, list(map(as_expr, alike)), bound)
-        return _operator_call(operator, list(map(as_expr, given)), bound)
+            except TypeCheckError:
+                pass
+            except ArgumentError as error:
+                overflow = error if dtype in dtypes.FLOAT else None
+        try:
+            return _operator_call(operator, list(map(as_expr, given)), bound)
+        except TypeCheckError as mismatch:
+            raise overflow or mismatch from None
 
 
 def _operator_call(operator: Operator, args: list[Expr], attributes: Attributes) -> Expr:

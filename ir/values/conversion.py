@@ -15,7 +15,7 @@ from typing import NoReturn, TypeAlias
 import attrs
 import numpy as np
 
-from twinvm.base.errors import ArgumentError, suggest
+from twinvm.base.errors import ArgumentError, out_of_memory, suggest
 from twinvm.ir import dims
 from twinvm.ir.dims import Dim
 from twinvm.ir.dtypes import Array
@@ -75,7 +75,10 @@ class Callback:
     def __call__(self, *args: Value) -> Value:
         converter = Converter(self.module, "the result `{}`", dict(self.symbols), copies=True)
         result = self.function(*args)
-        converted = converter.convert(result, self.declared_type.result, (self.path, "(...)"))
+        try:
+            converted = converter.convert(result, self.declared_type.result, (self.path, "(...)"))
+        except MemoryError as error:
+            raise out_of_memory(error, "copy a callback's result") from None
         converter.finish()
         return converted
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import attrs
 
+from twinvm.base.diagnostics import printable
 from twinvm.base.errors import ArgumentError, counted, suggest
 from twinvm.ir.module import Module
 from twinvm.ir.types import FunctionType, Type, display_name
@@ -42,9 +43,9 @@ class Signature:
 
     def __repr__(self) -> str:
         if not self.name.startswith("@"):
-            return str(self.type)
+            return printable(str(self.type))
         listed = ", ".join(f"%{name}: {type_}" for name, type_ in self.parameters.items())
-        return f"{self.name}({listed}) -> {self.result}"
+        return printable(f"{self.name}({listed}) -> {self.result}")
 
 
 def global_signature(module: Module, name: str) -> Signature:

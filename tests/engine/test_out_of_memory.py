@@ -9,6 +9,7 @@ from twinvm.cli import main
 
 VAST = np.broadcast_to(np.float32(1), (1 << 59,))
 SUM = "def @main(%x: Tensor[(n), float32]) { sum(%x) }"
+CALL = "def @main(%f: fn () -> Tensor[(?), float32]) { %f() }"
 
 
 def exhaust(*args, **keywords):
@@ -22,6 +23,8 @@ def exhaust(*args, **keywords):
         tw.digest,
         lambda x: tw.Session().bind("x", x),
         lambda x: tw.interpret(tw.parse(SUM))(x),
+        lambda x: tw.interpret(tw.parse(CALL))(lambda: x),
+        lambda x: tw.compile(tw.parse(CALL))(lambda: x),
     ],
 )
 def test_a_value_too_large_to_copy(take):
@@ -33,6 +36,7 @@ def test_a_value_too_large_to_copy(take):
     ("step", "work"),
     [
         ("ir.module.parse_definitions", lambda: tw.parse(SUM)),
+        ("interp.machine.Cell", lambda: tw.interpret(tw.parse("def @main() { Some(1) }"))()),
         ("loading.read_text", lambda: tw.load("f.relay")),
         ("vm.compiler.generate_program", lambda: tw.compile(tw.parse(SUM))),
         ("vm.compiler.generate_program", lambda: tw.export(tw.parse(SUM), "out")),
@@ -43,6 +47,11 @@ def test_a_step_that_runs_out(monkeypatch, step, work):
     monkeypatch.setattr(f"twinvm.{step}", exhaust)
     with pytest.raises(tw.MemoryLimitError):
         work()
+
+
+def test_a_callbacks_own_error_is_left_as_it_is():
+    with pytest.raises(MemoryError):
+        tw.interpret(tw.parse(CALL))(exhaust)
 
 
 def test_a_command_ends_with_a_message_and_the_repl_goes_on(monkeypatch, tmp_path):

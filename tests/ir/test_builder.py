@@ -107,6 +107,7 @@ FULL = BOX.constructor("Full", "int32")
         (lambda: tw.var("x", shape=(-1,)), "None or"),
         (lambda: tw.var("x", (2, 3)), "expected a type"),
         (lambda: tw.var("x", "flaot32"), "did you mean `float32`"),
+        (lambda: tw.var("h", dtype="float16") * -1e9, "does not fit in float16"),
         (lambda: tw.const(1e39), "does not fit in float32"),
         (lambda: tw.const([1, 70000], "float16"), "70000, which does not fit in float16"),
         (lambda: tw.const(300, "int8"), "does not fit int8"),

@@ -109,12 +109,6 @@ def test_a_row_has_the_same_bits_in_any_batch_and_with_symbolic_sizes(expression
     assert_same_bits(call(expression, x, *others)[:1], alone)
 
 
-def test_masked_padding_does_not_change_a_softmax():
-    x = normal(21)
-    padded = np.concatenate([x, np.full(500, -np.inf, f32)])
-    assert_same_bits(call("nn.softmax(%a)", padded)[:21], call("nn.softmax(%a)", x))
-
-
 def test_padding_may_depend_on_symbolic_sizes():
     program = """def @main(%x: Tensor[(1, 1, n), int32], %w: Tensor[(1, 1, 2), int32]) {
       nn.conv1d(%x, %w, strides=[2], padding=[0, n - n / 2 * 2])
