@@ -12,9 +12,10 @@ import numpy as np
 from twinvm.base.errors import LoadError
 from twinvm.base.files import read_text, reporting, writing
 from twinvm.base.source import Source, Span
-from twinvm.ir.values.data import Data, Value, tensors
+from twinvm.ir.values.data import Data, Value, repeated_parts, tensors
 
 ARRAY_SUFFIXES = (".npy", ".npz", ".safetensors")
+_MOST_REPEATED = 1_000_000
 
 
 def read_data(path: Path) -> object:
@@ -28,6 +29,11 @@ def read_data(path: Path) -> object:
 
 def write_result(path: Path, result: Value) -> None:
     """Store the result's tensors depth first, under the keys "0", "1" and so on."""
+    if repeated_parts(result) > _MOST_REPEATED:
+        message = (
+            f"{path} would have to repeat more than {_MOST_REPEATED:,} shared parts of the result"
+        )
+        raise LoadError(message, help="call the program from Python, where they stay shared")
     arrays: dict[str, Any] = {str(index): array for index, array in enumerate(tensors(result))}
     is_single = path.suffix.lower() == ".npy"
     if is_single and len(arrays) != 1:

@@ -40,6 +40,7 @@ from twinvm.ir.types import PRELUDE
 
 Observer: TypeAlias = Callable[[OpCall, Sequence[Tensors], Tensors], None]
 """Told of each operator call that has run, and of its arguments and result, to read only."""
+_OnceKey: TypeAlias = tuple[Function, Cell]
 
 
 @attrs.define(weakref_slot=False)
@@ -66,6 +67,9 @@ class TreeWalker:
     meter: Meter
     observer: Observer | None = None
     _stack: list[Frame] = attrs.field(init=False, factory=list)
+    _once: list[tuple[Frame, _OnceKey]] = attrs.field(init=False, factory=list)
+    """The calls marked `once` that are in progress, each with its caller."""
+    _given: dict[_OnceKey, Object] = attrs.field(init=False, factory=dict)
 
     def run(self, closure: Closure, args: list[Object]) -> Object:
         stack = self._stack
@@ -79,10 +83,14 @@ class TreeWalker:
                 stack.pop()
                 if not stack:
                     return self._read(frame, frame.result)
+                if self._once and self._once[-1][0] is stack[-1]:
+                    self._remember(self._read(frame, frame.result))
                 if (awaited := stack[-1].awaited) is not None:
                     stack[-1].values[awaited] = self._read(frame, frame.result)
         finally:
-            stack.clear()  # An error's traceback must not keep two million frames alive.
+            # An error's traceback must not keep two million frames alive.
+            for held in (stack, self._once, self._given):
+                held.clear()
 
     def _step(self, frame: Frame, step: Step) -> None:
         outcome = self._evaluate(frame, step)
@@ -150,11 +158,21 @@ class TreeWalker:
         callee, args = self._read(frame, call.callee), self._read_all(frame, call.args)
         if not isinstance(callee, Closure):
             return callee(*args)
+        if call.once:
+            if (key := (callee.function, args[-1])) in self._given:
+                return self._given[key]
+            self._once.append((frame, key))
         if call.dim_args:
             sizes = [size_of(dim, frame.symbols) for dim in call.dim_args]
             symbols = dict(zip(callee.function.dim_params, sizes, strict=True))
             callee = attrs.evolve(callee, symbols=symbols)
         return self._called(callee, args, call.span, is_tail)
+
+    def _remember(self, result: Object) -> None:
+        _, key = self._once.pop()
+        self._given[key] = result
+        if not self._once:
+            self._given.clear()
 
     def _called(
         self, closure: Closure, args: Sequence[Object], span: Span, is_tail: bool = False

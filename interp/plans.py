@@ -8,7 +8,7 @@ from twinvm.base.collector import collector_paused
 from twinvm.interp.liveness import lifetimes
 from twinvm.interp.operators import CallSite
 from twinvm.ir import walk
-from twinvm.ir.nodes import Atom, Block, Expr, Function, Match, OpCall, Var
+from twinvm.ir.nodes import Atom, Binding, Block, Call, Expr, Function, Match, OpCall, Var
 from twinvm.ir.walk import mentioned
 
 
@@ -40,7 +40,7 @@ class BlockPlans(dict[Block, BlockPlan]):
                 binding.var,
                 binding.value,
                 dead,
-                is_tail=binding is block.bindings[-1] and binding.var is block.result,
+                is_tail=_is_tail(binding, block),
                 site=CallSite.of(binding.value) if isinstance(binding.value, OpCall) else None,
             )
             for binding, dead in zip(block.bindings, dying, strict=True)
@@ -60,3 +60,8 @@ class BlockPlans(dict[Block, BlockPlan]):
         elif not isinstance(expr, OpCall):
             for block in walk.blocks(expr):
                 yield from self[block].free
+
+
+def _is_tail(binding: Binding, block: Block) -> bool:
+    is_remembered = isinstance(binding.value, Call) and binding.value.once
+    return binding is block.bindings[-1] and binding.var is block.result and not is_remembered

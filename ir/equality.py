@@ -22,6 +22,8 @@ _STRUCTURES = (
     DataType,
     Constructor,
 )
+_ASIDE = ("span", "once")
+"""Fields that do not bear on what a program computes, and that its text does not spell."""
 
 
 def same_module(a: Module, b: Module) -> bool:
@@ -73,7 +75,7 @@ class _Comparison:
         if isinstance(a, tuple | list) and isinstance(b, tuple | list):
             return list(zip(a, b, strict=True)) if len(a) == len(b) else None
         if isinstance(a, _STRUCTURES):
-            names = [field.name for field in attrs.fields(type(a)) if field.name != "span"]
+            names = [field.name for field in attrs.fields(type(a)) if field.name not in _ASIDE]
             return [(getattr(a, name), getattr(b, name)) for name in names]
         if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
             return [] if _same_array(a, b) else None

@@ -119,6 +119,9 @@ class Call(Expr):
     callee: Atom
     args: tuple[Atom, ...]
     dim_args: tuple[Dim, ...] = ()
+    once: bool = attrs.field(default=False, kw_only=True)
+    """Allows an engine to reuse what the same function gave for the same last argument, within the
+    outermost call so marked. Checks of data types are, so that shared parts are checked once."""
 
 
 @attrs.frozen(eq=False)

@@ -15,7 +15,7 @@ from twinvm.ir.dtypes import Array
 from twinvm.ir.module import Module
 from twinvm.ir.nodes import OpCall
 from twinvm.ir.types import TensorType
-from twinvm.ir.values.data import Value, tensors
+from twinvm.ir.values.data import Value, distinct_tensors
 from twinvm.ir.values.limits import Limits
 from twinvm.ir.values.program import Program
 from twinvm.tools.display import summarise
@@ -37,7 +37,7 @@ class Oddity(NamedTuple):
     test: Callable[[Array], Array]
 
     def is_in(self, value: Value) -> bool:
-        return any(self.test(tensor).any() for tensor in tensors(value))
+        return any(self.test(tensor).any() for tensor in distinct_tensors(value))
 
 
 NAN, INFINITY = Oddity("a NaN", np.isnan), Oddity("an infinity", np.isinf)

@@ -25,6 +25,7 @@ _STRUCTURAL_STEPS: Mapping[Callable[[Scope], None], int] = {
     structures.packing: 1,
     structures.projection: 1,
     structures.construction: 1,
+    structures.size_check: 1,
     structures.branch: 4,
     structures.matching: 4,
     functions.call: 4,

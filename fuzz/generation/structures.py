@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import TypeAlias
 
 from twinvm.fuzz.generation.draft import Local, Scope, listed, tupled
-from twinvm.fuzz.generation.sizes import annotation
+from twinvm.fuzz.generation.sizes import annotation, loosened
 from twinvm.fuzz.generation.supply import (
     conclude,
     condition,
@@ -15,7 +15,7 @@ from twinvm.fuzz.generation.supply import (
     some_value,
 )
 from twinvm.ir.nodes import Constructor
-from twinvm.ir.types import AdtType, TupleType, Type
+from twinvm.ir.types import LIST, AdtType, TupleType, Type
 
 _DEEPEST_PATTERN = 2
 
@@ -38,6 +38,14 @@ def projection(scope: Scope) -> None:
 
 def construction(scope: Scope) -> None:
     scope.unused.append(make(scope, random_data_type(scope, 2)))
+
+
+def size_check(scope: Scope) -> None:
+    """Forget the sizes in a value whose parts are shared, and then state them again."""
+    item = data_value(scope)
+    type_ = AdtType(LIST, (item.type,))
+    vague = scope.bind(f"[{item}, {item}]", loosened(type_, scope.rng, 0.8), annotated=True)
+    scope.bind(str(scope.use(vague)), type_, annotated=True)
 
 
 def branch(scope: Scope) -> None:

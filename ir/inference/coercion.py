@@ -85,7 +85,7 @@ class Emitter:
             return self.bind(self._wrapper(atom, target, site), target, span, name)
         if isinstance(target, AdtType):
             copier = self._copier(atom.type, target, site)
-            return self.bind(Call(copier, (atom,), span=span), target, span, name)
+            return self.bind(Call(copier, (atom,), once=True, span=span), target, span, name)
         rebuilt = self._rebuilt_tuple(atom, target, site)
         exact = TupleType(tuple(field.type for field in rebuilt.fields))
         value = rebuilt if exact == target else self.bind(rebuilt, exact, span)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
@@ -63,8 +64,23 @@ def holds_function(value: Value) -> bool:
 
 
 def tensors(value: Value) -> list[Array]:
-    """The tensors in a value, depth first."""
+    """The tensors in a value, depth first. Those in a shared part come once for each way to it."""
     return [each for each in preorder(value) if isinstance(each, np.ndarray)]
+
+
+def distinct_tensors(value: Value) -> list[Array]:
+    """Each tensor in a value once, however much is shared."""
+    return [leaf for leaf, _ in _as_table(value) if isinstance(leaf, np.ndarray)]
+
+
+def repeated_parts(value: Value) -> int:
+    """How many more parts a value would have if none of its tuples, lists or `Data` were shared."""
+    sizes: list[int] = []
+    table = _as_table(value)
+    for _, rows in table:
+        # Exact counts could have a million digits each.
+        sizes.append(min(1 + sum(sizes[row] for row in rows or ()), sys.maxsize))
+    return sizes[-1] - 1 - sum(len(rows or ()) for _, rows in table)
 
 
 def value_text(value: Value, leaf_text: Callable[[Value], str], most_pieces: int) -> str:

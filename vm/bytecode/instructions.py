@@ -213,6 +213,11 @@ class Call(Instruction):
 
 
 @attrs.frozen(eq=False)
+class CallOnce(Call):
+    """Call, or reuse what this outermost `call_once` already got for the same last argument."""
+
+
+@attrs.frozen(eq=False)
 class CallClosure(Instruction):
     """Call a closure, which may be a Python callable."""
 

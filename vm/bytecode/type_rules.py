@@ -87,6 +87,10 @@ class TypeRules:
                 type_ = self._function(name, sizes)
                 _all_agree(captures, type_.params[: len(captures)])
                 _agree(FunctionType(type_.params[len(captures) :], type_.result), dst.type)
+            case op.CallOnce(dst, name, args, sizes):
+                _call(self._function(name, sizes), args, dst.type)
+                if not args or not all(isinstance(r.type, AdtType) for r in (args[-1], dst)):
+                    raise FaultError("its last argument and its result must be of data types")
             case op.Call(dst, name, args, sizes):
                 _call(self._function(name, sizes), args, dst.type)
             case op.TailCall(name, args, sizes):

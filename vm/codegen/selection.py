@@ -27,7 +27,7 @@ from twinvm.ir.nodes import (
 )
 from twinvm.ir.ops.custom_calls import External, ExternalCall
 from twinvm.ir.primitives.movement import reshape
-from twinvm.ir.types import AdtType, TupleType, Type
+from twinvm.ir.types import AdtType, FunctionType, TupleType, Type
 from twinvm.vm.bytecode import instructions as op
 from twinvm.vm.bytecode.operands import Message, Register, is_counted
 from twinvm.vm.bytecode.program import Function
@@ -190,7 +190,13 @@ class _Selector:
 
     def _call(self, call: nodes.Call, target: Register | None) -> None:
         callee, args, span = call.callee, self._read_all(call.args), call.span
-        if isinstance(callee, Global):
+        if isinstance(callee, Global) and call.once:
+            assert isinstance(callee.type, FunctionType)
+            result = target or self._register(callee.type.result)
+            self.code.append(op.CallOnce(result, callee.name, args, call.dim_args, span=span))
+            if target is None:
+                self.code.append(op.Return(result))
+        elif isinstance(callee, Global):
             self.code.append(
                 op.TailCall(callee.name, args, call.dim_args, span=span)
                 if target is None

@@ -273,6 +273,29 @@ class _Translator:
     def _call(self, it: op.Call) -> None:
         self._receive(it.dst, self.calls.call(*self._direct(it)))
 
+    def _call_once(self, it: op.CallOnce) -> None:
+        writer, (callee, operands) = self.writer, self._direct(it)
+        function = f"ptr {writer.use(self.around.symbols[it.function])}"
+        argument = operands[len(it.args) - 1]
+        known = writer.define(f"call ptr @tw_recall(ptr %context, {function}, {argument})")
+        is_new = writer.define(f"icmp eq ptr {known}, null")
+        call, reuse, rest = map(writer.fresh, ("call", "reuse", "go"))
+        writer.line(f"br i1 {is_new}, label %{call}, label %{reuse}")
+
+        writer.start(call)
+        held = writer.define(f"call ptr @tw_begin_once(ptr %context, {argument})")
+        result = writer.from_word("ptr", self.calls.call(callee, operands))
+        writer.allocate("tw_end_once", f"{function}, ptr {held}, ptr {result}", it.span)
+        self.registers.write(it.dst, result)
+        writer.line(f"br label %{rest}")
+
+        writer.start(reuse)
+        for arg in self.registers.typed([arg for arg in it.args if is_counted(arg.type)]):
+            writer.line(f"call void @release(ptr %context, {arg})")
+        self.registers.write(it.dst, known)
+        writer.line(f"br label %{rest}")
+        writer.start(rest)
+
     def _call_closure(self, it: op.CallClosure) -> None:
         self._receive(it.dst, self.calls.call(*self._indirect(it)))
 

@@ -65,7 +65,8 @@ class _Lifter:
         assert isinstance(type_, FunctionType)
         leading = tuple(capture.type for capture in closure.captures)
         callee = Global(closure.function, FunctionType(leading + type_.params, type_.result))
-        return Call(callee, closure.captures + call.args, closure.dim_args, span=call.span)
+        args = closure.captures + call.args
+        return attrs.evolve(call, callee=callee, args=args, dim_args=closure.dim_args)
 
     def _lift(self, var: Var, function: Function) -> Close:
         captures: dict[Var, None] = {}

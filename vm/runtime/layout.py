@@ -60,6 +60,19 @@ class Tensor(Structure):
     )
 
 
+class Memo(Structure):
+    """What a `call_once` gave. Its children are the first three words; the oldest has two."""
+
+    _fields_ = (
+        ("_object", Object),
+        ("memo_argument", _Pointer),
+        ("memo_result", _Pointer),
+        ("older_memo", _Pointer),
+        ("memo_function", _Pointer),
+        ("branches", _Pointer * 2),
+    )
+
+
 class Block(Structure):
     """Starts each piece of memory from the system. Its contents begin `ALIGNMENT` bytes in."""
 
@@ -119,6 +132,9 @@ class Context(Structure):
         ("damaged", c_int64),  # How many buffers had their guard bytes overwritten.
         ("blocks", _Pointer),
         ("used", c_int64),
+        ("once_depth", c_int64),  # How many `call_once` instructions are in progress.
+        ("root_memo", _Pointer),
+        ("newest_memo", _Pointer),
         ("cursor", _Pointer),
         ("chunk_end", _Pointer),
         ("free_lists", _Pointer * (LARGEST_SMALL // GRANULE + 1)),

@@ -67,6 +67,18 @@ class Run:
     def release(self, value: int) -> None:
         self.runtime.release(self.address, value)
 
+    def recall(self, function: int, argument: int) -> int:
+        """What a `call_once` gave before, or 0. See `once.ll` for this and the next two."""
+        result: int = self.runtime.recall(self.address, function, argument)
+        return result
+
+    def begin_once(self, argument: int) -> int:
+        held: int = self.runtime.begin_once(self.address, argument)
+        return held
+
+    def end_once(self, function: int, held: int, result: int) -> None:
+        _made(self.runtime.end_once(self.address, function, held, result))
+
     def borrow_array(self, array: Array) -> int:
         """The word for a dense array, which must outlive the run."""
         word: int = self.runtime.from_array(self.address, array, array.itemsize)

@@ -80,6 +80,8 @@ class Stepper:
         self.run = crossing.run
         self.interface = crossing.interface
         self.frames: list[Frame] = []
+        self.held: list[int] = []
+        """What `begin_once` gave, for each `call_once` in progress."""
         self.result = 0
 
     def run_closure(self, closure: int, args: Sequence[int]) -> int:
@@ -205,6 +207,16 @@ class Stepper:
     def _call(self, frame: Frame, it: op.Call) -> None:
         self._enter(it.function, frame.read(it.args), frame.sizes(it.dims))
 
+    def _call_once(self, frame: Frame, it: op.CallOnce) -> None:
+        argument = frame.words[it.args[-1].index]
+        if known := self.run.recall(id(self.routines[it.function]), argument):
+            for word in frame.read([arg for arg in it.args if is_counted(arg.type)]):
+                self.run.release(word)
+            frame.words[it.dst.index] = known
+        else:
+            self.held.append(self.run.begin_once(argument))
+            self._call(frame, it)
+
     def _call_closure(self, frame: Frame, it: op.CallClosure) -> None:
         self._enter_closure(frame.words[it.closure.index], frame.read(it.args))
 
@@ -245,6 +257,8 @@ class Stepper:
         caller = self.frames[-1]
         call = caller.routine.function.code[caller.pc - 1]
         assert isinstance(call, op.Call | op.CallClosure)
+        if isinstance(call, op.CallOnce):
+            self.run.end_once(id(self.routines[call.function]), self.held.pop(), word)
         caller.words[call.dst.index] = word
 
     # Branches
