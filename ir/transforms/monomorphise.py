@@ -13,8 +13,10 @@ from typing import TypeAlias
 
 import attrs
 
+from twinvm.base.errors import CompileError
 from twinvm.base.source import Span
 from twinvm.ir import walk
+from twinvm.ir.inference.extent import Extents
 from twinvm.ir.module import Module
 from twinvm.ir.nodes import (
     Ascribe,
@@ -35,6 +37,9 @@ from twinvm.ir.types import PRELUDE, Type, erased, instantiate
 
 _TypeArgs: TypeAlias = tuple[Type, ...]
 
+MOST_COPIED = 100_000
+"""Bindings, and parts of type arguments, in the copies of all functions beyond each one's first."""
+
 
 def monomorphise(module: Module, entries: Iterable[str]) -> Module:
     """The `entries`, under their own names, and the copies that they reach."""
@@ -48,17 +53,24 @@ def monomorphise(module: Module, entries: Iterable[str]) -> Module:
     return Module(functions, module.types)
 
 
-@attrs.frozen
+@attrs.define
 class _Instances:
     module: Module
     names: dict[tuple[str, _TypeArgs, Span | None], str] = attrs.field(factory=dict)
     wanted: deque[tuple[str, Function, _TypeArgs, Span | None]] = attrs.field(factory=deque)
+    extents: Extents = attrs.field(factory=Extents)
+    _uses: dict[str, set[_TypeArgs]] = attrs.field(factory=dict)
+    _copied: int = 0
 
     def name_of(self, name: str, type_args: _TypeArgs, mention: Span | None) -> str:
         function = self.module.functions[name]
         blame = mention if name.startswith(PRELUDE) and "fails" in function.attributes else None
         key = (name, type_args, blame)
         if key not in self.names:
+            uses = self._uses.setdefault(name, set())
+            if uses and type_args not in uses:
+                self.count_copy(function, type_args, mention or function.span)
+            uses.add(type_args)
             copy = name
             if type_args or blame:
                 copy = f"{name}.{len(self.names)}"
@@ -67,6 +79,18 @@ class _Instances:
             self.names[key] = copy
             self.wanted.append((copy, function, type_args, blame))
         return self.names[key]
+
+    def count_copy(self, function: Function, type_args: _TypeArgs, mention: Span) -> None:
+        """Each level of calls can double the copies, so a short program can ask for billions."""
+        self._copied += sum(1 for _ in walk.all_bindings(function.body))
+        self._copied += sum(self.extents.of(arg).size for arg in type_args)
+        if self._copied > MOST_COPIED:
+            raise CompileError(
+                "polymorphic functions are used at so many types that their copies would have "
+                f"more than {MOST_COPIED:,} parts",
+                mention,
+                "use them at fewer types, or interpret the program, which makes no copies",
+            )
 
 
 @attrs.frozen
@@ -95,7 +119,7 @@ class _Copier:
             function,
             params=params,
             body=self._block(function.body),
-            result_type=self._type(function.result_type),
+            result_type=self._type(function.result_type, function.span),
             type_params=(),
         )
         self.types = outer
@@ -132,7 +156,7 @@ class _Copier:
             return self.function(expr)
         expr = walk.map_operands(expr, self._atom)
         if isinstance(expr, Ascribe):
-            return attrs.evolve(expr, type=self._type(expr.type))
+            return attrs.evolve(expr, type=self._type(expr.type, expr.span))
         if isinstance(expr, Match):
             clauses = [Clause(self._pattern(c.pattern), self._block(c.body)) for c in expr.clauses]
             return attrs.evolve(expr, clauses=tuple(clauses), span=self.blame or expr.span)
@@ -152,21 +176,23 @@ class _Copier:
             case Global():
                 return self._global(atom, (), atom.type)
             case Instance(function, generic_args, type_):
-                type_args = tuple(erased(self._type(arg)) for arg in generic_args)
+                type_args = tuple(erased(self._type(arg, atom.span)) for arg in generic_args)
                 if isinstance(function, Global):
                     return self._global(function, type_args, type_)
-                return self._local(self.templates[function], type_args)
+                return self._local(self.templates[function], type_args, atom.span)
         return atom
 
     def _global(self, mention: Global, type_args: _TypeArgs, type_: Type) -> Global:
         name = self.instances.name_of(mention.name, type_args, self.blame or mention.span)
-        return Global(name, self._type(type_), span=mention.span)
+        return Global(name, self._type(type_, mention.span), span=mention.span)
 
-    def _local(self, template: _Template, type_args: _TypeArgs) -> Var:
+    def _local(self, template: _Template, type_args: _TypeArgs, mention: Span) -> Var:
         var = template.enclosing.get(type_args) or template.copies.get(type_args)
         if var is None:
             generic, function = template.binding.var, template.binding.value
             assert isinstance(function, Function)
+            if template.copies or template.enclosing:
+                self.instances.count_copy(function, type_args, mention)
             types = {**self.types, **dict(zip(function.type_params, type_args, strict=True))}
             var = Var(generic.name, instantiate(function.type, types), span=generic.span)
             template.copies[type_args] = var
@@ -175,8 +201,10 @@ class _Copier:
     def _declare(self, var: Var) -> Var:
         if not self.types:
             return var
-        self.vars[var] = Var(var.name, self._type(var.type), span=var.span)
+        self.vars[var] = Var(var.name, self._type(var.type, var.span), span=var.span)
         return self.vars[var]
 
-    def _type(self, type_: Type) -> Type:
-        return instantiate(type_, self.types) if self.types else type_
+    def _type(self, type_: Type, span: Span) -> Type:
+        if not self.types:
+            return type_
+        return self.instances.extents.limit(instantiate(type_, self.types), self.blame or span)

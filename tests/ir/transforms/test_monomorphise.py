@@ -57,3 +57,39 @@ def test_each_mention_of_a_prelude_function_takes_its_own_blame(first, second, l
     with pytest.raises(tw.MatchError, match="outside the list") as failure:
         run_at_every_level(program, [np.int32(1), np.int32(2)], first, second)
     assert failure.value.span.line == line
+
+
+def levels(first, each, last):
+    return "\n".join([first, *(each.format(this=k, below=k - 1) for k in range(1, 41)), last])
+
+
+DOUBLING = {
+    "globals": levels(
+        "def @f0[A](%x: A) -> int32 { 1 }",
+        "def @f{this}[A](%x: A) -> int32 {{ @f{below}((%x, 1)) + @f{below}((%x, True)) }}",
+        "def @main() { @f40(1) }",
+    ),
+    "closures": levels(
+        "def @main() { let %f0 = fn [A](%x: A) -> int32 { 1 };",
+        "let %f{this} = fn [A](%x: A) -> int32 {{ %f{below}((%x, 1)) + %f{below}((%x, True)) }};",
+        "%f40(1) }",
+    ),
+}
+
+
+@pytest.mark.parametrize("program", DOUBLING.values(), ids=DOUBLING)
+def test_copies_that_double_at_each_level_are_refused_at_a_call(program):
+    with pytest.raises(tw.CompileError, match="so many types") as failure:
+        tw.compile(tw.parse(program))
+    assert 1 < failure.value.span.line < 42
+
+
+def test_a_type_that_doubles_at_each_level_is_refused_at_a_call():
+    program = levels(
+        "def @f0[A](%x: A) -> int32 { 1 }",
+        "def @f{this}[A](%x: A) -> int32 {{ @f{below}((%x, %x)) }}",
+        "def @main() { @f40(1) }",
+    )
+    with pytest.raises(tw.TypeCheckError, match="15,000 parts") as failure:
+        tw.compile(tw.parse(program))
+    assert 1 < failure.value.span.line < 42
