@@ -17,6 +17,8 @@ from twinvm.vm.kernels.index_algebra import by_axis
 Range: TypeAlias = tuple[float, float]
 
 _USUAL_SIZE = 128
+_MOST_BROADCAST = 1024
+"""Elements that a constant operand may have, however few it is made from."""
 
 
 def guess(size: Dim, each_symbol: int = _USUAL_SIZE) -> int:
@@ -72,7 +74,10 @@ def fits(values: Range, dtype: DType) -> bool:
 
 
 def is_constant(formula: Formula, group: Group) -> bool:
-    """Whether it is an evenly strided view of a constant, perhaps widened and less a zero point."""
+    """Whether it is an evenly strided view of a constant, perhaps widened and less a zero point.
+
+    A large broadcast does not count, since packing it would write out every repeat.
+    """
 
     def is_simple(step: Step) -> bool:
         match step:
@@ -85,7 +90,10 @@ def is_constant(formula: Formula, group: Group) -> bool:
                 return dtype in dtypes.INTEGER
         return isinstance(step, Literal)
 
-    return not dims.symbols_of(*formula.shape) and all(map(is_simple, formula.steps))
+    if dims.symbols_of(*formula.shape) or not all(map(is_simple, formula.steps)):
+        return False
+    stored = [guess(group.slots[read.slot].type.size) for read in formula.reads]
+    return guess(dims.product(formula.shape)) <= max([_MOST_BROADCAST, *stored])
 
 
 def is_finite(formula: Formula, group: Group) -> bool:
