@@ -8,10 +8,11 @@ from contextlib import contextmanager
 @contextmanager
 def collector_paused() -> Iterator[None]:
     """For work that ends, and whose garbage holds few cycles. Also works as a decorator."""
-    was_running = gc.isenabled()
+    if not gc.isenabled():  # Pausing it again could undo another thread's resuming it.
+        yield
+        return
     gc.disable()
     try:
         yield
     finally:
-        if was_running:
-            gc.enable()
+        gc.enable()

@@ -4,14 +4,17 @@ On Linux a draft has no name while it is written. Elsewhere it has one, and its 
 on it, so the next save into that folder can tell that a draft was abandoned and remove it.
 """
 
-import fcntl
 import io
 import os
 import secrets
 import stat
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+
+if sys.platform != "win32":
+    import fcntl
 
 _NAME = ".twinvm-{}.draft"
 _DESCRIPTORS = Path("/proc/self/fd")
@@ -20,6 +23,8 @@ _DESCRIPTORS = Path("/proc/self/fd")
 @contextmanager
 def draft_of(path: Path) -> Iterator[io.FileIO]:
     """A file that takes the place and the permissions of `path`, unless there is an exception."""
+    if sys.platform == "win32":
+        raise OSError("twinvm cannot save files on Windows")
     _remove_abandoned(path.parent)
     name = path.with_name(_NAME.format(secrets.token_hex(8)))
     descriptor = _open_locked(name)

@@ -5,11 +5,14 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from twinvm.base.host import hold_across_forks
+
 MAX_NESTING = 250
 """How deep blocks, patterns and types may nest. Sequences of bindings may be of any length."""
 
 _FRAMES_PER_LEVEL = 24
-_lock = threading.Lock()
+_lock = threading.RLock()
+hold_across_forks(_lock)
 _users = 0
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from twinvm.base.errors import InternalError, MemoryLimitError, RunError, ShapeError, TypeCheckError
 from twinvm.base.floatenv import ieee_environment
+from twinvm.base.host import usable_memory
 from twinvm.base.source import NOWHERE, Span
 from twinvm.interp.deadline import check_deadline
 from twinvm.interp.liveness import lifetimes
@@ -39,6 +40,7 @@ from twinvm.ir.operator import Operator
 from twinvm.ir.ops.catalogue import find_operator
 from twinvm.ir.ops.custom_calls import ExternalCall, RoutineCall
 from twinvm.ir.ops.expansion import expand, expansion_key
+from twinvm.ir.primitives import movement
 from twinvm.ir.symbol_names import SymbolSupply
 from twinvm.ir.types import TensorType, TupleType, Type, leaves
 
@@ -46,6 +48,8 @@ Tensors: TypeAlias = Array | tuple[Array, ...]
 
 _EXPANSIONS_KEPT = 2048
 _ANY_VAR = Var("")
+_VIEWS = (movement.remap, movement.reshape, movement.iota)
+"""Their results may repeat elements, and so take less memory than their shapes say."""
 
 
 @ieee_environment()
@@ -170,7 +174,7 @@ class _Run:
         shape = tuple([size_of(dim, self.symbols) for dim in type_.shape])
         if shape:
             check_deadline()
-            self._check_room(shape, type_.dtype)
+            self._check_room(shape, type_.dtype, may_be_view=call.primitive in _VIEWS)
         result = np.asarray(
             reference(call.primitive)(*map(self.read, call.args), **call.attributes)
         )
@@ -198,9 +202,10 @@ class _Run:
         self._check_room(shape, type_.dtype)
         return np.zeros(shape, type_.dtype)
 
-    def _check_room(self, shape: tuple[int, ...], dtype: str) -> None:
+    def _check_room(self, shape: tuple[int, ...], dtype: str, may_be_view: bool = False) -> None:
         extent = math.prod(filter(None, shape)) * dtypes.itemsize(dtype)
-        if extent > (sys.maxsize if 0 in shape else min(self.room, sys.maxsize)):
+        most = min(self.room, sys.maxsize if may_be_view else usable_memory())
+        if extent > (sys.maxsize if 0 in shape else most):
             raise MemoryLimitError(f"there is no memory for {TensorType(shape, dtype)}", self.span)
 
     def _text(self, message: Message) -> str:

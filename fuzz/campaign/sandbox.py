@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import faulthandler
 import os
-import resource
 import signal
 import tempfile
 import time
@@ -116,6 +115,8 @@ def _serve(
     work: Callable[[Request], Answer], connection: Connection, stderr: IO[bytes]
 ) -> NoReturn:
     try:
+        import resource  # Not on Windows, where the command line must still load.
+
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to deal with.
         os.dup2(stderr.fileno(), 2)
         faulthandler.enable(2, all_threads=False)

@@ -1,7 +1,6 @@
 """Judges programs in sandboxes on this machine."""
 
 import os
-import resource
 import sys
 import tempfile
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
@@ -12,6 +11,7 @@ from typing import TypeAlias
 
 import attrs
 
+from twinvm.base.host import check_platform
 from twinvm.fuzz.campaign.sandbox import Death, Request, Sandbox, next_to_answer
 from twinvm.fuzz.generation.programs import Sample, generate
 from twinvm.fuzz.judging.oracles import Fault, Verdict, judge
@@ -51,6 +51,7 @@ def judge_all(
     plan: CampaignPlan, indices: Iterable[int], jobs: int
 ) -> Generator[Judged, None, None]:
     """Each program's number and verdict, as they come."""
+    check_platform()
     remaining = iter(indices)
     plan.sample(0)  # Loads the operators once, rather than in every child.
     with ExitStack() as stack:
@@ -99,6 +100,8 @@ def _judge(plan: CampaignPlan, index: int) -> Verdict:
             if fault := judge(extra, setups=()).fault:
                 verdict = Verdict(fault, verdict.tally, sample=extra)
     verdict.tally.add(tally)
+    import resource  # Not on Windows, where the command line must still load.
+
     unit = 1 if sys.platform == "darwin" else 1024
     verdict.tally.peak_memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
     return verdict

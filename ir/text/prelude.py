@@ -5,17 +5,25 @@ from collections.abc import Mapping
 from functools import cache
 from importlib import resources
 
+from twinvm.base.host import hold_across_forks
 from twinvm.ir.nodes import DataType, Function
 from twinvm.ir.text.namespace import Definitions, Namespace
 from twinvm.ir.text.read_definitions import DefinitionReader
 from twinvm.ir.text.scanner import Scanner
 from twinvm.ir.types import PRELUDE
 
-_lock = threading.Lock()
+# Nodes compare by identity, so threads that race to read one must all be given the same.
+_lock = threading.RLock()
+hold_across_forks(_lock)
+
+
+def _reader() -> DefinitionReader:
+    with _lock:
+        return _first_reader()
 
 
 @cache
-def _reader() -> DefinitionReader:
+def _first_reader() -> DefinitionReader:
     text = resources.files(__package__).joinpath("prelude.relay").read_text("utf-8")
     return DefinitionReader(Scanner(text, PRELUDE), Namespace(), PRELUDE)
 
@@ -30,10 +38,14 @@ def prelude_names() -> tuple[str, ...]:
     return _reader().function_names
 
 
-@cache
 def prelude_function(name: str) -> Function:
     with _lock:
-        return _reader().function(name)
+        return _first_reading(name)
+
+
+@cache
+def _first_reading(name: str) -> Function:
+    return _reader().function(name)
 
 
 def prelude_namespace() -> Namespace:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import attrs
 
 from twinvm.base.errors import DepthLimitError, Error, MemoryLimitError, RunError, TimeLimitError
+from twinvm.base.host import usable_memory
 from twinvm.base.source import NOWHERE, Span
 from twinvm.ir.dtypes import DType
 from twinvm.ir.values.limits import Limits
@@ -59,6 +60,12 @@ def limit_error(status: Status, limits: Limits, span: Span) -> Error:
         case Status.OVER_MEMORY_LIMIT if limits.memory is not None:
             return MemoryLimitError(
                 f"the run needs more memory than its limit of {limits.memory:,} bytes", span
+            )
+        case Status.OVER_MEMORY_LIMIT:
+            return MemoryLimitError(
+                f"the run needs more memory than the {usable_memory():,} bytes "
+                "that the machine can give this process",
+                span,
             )
         case Status.SIZE_OVERFLOW:
             return MemoryLimitError("a size is too large for 64 bits", span)

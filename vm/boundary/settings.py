@@ -1,7 +1,6 @@
 """How an executable's runs are set up."""
 
 import numbers
-import os
 from collections.abc import Iterable
 from ctypes import Array as CArray
 from ctypes import addressof, c_uint64
@@ -9,23 +8,22 @@ from ctypes import addressof, c_uint64
 import attrs
 
 from twinvm.base.errors import ArgumentError
+from twinvm.base.host import usable_cpus, usable_memory
 from twinvm.ir.dtypes import Array
 from twinvm.ir.values.limits import Limits
 from twinvm.vm.boundary.tier import StackNeeds, Tier
-from twinvm.vm.llvm.machine import usable_cpus
 from twinvm.vm.runtime import layout
 from twinvm.vm.runtime.loaded import runtime
 from twinvm.vm.runtime.run import bits_of
 
 _ROOM_FOR_CALLEES = 8 << 20
 """What kernels and C externals may use, as on a main thread."""
-_PHYSICAL_MEMORY = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 @attrs.frozen(kw_only=True)
 class RunOptions:
     threads: int | None = None
-    """By default, as many as there are processors that this process may run on."""
+    """By default, as many as there are processors that this process may use."""
     limits: Limits = attrs.field(factory=Limits)
     poison: int | None = None
     """A byte to fill fresh and freed memory with, and to lay around each buffer. With it, a run
@@ -53,11 +51,11 @@ class LoadedSettings:
             constants=self._table(map(self._constant, interface.constants)),
             externals=self._table(each.address or 0 for each in interface.externals),
             threads=min(options.threads or usable_cpus(), layout.MAX_THREADS),
-            memory_limit=limits.memory or _PHYSICAL_MEMORY,
+            memory_limit=limits.memory or usable_memory(),
             depth_limit=limits.depth,
             timeout=max(int(limits.timeout * 1e9), 1) if limits.timeout else 0,
             poison=layout.NO_POISON if options.poison is None else options.poison & 0xFF,
-            **stack_settings(tier.stack_needs, limits.depth, _PHYSICAL_MEMORY // 4),
+            **stack_settings(tier.stack_needs, limits.depth, usable_memory() // 4),
         )
         self.address = addressof(self._settings)
 

@@ -1,6 +1,5 @@
 """Loads object code into this process, for as long as something refers to it."""
 
-import os
 import weakref
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import llvmlite.binding as llvm
 
 from twinvm.base.errors import InternalError
+from twinvm.base.host import hold_across_forks
 from twinvm.vm.llvm.machine import host_machine
 from twinvm.vm.llvm.objects import target_machine
 
@@ -45,8 +45,4 @@ def _unload(tracker: Any, linker: Any) -> None:
     linker.close()
 
 
-# A child must not inherit LLVM's lock, or its state, from a thread that is in the middle of a call.
-_lock = llvm.ffi.lib._lock._lock
-os.register_at_fork(
-    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-)
+hold_across_forks(llvm.ffi.lib._lock._lock)

@@ -1,8 +1,6 @@
 """The processor that code is generated for. It decides speed, never bits."""
 
-import os
 import re
-import sys
 from functools import cache
 
 import attrs
@@ -70,8 +68,3 @@ def machine_for(triple: str | None = None, cpu: str | None = None) -> Machine:
     triple = re.sub(r"^([^-]+)-(?=linux|none-e)", r"\1-unknown-", triple or host_machine().triple)
     cpu = cpu or ("x86-64" if triple.startswith("x86_64") else "generic")
     return Machine(triple, cpu, _FEATURES.get(cpu, ""))
-
-
-def usable_cpus() -> int:
-    """How many processors this process may run on."""
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1

@@ -6,6 +6,7 @@ from functools import cache
 from pathlib import Path
 
 from twinvm.base.errors import CompileError
+from twinvm.base.host import check_platform
 from twinvm.vm.llvm.machine import Machine, host_machine, machine_for
 
 _X86_LEVELS = ("x86-64", "x86-64-v2", "x86-64-v3", "x86-64-v4")
@@ -43,6 +44,7 @@ def check_cpu_name(machine: Machine) -> None:
 
 
 def check_runs_here(machine: Machine) -> None:
+    check_platform()
     host = host_machine()
     if machine == host:
         return

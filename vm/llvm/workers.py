@@ -12,7 +12,8 @@ import threading
 from collections import deque
 from collections.abc import Iterator, Sequence
 
-from twinvm.vm.llvm.machine import Machine, usable_cpus
+from twinvm.base.host import usable_cpus
+from twinvm.vm.llvm.machine import Machine
 from twinvm.vm.llvm.objects import Unit, compile_unit
 from twinvm.vm.llvm.support import python_command
 

@@ -7,6 +7,7 @@ declare void @free(ptr)
 @spare_blocks = internal global [256 x ptr] zeroinitializer
 @spare_bytes = internal global i64 0
 @spare_lock = internal global i32 0
+@tw_most_spare = global i64 $MOST_SPARE
 
 ; A block of at least `%bytes` bytes, or null.
 define internal ptr @take_block(i64 %bytes) nounwind {
@@ -62,7 +63,8 @@ keep:
   %more = add i64 %kept, %capacity
   store i64 %more, ptr @spare_bytes
   call void @unlock(ptr @spare_lock)
-  %too_much = icmp ugt i64 %more, $MOST_SPARE
+  %most = load i64, ptr @tw_most_spare
+  %too_much = icmp ugt i64 %more, %most
   br i1 %too_much, label %trim, label %done
 trim:
   call void @tw_trim()

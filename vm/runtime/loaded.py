@@ -8,11 +8,12 @@ from ctypes import PYFUNCTYPE, c_int32, c_int64, c_uint64, c_void_p, py_object
 from importlib import import_module
 from typing import Any
 
+from twinvm.base.host import usable_memory
 from twinvm.vm.llvm.batch import compile_units
 from twinvm.vm.llvm.library import Library
 from twinvm.vm.llvm.machine import host_machine, machine_for
 from twinvm.vm.llvm.objects import Unit
-from twinvm.vm.runtime.source import IN_PYTHON, platform_parts, runtime_text
+from twinvm.vm.runtime.source import IN_PYTHON, MOST_SPARE, platform_parts, runtime_text
 
 WORDS: Any = (c_uint64 * (1 << 59)).from_address(0)
 """All of memory: the word at an aligned address is `WORDS[address >> 3]`."""
@@ -38,6 +39,9 @@ class Runtime:
         self.new_tensor = declare("new_tensor", _Address, _Address, c_int64, c_void_p, c_int64)
         self.alias = declare("alias", _Address, _Address, c_int64, c_void_p, c_int64, _Address)
         self.recycle = declare("recycle", _Address, _Address, c_int64, c_int64, _Address)
+        self.recall = declare("recall", _Address, _Address, _Address, _Address)
+        self.begin_once = declare("begin_once", _Address, _Address, _Address)
+        self.end_once = declare("end_once", _Address, _Address, _Address, _Address, _Address)
         self.hold_block = declare("hold_block", py_object, _Address)
         self.retain = declare("retain", None, _Address)
         self.release = declare("release", None, _Address, _Address)
@@ -47,6 +51,7 @@ class Runtime:
         )
         self._fork_handlers = declare("after_fork", None), declare("ticker_after_fork", None)
         self._note_main_thread(threading.main_thread().ident or 0)
+        WORDS[self.addresses["tw_most_spare"] >> 3] = min(MOST_SPARE, usable_memory() // 4)
 
     def after_fork(self) -> None:
         for handler in self._fork_handlers:
@@ -54,7 +59,7 @@ class Runtime:
         self._note_main_thread(threading.get_ident())
 
     def _declare(self, name: str, result: Any, *params: Any) -> Any:
-        """A function that is called with the interpreter lock held, and may raise."""
+        """A function that is called attached to the interpreter, and may raise."""
         return PYFUNCTYPE(result, *params)(self.addresses[f"tw_{name}"])
 
     def _note_main_thread(self, ident: int) -> None:
@@ -83,7 +88,8 @@ def _after_fork() -> None:
         _runtime.after_fork()
 
 
-os.register_at_fork(after_in_child=_after_fork)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
 
 
 def _numpy_api() -> dict[str, int]:

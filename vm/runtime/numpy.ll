@@ -1,4 +1,4 @@
-; Tensors to and from NumPy arrays. The caller holds the interpreter lock.
+; Tensors to and from NumPy arrays. The caller is attached to the interpreter.
 
 @PyArray_Type = external global i8
 declare ptr @PyArray_NewFromDescr(ptr, ptr, i32, ptr, ptr, ptr, i32, ptr)

@@ -12,7 +12,8 @@ declare void @Py_IncRef(ptr)
 declare void @Py_DecRef(ptr)
 
 @tw_main_thread = global i64 0
-; Guarded by the interpreter lock.
+; Guards the idle contexts, and additions to the list of them all, where no interpreter lock does.
+@contexts_lock = internal global i32 0
 @idle_contexts = internal global ptr null
 @one_integer = private constant [2 x i8] c"L\00"
 
@@ -76,22 +77,27 @@ define void @tw_release(ptr %context, ptr %object) nounwind {
 ; A context ready to run, or null with `MemoryError` pending.
 define internal ptr @open(ptr %settings) nounwind {
 entry:
+  call void @lock_contexts()
   %idle = load ptr, ptr @idle_contexts
   %none = icmp eq ptr %idle, null
   br i1 %none, label %make, label %reuse
 reuse:
   %next_idle = load ptr, ptr %idle->next_idle
   store ptr %next_idle, ptr @idle_contexts
+  call void @unlock(ptr @contexts_lock)
   br label %begin
 make:
+  call void @unlock(ptr @contexts_lock)
   %new = call ptr @calloc(i64 1, i64 $Context)
   %no_memory = icmp eq ptr %new, null
   br i1 %no_memory, label %refuse, label %enlist
 enlist:
   store ptr @check_signals_and_deadline, ptr %new->on_poll
+  call void @lock_contexts()
   %older = load ptr, ptr @newest_context
   store ptr %older, ptr %new->older
   store atomic ptr %new, ptr @newest_context release, align 8
+  call void @unlock(ptr @contexts_lock)
   br label %begin
 begin:
   %context = phi ptr [ %idle, %reuse ], [ %new, %enlist ]
@@ -122,9 +128,22 @@ done:
 define internal void @close(ptr %context) nounwind {
   store atomic i64 0, ptr %context->running monotonic, align 8
   call void @tw_end(ptr %context)
+  call void @lock_contexts()
   %next_idle = load ptr, ptr @idle_contexts
   store ptr %next_idle, ptr %context->next_idle
   store ptr %context, ptr @idle_contexts
+  call void @unlock(ptr @contexts_lock)
+  ret void
+}
+
+; The caller is attached to the interpreter, and calls no Python while it holds this. So no thread
+; holds it at a fork, which first stops all the others.
+define internal void @lock_contexts() alwaysinline nounwind {
+  br i1 $FREE_THREADED, label %lock, label %done
+lock:
+  call void @lock(ptr @contexts_lock)
+  br label %done
+done:
   ret void
 }
 

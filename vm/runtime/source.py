@@ -6,6 +6,7 @@ of a field, and `$NAME` is a constant or, for a structure's name, its size.
 
 import itertools
 import re
+import sysconfig
 from ctypes import Structure, sizeof
 from functools import cache
 from importlib.resources import files
@@ -19,12 +20,14 @@ from twinvm.vm.runtime import layout
 
 INLINED = ("counts", "polls")
 """The parts of which each module of generated code has its own copy."""
-PORTABLE = (*INLINED, "objects", "serial", "externals")
+PORTABLE = (*INLINED, "objects", "once", "serial", "externals")
 """The parts that need no operating system."""
 HOSTED = (*PORTABLE, "heap", "blocks", "threads", "runs")
 """A whole runtime, given `platform_parts` too."""
 IN_PYTHON = (*HOSTED, "ticker", "python", "numpy", "intake", "shortcut")
 
+MOST_SPARE = 2 << 30
+"""Bytes of freed blocks that are kept for reuse."""
 SHALLOW_STACK = 96 << 20
 """A stack that was used further than this is unmapped when its run ends."""
 
@@ -40,12 +43,13 @@ _CONSTANTS = {
     **{kind.__name__: sizeof(kind) for kind in _STRUCTURES},
     "FINISHED": FINISHED,
     "STOPPED": STOPPED,
+    "FREE_THREADED": sysconfig.get_config_var("Py_GIL_DISABLED") or 0,
     "HEAP_STATE": sizeof(layout.Context) - _OFFSETS["blocks"],
     "GUARD": layout.ALIGNMENT,
     "CHUNK": (64 << 10) - layout.ALIGNMENT,
     "HUGE_PAGE": 2 << 20,
     "LARGEST_BLOCK": 1 << 56,
-    "MOST_SPARE": 2 << 30,
+    "MOST_SPARE": MOST_SPARE,
     "SHALLOW_STACK": SHALLOW_STACK,
     "WORKER_STACK": 4 << 20,
     "SPINS_BEFORE_SLEEP": 16384,

@@ -8,20 +8,23 @@ declare i32 @usleep(i32)
 ; Contexts are never freed, so this list of them all can be walked at any time.
 @newest_context = internal global ptr null
 
-; The caller holds the interpreter lock.
+; The caller is attached to the interpreter.
 define internal void @rouse_ticker() nounwind {
 entry:
   %message = load atomic ptr, ptr @ticker->message monotonic, align 8
   %told = icmp ne ptr %message, null
   br i1 %told, label %done, label %find
 find:
+  call void @lock_contexts()
   %started = load i1, ptr @ticker_started
   br i1 %started, label %tell, label %start
 start:
   %succeeded = call i1 @start_thread(ptr @tick, ptr @ticker)
   store i1 %succeeded, ptr @ticker_started
+  call void @unlock(ptr @contexts_lock)
   br label %done
 tell:
+  call void @unlock(ptr @contexts_lock)
   store atomic ptr @ticker, ptr @ticker->message seq_cst, align 8
   call void @wake(ptr @ticker)
   br label %done

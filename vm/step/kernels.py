@@ -23,7 +23,8 @@ class LoadedKernels:
 
     def call(self, run: Run, number: int, words: Sequence[int]) -> int:
         """The kernel's status. `words` are its buffers' addresses, then its dimensions."""
-        return run.enter(_spreader(len(words)).addresses["spread"], self._addresses[number], words)
+        spreader = _spreader(len(words))  # Held: in a race, the cache keeps another thread's.
+        return run.enter(spreader.addresses["spread"], self._addresses[number], words)
 
 
 @cache

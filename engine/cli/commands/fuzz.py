@@ -10,12 +10,12 @@ from pathlib import Path
 import click
 
 from twinvm.base.errors import ArgumentError
+from twinvm.base.host import usable_cpus
 from twinvm.cli.plugins import plugin_option
 from twinvm.fuzz.campaign.driver import DEFAULT_SECONDS, replay_finding, run_campaign
 from twinvm.fuzz.campaign.summary import Campaign
 from twinvm.fuzz.judging.setups import ExternalEngine
 from twinvm.tools.terminal import echo
-from twinvm.vm.llvm.machine import usable_cpus
 
 _FOLDER = click.Path(file_okay=False, path_type=Path)
 _INTERRUPTED = 130
