@@ -14,8 +14,8 @@ from twinvm.ir.types import TensorType
 from twinvm.vm.bytecode import instructions as op
 from twinvm.vm.bytecode.operands import Register, Role, is_counted
 from twinvm.vm.bytecode.program import Function
-from twinvm.vm.codegen.arena import Arena
 from twinvm.vm.codegen.liveness import Liveness, find_liveness
+from twinvm.vm.codegen.placement import Placement, Placer
 from twinvm.vm.kernels.kernel import Kernel
 from twinvm.vm.passes.shapes import static_size
 
@@ -29,7 +29,9 @@ def plan_memory(function: Function, kernels: Sequence[Kernel]) -> Function:
     for position, instruction in enumerate(code):
         if isinstance(instruction, op.Reshape) and _can_be_view(instruction, whole):
             code[position] = op.View(instruction.dst, instruction.src, span=instruction.span)
-    planner = _Planner(code, kernels, whole, find_liveness(code), function.register_count)
+    liveness = find_liveness(code)
+    placer = Placer(kernels, liveness.roots)
+    planner = _Planner(code, placer, whole, liveness, function.register_count)
     planned = [each for stretch in _stretches(code) for each in planner.plan(stretch)]
     return attrs.evolve(function, code=tuple(planned), register_count=planner.register_count)
 
@@ -76,34 +78,22 @@ def _stretches(code: list[op.Instruction]) -> Iterator[range]:
 @attrs.define
 class _Planner:
     code: list[op.Instruction]
-    kernels: Sequence[Kernel]
+    placer: Placer
     whole: set[Register]
     liveness: Liveness
     register_count: int
 
     def plan(self, stretch: range) -> Iterator[op.Instruction]:
-        arena = Arena()
-        offsets: dict[Register, int] = {}
+        code, local = self.code[stretch.start : stretch.stop], self._local_buffers(stretch)
+
+        def can_recycle(output: Register, donor: Register) -> bool:
+            return output not in local and donor not in local and donor.type == output.type
+
         donors: dict[Register, Register] = {}
-        local = self._local_buffers(stretch)
-        for position in stretch:
-            instruction = self.code[position]
-            dying = [register for register in self.liveness.dying[position] if register in local]
-            if isinstance(instruction, op.CallKernel):
-                for output, donor in self._updates(instruction, position):
-                    if output in local and local[output] == local.get(donor):
-                        offsets[output] = offsets[donor]
-                        dying.remove(donor)
-                    elif output not in local and donor not in local and donor.type == output.type:
-                        donors[output] = donor
-            if isinstance(instruction, op.CallKernel | op.CallExternal):
-                scratch = instruction.scratch if isinstance(instruction, op.CallKernel) else ()
-                for buffer in instruction.outputs + scratch:
-                    if buffer in local and buffer not in offsets:
-                        offsets[buffer] = arena.take(local[buffer])
-            for register in dying:
-                arena.give_back(offsets[register])
-        return self._rewritten(stretch, arena.size, offsets, donors)
+        for position, instruction in zip(stretch, code, strict=True):
+            dying = self.liveness.dying[position]
+            donors.update(self.placer.updates(instruction, dying, can_recycle))
+        return self._rewritten(code, self.placer.place(code, local), donors)
 
     def _local_buffers(self, stretch: range) -> dict[Register, int]:
         """The sizes of the buffers that can live in the arena of `stretch`."""
@@ -117,39 +107,20 @@ class _Planner:
             if (size := static_bytes(each.dst.tensor)) is not None and size <= _LARGEST_PLANNED
         }
 
-    def _updates(self, call: op.CallKernel, position: int) -> Iterator[tuple[Register, Register]]:
-        """Pairs of an output and a buffer that it may overwrite, with neither in two pairs."""
-        roots = [self.liveness.roots.get(register, register) for register in call.inputs]
-        free = {*call.outputs, *self.liveness.dying[position]}
-        for output_index, input_index in self.kernels[call.kernel].in_place:
-            output, donor = call.outputs[output_index], roots[input_index]
-            if {output, donor} <= free and roots.count(donor) == 1:
-                free -= {output, donor}
-                yield output, donor
-
     def _rewritten(
-        self,
-        stretch: range,
-        size: int,
-        offsets: dict[Register, int],
-        donors: dict[Register, Register],
+        self, code: list[op.Instruction], placement: Placement, donors: dict[Register, Register]
     ) -> Iterator[op.Instruction]:
         arena = None
-        for position in stretch:
-            instruction = self.code[position]
-            if not isinstance(instruction, op.Allocate):
-                yield instruction
-                continue
-            buffer, span = instruction.dst, instruction.span
-            if buffer in offsets:
-                if arena is None:
-                    arena = Register(self.register_count, TensorType((size,), "uint8"), "arena")
-                    self.register_count += 1
-                    yield op.Allocate(arena, span=span)
-                yield op.View(buffer, arena, offsets[buffer], span=span)
-            else:
-                yield (
-                    op.Recycle(buffer, donors[buffer], span=span)
-                    if buffer in donors
-                    else instruction
-                )
+        for instruction in code:
+            match instruction:
+                case op.Allocate(buffer, span=span) if buffer in placement.offsets:
+                    if arena is None:
+                        type_ = TensorType((placement.size,), "uint8")
+                        arena = Register(self.register_count, type_, "arena")
+                        self.register_count += 1
+                        yield op.Allocate(arena, span=span)
+                    yield op.View(buffer, arena, placement.offsets[buffer], span=span)
+                case op.Allocate(buffer, span=span) if buffer in donors:
+                    yield op.Recycle(buffer, donors[buffer], span=span)
+                case _:
+                    yield instruction

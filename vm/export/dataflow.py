@@ -1,21 +1,24 @@
 """The LLVM text of a static dataflow function: one kernel call after another."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import attrs
 
 from twinvm.ir.dtypes import Array
 from twinvm.vm.bytecode import instructions as op
+from twinvm.vm.bytecode.operands import Register
 from twinvm.vm.export.flatten import Flattened
 from twinvm.vm.export.linking import ENTRY, constant_symbol, declare_constants
 from twinvm.vm.export.rounding import without_libm_rounding
 from twinvm.vm.export.status import Status, status_of
-from twinvm.vm.export.workspace import Buffer, Dataflow, Step
+from twinvm.vm.export.workspace import Dataflow, bytes_of
 from twinvm.vm.kernels.emit.code import KernelCode, kernel_units
 from twinvm.vm.kernels.kernel import FIRST_FAILURE, Kernel
 from twinvm.vm.llvm.machine import Machine
-from twinvm.vm.runtime.source import HOSTED, expand, platform_parts, runtime_text
+from twinvm.vm.llvm.text import CONTEXT, FunctionText, Reg, integer, listed, pointer
+from twinvm.vm.runtime.source import HOSTED, expand, field, platform_parts, runtime_text
 
+_WORKSPACE = pointer("%workspace")
 _ONE_THREAD = """
 define i32 @tw_parallel_for(ptr %context, ptr %body, ptr %captures, i64 %count) nounwind {
   %any = icmp sgt i64 %count, 0
@@ -52,7 +55,7 @@ class DataflowWriter:
     @property
     def workspace_size(self) -> int:
         """With room to align it. C has no arrays of size 0."""
-        return self.plan.workspace_size + self.alignment
+        return self.plan.workspace.size + self.alignment
 
     def pieces(self, machine: Machine, threads: int) -> list[str]:
         if threads > 1:
@@ -64,77 +67,77 @@ class DataflowWriter:
         kernels = [unit.text for unit in kernel_units(self.codes)]
         if not machine.vector_bytes:
             kernels = list(map(without_libm_rounding, kernels))
-        return [runtime + expand(self._entry(threads), machine), *kernels]
+        own = [
+            *declare_constants(self.constants),
+            *dict.fromkeys(code.declaration for code in self.codes),
+            self._entry(threads),
+            self._steps(),
+        ]
+        return [runtime + expand("\n".join(own), machine), *kernels]
+
+    @property
+    def _inputs(self) -> list[Reg]:
+        return [pointer(f"%input{number}") for number in range(len(self.function.inputs))]
+
+    @property
+    def _outputs(self) -> list[Reg]:
+        return [pointer(f"%output{number}") for number in range(len(self.function.outputs))]
 
     def _entry(self, threads: int) -> str:
-        params = [
-            *(f"ptr %input{number}" for number in range(len(self.function.inputs))),
-            *(f"ptr %output{number}" for number in range(len(self.function.outputs))),
-        ]
-        args = "".join(f"{param}, " for param in params)
-        context = "[$Context x i8]" if threads > 1 else "i32"
-        return "\n".join(
-            [
-                *declare_constants(self.constants),
-                *dict.fromkeys(code.declaration for code in self.codes),
-                f"define i32 @{ENTRY}({args}ptr %memory) nounwind {{",
-                f"  %context = alloca {context}, align 8",
-                f"  store {context} zeroinitializer, ptr %context",
-                f"  store i64 {threads}, ptr %context->threads" if threads > 1 else "",
-                "  %address = ptrtoint ptr %memory to i32",
-                "  %negated = sub i32 0, %address",
-                f"  %gap = and i32 %negated, {self.alignment - 1}",
-                "  %workspace = getelementptr i8, ptr %memory, i32 %gap",
-                "  %mode = call i64 @enter_ieee_mode()",
-                f"  %status = call i32 @steps({args}ptr %workspace, ptr %context)",
-                "  call void @restore_float_mode(i64 %mode)",
-                "  ret i32 %status",
-                "}",
-                f"define internal i32 @steps({args}ptr %workspace, ptr %context) noinline {{",
-                *self._body(),
-                "}",
-            ]
-        )
+        text, ports, memory = FunctionText(), self._inputs + self._outputs, pointer("%memory")
+        blank = Reg("zeroinitializer", "[$Context x i8]" if threads > 1 else "i32")
+        context = text.alloca(blank.type, 8)
+        text.store(blank, context)
+        if threads > 1:
+            text.store(integer(threads), field(context, "threads"))
+        negated = text.binary("sub", integer(0, "i32"), text.convert("ptrtoint", memory, "i32"))
+        workspace = text.at(memory, text.binary("and", negated, self.alignment - 1))
+        mode = text.call("enter_ieee_mode", [], "i64")
+        status = text.call("steps", [*ports, workspace, context], "i32")
+        text.call("restore_float_mode", [mode])
+        text.ret(status)
+        return text.definition(f"i32 @{ENTRY}({listed([*ports, memory])}) nounwind")
 
-    def _body(self) -> Iterator[str]:
-        buffers = [each for step in self.plan.steps for each in step.writes]
-        for offset in sorted({each.number for each in buffers if each.home == "workspace"}):
-            yield f"  %workspace{offset} = getelementptr i8, ptr %workspace, i64 {offset}"
-        for number, step in enumerate(self.plan.steps):
-            yield from self._step(step, f"step{number}")
-        for number, result in enumerate(self.plan.results):
-            if (result.home, result.number) != ("output", number):
-                operands = f"ptr %output{number}, {_pointer(result)}, i64 {result.size}"
-                yield f"  call void @llvm.memcpy.p0.p0.i64({operands}, i1 false)"
-        yield f"  ret i32 {Status.OK.value}"
+    def _steps(self) -> str:
+        text, plan = FunctionText(), self.plan
+        homes = self._homes(text)
 
-    def _step(self, step: Step, name: str) -> Iterator[str]:
-        instruction = step.instruction
-        if isinstance(instruction, op.CallKernel):
-            args = ["ptr %context", *map(_pointer, step.reads + step.writes)]
-            args += (f"i64 {size}" for size in instruction.dims)
-            symbol = self.codes[instruction.kernel].symbol
-            yield f"  %{name} = call i32 @{symbol}({', '.join(args)})"
-            for index, failure in enumerate(self.kernels[instruction.kernel].failures):
-                condition = f"icmp eq i32 %{name}, {FIRST_FAILURE + index}"
-                yield from _fail_if(f"{name}.{index}", condition, status_of(type(failure)))
-        elif isinstance(instruction, op.Check):
-            yield f"  %{name} = load i8, {_pointer(step.reads[0])}"
-            yield from _fail_if(f"{name}.0", f"icmp eq i8 %{name}, 0", status_of(instruction.error))
-        else:
-            yield f"  ret i32 {status_of(instruction.error).value}"
-            yield f"{name}:"
+        def home(register: Register) -> Reg:
+            return homes[plan.roots.get(register, register)]
 
+        for instruction in plan.function.code:
+            match instruction:
+                case op.CallKernel(kernel, inputs, outputs, scratch, sizes):
+                    buffers = map(home, inputs + outputs + scratch)
+                    operands = [CONTEXT, *buffers, *(Reg(str(size), "i64") for size in sizes)]
+                    status = text.call(self.codes[kernel].symbol, operands, "i32")
+                    for number, failure in enumerate(self.kernels[kernel].failures, FIRST_FAILURE):
+                        with text.failing_if(text.compare("icmp eq", status, number)):
+                            text.ret(integer(status_of(type(failure)), "i32"))
+                case op.Check(condition, error):
+                    holds = text.load("i8", home(condition))
+                    with text.failing_if(text.compare("icmp eq", holds, 0)):
+                        text.ret(integer(status_of(error), "i32"))
+                case op.Fail(error):
+                    text.ret(integer(status_of(error), "i32"))
+                case op.Return():
+                    for result, output in zip(plan.results, self._outputs, strict=True):
+                        if homes[result] != output:
+                            text.copy(output, homes[result], integer(bytes_of(result)))
+                    text.ret(integer(Status.OK, "i32"))
+        parameters = listed([*self._inputs, *self._outputs, _WORKSPACE, CONTEXT])
+        return text.definition(f"internal i32 @steps({parameters}) noinline")
 
-def _fail_if(name: str, condition: str, status: Status) -> Iterator[str]:
-    yield f"  %{name} = {condition}"
-    yield f"  br i1 %{name}, label %{name}.failed, label %{name}.passed"
-    yield f"{name}.failed:"
-    yield f"  ret i32 {status.value}"
-    yield f"{name}.passed:"
-
-
-def _pointer(buffer: Buffer) -> str:
-    if buffer.home == "constant":
-        return f"ptr {constant_symbol(buffer.number)}"
-    return f"ptr %{buffer.home}{buffer.number}"
+    def _homes(self, text: FunctionText) -> dict[Register, Reg]:
+        """Every buffer's address. A kernel writes a result to the first output that has it."""
+        function, offsets = self.plan.function, self.plan.workspace.offsets
+        places = {offset: text.at(_WORKSPACE, offset) for offset in sorted(set(offsets.values()))}
+        homes = {buffer: places[offset] for buffer, offset in offsets.items()}
+        homes.update(zip(function.params, self._inputs, strict=True))
+        for each in function.code:
+            if isinstance(each, op.LoadConstant):
+                homes[each.dst] = pointer(constant_symbol(each.constant))
+        # A function that always fails has no results.
+        for result, output in zip(self.plan.results, self._outputs, strict=False):
+            homes.setdefault(result, output)
+        return homes

@@ -12,11 +12,12 @@ from twinvm.vm.bytecode.records import Record
 from twinvm.vm.export.flatten import Flattened, Port
 from twinvm.vm.export.linking import ENTRY, constant_symbol, declare_constants
 from twinvm.vm.export.status import Status, status_of
+from twinvm.vm.llvm.text import CONTEXT, NULL, FunctionText, Reg, integer, listed, pointer
 from twinvm.vm.native.functions import entry_symbol
 from twinvm.vm.native.translation import Translation
 from twinvm.vm.runtime import layout
 from twinvm.vm.runtime.run import bits_of
-from twinvm.vm.runtime.source import HOSTED, expand, platform_parts, runtime_text
+from twinvm.vm.runtime.source import HOSTED, expand, field, platform_parts, runtime_text
 
 _LARGEST_STACK = 4 << 30
 
@@ -26,7 +27,7 @@ declare ptr @malloc(i64)
 define i32 @{entry}({params}) nounwind {{
   %context = alloca [$Context x i8], align 16
   call void @llvm.memset.p0.i64(ptr %context, i8 0, i64 $Context, i1 false)
-  %status = call i32 @export.run(ptr %context{args})
+  %status = call i32 @export.run({args})
   call void @tw_end(ptr %context)
   call void @tw_drop_stack(ptr %context)
   ret i32 %status
@@ -56,30 +57,26 @@ class HostedWriter:
 
     def pieces(self, threads: int) -> list[str]:
         machine = self.translation.machine
-        params = [f"ptr {name}" for name in self._parameters()]
-        args = "".join(f", {param}" for param in params)
+        params = list(self._parameters())
         support = _SUPPORT.format(
             entry=ENTRY,
-            params=", ".join(params),
-            args=args,
+            params=listed(params),
+            args=listed([CONTEXT, *params]),
             too_deep=Status.TOO_DEEP.value,
             out_of_memory=Status.OUT_OF_MEMORY.value,
         )
-        run = [
-            f"define internal i32 @export.run(ptr %context{args}) nounwind {{",
-            *self._run(),
-            "}",
-        ]
-        own = expand("\n".join([support, *self._tables(threads), *run]), machine)
+        heading = f"internal i32 @export.run({listed([CONTEXT, *params])}) nounwind"
+        run = self._run().definition(heading)
+        own = expand("\n".join([support, *self._tables(threads), run]), machine)
         runtime = runtime_text((*HOSTED, *platform_parts(machine)), machine)
         return [runtime + own + self.translation.whole_text()]
 
-    def _parameters(self) -> Iterator[str]:
+    def _parameters(self) -> Iterator[Reg]:
         for kind, ports in (("input", self.function.inputs), ("output", self.function.outputs)):
             for number, port in enumerate(ports):
-                yield f"%{kind}{number}"
+                yield (data := pointer(f"%{kind}{number}"))
                 if not port.is_static:
-                    yield f"%{kind}{number}.shape"
+                    yield _shape_of(data)
 
     def _tables(self, threads: int) -> Iterator[str]:
         interface = self.translation.interface
@@ -87,7 +84,11 @@ class HostedWriter:
         for number, array in enumerate(interface.constants):
             if array.ndim:
                 header = ["i32 $IMMORTAL", "i32 $BORROWS_ELEMENTS", "i32 0", "i32 0", "ptr null"]
-                fields = [*header, f"ptr {constant_symbol(number)}", *_words(array.shape)]
+                fields = [
+                    *header,
+                    f"ptr {constant_symbol(number)}",
+                    *map(str, map(integer, array.shape)),
+                ]
                 yield _structure(f"export.tensor.{number}", fields)
         yield _structure(
             "export.constants", [_word(*each) for each in enumerate(interface.constants)]
@@ -114,97 +115,85 @@ class HostedWriter:
         ]
         yield _structure("export.settings", settings)
 
-    def _run(self) -> Iterator[str]:
-        function = self.function
-        allocated = [f"%output{n}" for n, port in enumerate(function.outputs) if not port.is_static]
-        yield from (f"  store ptr null, ptr {output}" for output in allocated)
-        yield "  %begun = call i32 @tw_begin(ptr %context, ptr @export.settings)"
-        yield from _leave_if("begun", "icmp ne i32 %begun, $OK", "ended")
-        yield "  %arguments = load ptr, ptr %context->arguments"
-        for number, port in enumerate(function.inputs):
-            yield from _pass_in(f"input{number}", port, number)
-        entry = entry_symbol(self.translation.interface.tag(function.entry))
-        yield f"  %ran = call i32 @tw_run(ptr %context, ptr @{entry}, ptr @export.closure)"
-        yield from _leave_if("ran", "icmp ne i32 %ran, $OK", "ended")
-        yield "  %result = load ptr, ptr %context->result"
-        record = Record.of([port.type for port in function.outputs])
-        for number, port in enumerate(function.outputs):
-            yield from _pass_out(f"output{number}", port, record.positions[number])
-        yield f"  ret i32 {Status.OK.value}"
-        yield "ended:"
-        yield "  %cause = call i32 @export.cause(ptr %context)"
-        yield "  ret i32 %cause"
-        yield "misfit:"
-        yield f"  ret i32 {Status.SHAPE_ERROR.value}"
-        yield "refused:"
+    def _run(self) -> FunctionText:
+        text, function = FunctionText(), self.function
+        outputs = {pointer(f"%output{n}"): port for n, port in enumerate(function.outputs)}
+        allocated = [output for output, port in outputs.items() if not port.is_static]
+
+        def call_runtime(name: str, *symbols: str) -> None:
+            status = text.call(name, [CONTEXT, *(pointer(f"@{each}") for each in symbols)], "i32")
+            text.leave_if(text.compare("icmp ne", status, layout.Status.OK.value), "ended")
+
         for output in allocated:
-            yield f"  {output}.made = load ptr, ptr {output}"
-            yield f"  call void @free(ptr {output}.made)"
-            yield f"  store ptr null, ptr {output}"
-        yield f"  ret i32 {Status.OUT_OF_MEMORY.value}"
+            text.store(NULL, output)
+        call_runtime("tw_begin", "export.settings")
+        arguments = text.load("ptr", field(CONTEXT, "arguments"))
+        for number, port in enumerate(function.inputs):
+            _pass_in(text, port, pointer(f"%input{number}"), text.at(arguments, number, "i64"))
+        entry = entry_symbol(self.translation.interface.tag(function.entry))
+        call_runtime("tw_run", entry, "export.closure")
+        words = field(text.load("ptr", field(CONTEXT, "result")), "words")
+        record = Record.of([port.type for port in function.outputs])
+        for (output, port), position in zip(outputs.items(), record.positions, strict=True):
+            _pass_out(text, port, text.at(words, position, "i64"), output)
+        text.ret(integer(Status.OK, "i32"))
+
+        text.start("ended")
+        text.ret(text.call("export.cause", [CONTEXT], "i32"))
+        text.start("misfit")
+        text.ret(integer(Status.SHAPE_ERROR, "i32"))
+        text.start("refused")
+        for output in allocated:
+            text.call("free", [text.load("ptr", output)])
+            text.store(NULL, output)
+        text.ret(integer(Status.OUT_OF_MEMORY, "i32"))
+        return text
 
 
-def _pass_in(name: str, port: Port, position: int) -> Iterator[str]:
+def _pass_in(text: FunctionText, port: Port, data: Reg, word: Reg) -> None:
     type_ = port.type
-    yield f"  %{name}.word = getelementptr i64, ptr %arguments, i64 {position}"
     if not type_.shape:
-        yield _copy(f"%{name}.word", f"%{name}", dtypes.itemsize(type_.dtype))
+        text.copy(word, data, integer(dtypes.itemsize(type_.dtype)))
         return
+    shape = text.alloca(f"[{type_.rank} x i64]") if port.is_static else _shape_of(data)
+    for axis, stated in enumerate(type_.shape):
+        size = text.at(shape, axis, "i64")
+        if not isinstance(stated, int):
+            text.leave_if(text.compare("icmp slt", text.load("i64", size), 0), "misfit")
+        elif port.is_static:
+            text.store(integer(stated), size)
+        else:
+            text.leave_if(text.compare("icmp ne", text.load("i64", size), stated), "misfit")
+    tensor = text.call("tw_borrow", [CONTEXT, integer(type_.rank), shape, data], "ptr")
+    text.leave_if(text.compare("icmp eq", tensor, NULL), "ended")
+    text.store(tensor, word)
+
+
+def _pass_out(text: FunctionText, port: Port, word: Reg, output: Reg) -> None:
+    rank, item_size = port.type.rank, integer(dtypes.itemsize(port.type.dtype))
+    if not rank:
+        text.copy(output, word, item_size)
+        return
+    tensor = text.load("ptr", word)
+    data, shape = text.load("ptr", field(tensor, "data")), field(tensor, "shape")
+    size = text.call("bytes_of", [CONTEXT, integer(rank), shape, item_size], "i64")
     if port.is_static:
-        yield f"  %{name}.shape = alloca [{type_.rank} x i64]"
-        yield f"  store [{type_.rank} x i64] [{', '.join(_words(type_.shape))}], ptr %{name}.shape"
-    else:
-        for axis, stated in enumerate(type_.shape):
-            size = f"{name}.size{axis}"
-            yield f"  %{size}.place = getelementptr i64, ptr %{name}.shape, i64 {axis}"
-            yield f"  %{size} = load i64, ptr %{size}.place"
-            misfit = (
-                f"ne i64 %{size}, {stated}" if isinstance(stated, int) else f"slt i64 %{size}, 0"
-            )
-            yield from _leave_if(size, f"icmp {misfit}", "misfit")
-    operands = f"ptr %context, i64 {type_.rank}, ptr %{name}.shape, ptr %{name}"
-    yield f"  %{name}.tensor = call ptr @tw_borrow({operands})"
-    yield from _leave_if(name, f"icmp eq ptr %{name}.tensor, null", "ended")
-    yield f"  store ptr %{name}.tensor, ptr %{name}.word"
-
-
-def _pass_out(name: str, port: Port, position: int) -> Iterator[str]:
-    type_, item_size = port.type, dtypes.itemsize(port.type.dtype)
-    yield f"  %{name}.word = getelementptr i64, ptr %result->words, i64 {position}"
-    if not type_.shape:
-        yield _copy(f"%{name}", f"%{name}.word", item_size)
+        text.copy(output, data, size)
         return
-    yield f"  %{name}.tensor = load ptr, ptr %{name}.word"
-    yield f"  %{name}.data = load ptr, ptr %{name}.tensor->data"
-    operands = f"ptr %context, i64 {type_.rank}, ptr %{name}.tensor->shape, i64 {item_size}"
-    yield f"  %{name}.bytes = call i64 @bytes_of({operands})"
-    if port.is_static:
-        yield _copy(f"%{name}", f"%{name}.data", f"%{name}.bytes")
-        return
-    yield f"  %{name}.room = call i64 @llvm.umax.i64(i64 %{name}.bytes, i64 1)"
-    yield f"  %{name}.copy = call ptr @malloc(i64 %{name}.room)"
-    yield from _leave_if(name, f"icmp eq ptr %{name}.copy, null", "refused")
-    yield f"  store ptr %{name}.copy, ptr %{name}"
-    yield _copy(f"%{name}.copy", f"%{name}.data", f"%{name}.bytes")
-    yield _copy(f"%{name}.shape", f"%{name}.tensor->shape", layout.WORD * type_.rank)
+    copy = text.call("malloc", [text.overloaded("umax", size, integer(1))], "ptr")
+    text.leave_if(text.compare("icmp eq", copy, NULL), "refused")
+    text.store(copy, output)
+    text.copy(copy, data, size)
+    text.copy(_shape_of(output), shape, integer(layout.WORD * rank))
 
 
-def _leave_if(name: str, condition: str, exit_label: str) -> Iterator[str]:
-    yield f"  %{name}.leaves = {condition}"
-    yield f"  br i1 %{name}.leaves, label %{exit_label}, label %{name}.stays"
-    yield f"{name}.stays:"
-
-
-def _copy(target: str, source: str, size: int | str) -> str:
-    return f"  call void @llvm.memcpy.p0.p0.i64(ptr {target}, ptr {source}, i64 {size}, i1 false)"
+def _shape_of(parameter: Reg) -> Reg:
+    """The parameter that follows one whose shape is not static."""
+    return pointer(f"{parameter.name}.shape")
 
 
 def _word(number: int, constant: Array) -> str:
     return f"ptr @export.tensor.{number}" if constant.ndim else f"i64 u0x{bits_of(constant):X}"
-
-
-def _words(sizes: Sequence[object]) -> list[str]:
-    return [f"i64 {size}" for size in sizes]
 
 
 def _structure(name: str, fields: Sequence[str]) -> str:

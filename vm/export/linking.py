@@ -6,6 +6,7 @@ import llvmlite.binding as llvm
 
 from twinvm.base.errors import InternalError
 from twinvm.ir.dtypes import Array
+from twinvm.vm.llvm.text import byte_array
 
 ENTRY = "export.entry"
 """What the pieces call the function that C will see."""
@@ -49,7 +50,6 @@ def link(
     declared = set(declare_constants(constants))
     lines = [line for line in lines if line not in declared]
     for number, array in enumerate(constants):
-        escaped = "\\" * bool(array.size) + array.tobytes().hex("\\")
-        definition = f'[{array.nbytes} x i8] c"{escaped}", align {alignment}'
+        definition = f"{byte_array(array.tobytes())}, align {alignment}"
         lines.append(f"{constant_symbol(number)} = private constant {definition}")
     return "\n".join(lines)

@@ -10,7 +10,8 @@ from collections.abc import Sequence
 import attrs
 
 from twinvm.vm.llvm.machine import Machine
-from twinvm.vm.native.writer import OUTCOME, Typed, Writer
+from twinvm.vm.llvm.text import CONTEXT, Reg, listed
+from twinvm.vm.native.writer import DEPTH, OUTCOME, Writer
 from twinvm.vm.runtime.layout import WORD
 
 _SPARE_REGISTERS = {"x86_64": (4, 8), "aarch64": (6, 8)}
@@ -22,54 +23,51 @@ class Calls:
     writer: Writer
     machine: Machine
 
-    def receive(self, types: Sequence[str]) -> tuple[list[str], list[str]]:
+    def receive(self, types: Sequence[str]) -> tuple[list[Reg], list[Reg]]:
         """The function's LLVM parameters, and the value of each operand."""
-        operands = [Typed(type_, f"%operand{index}") for index, type_ in enumerate(types)]
+        operands = [Reg(f"%operand{index}", type_) for index, type_ in enumerate(types)]
         in_registers, in_memory = self._split(operands)
         loaded = dict(zip(in_memory, self.get_arguments([o.type for o in in_memory]), strict=True))
-        return list(map(str, in_registers)), [loaded.get(each, each).value for each in operands]
+        return in_registers, [loaded.get(each, each) for each in operands]
 
-    def call(self, callee: str, operands: Sequence[Typed]) -> str:
+    def call(self, callee: Reg, operands: Sequence[Reg]) -> Reg:
         """The result's word."""
         writer = self.writer
-        depth = writer.define("sub i64 %depth, 1")
-        outcome = writer.define(f"call {self._invocation(callee, depth, operands)}")
-        writer.unwind_if(writer.define(f"extractvalue {OUTCOME} {outcome}, 1"))
-        return writer.define(f"extractvalue {OUTCOME} {outcome}, 0")
+        outcome = self._invoke("call", callee, writer.binary("sub", DEPTH, 1), operands)
+        writer.unwind_if(writer.extract(outcome, 1, "i1"))
+        return writer.extract(outcome, 0, "i64")
 
-    def tail_call(self, callee: str, operands: Sequence[Typed]) -> None:
-        outcome = self.writer.define(
-            f"musttail call {self._invocation(callee, '%depth', operands)}"
-        )
-        self.writer.line(f"ret {OUTCOME} {outcome}")
+    def tail_call(self, callee: Reg, operands: Sequence[Reg]) -> None:
+        self.writer.ret(self._invoke("musttail call", callee, DEPTH, operands))
 
-    def give(self, word: str) -> None:
-        outcome = self.writer.define(f"insertvalue {OUTCOME} zeroinitializer, i64 {word}, 0")
-        self.writer.line(f"ret {OUTCOME} {outcome}")
+    def give(self, word: Reg) -> None:
+        outcome = self.writer.define(f"insertvalue {OUTCOME} zeroinitializer, {word}, 0", OUTCOME)
+        self.writer.ret(outcome)
 
-    def set_arguments(self, operands: Sequence[Typed]) -> None:
+    def set_arguments(self, operands: Sequence[Reg]) -> None:
         for operand, place in zip(operands, self._argument_places(len(operands)), strict=True):
-            self.writer.store(*operand, place)
+            self.writer.store(operand, place)
 
-    def get_arguments(self, types: Sequence[str]) -> list[Typed]:
-        places = zip(types, self._argument_places(len(types)), strict=True)
-        return [Typed(type_, self.writer.load(type_, place)) for type_, place in places]
+    def get_arguments(self, types: Sequence[str]) -> list[Reg]:
+        return list(map(self.writer.load, types, self._argument_places(len(types))))
 
-    def _argument_places(self, count: int) -> list[str]:
+    def _argument_places(self, count: int) -> list[Reg]:
+        if not count:
+            return []
         self.writer.shared.need_arguments(count)
-        arguments = self.writer.table("arguments") if count else ""
+        arguments = self.writer.table("arguments")
         return [self.writer.at(arguments, WORD * index) for index in range(count)]
 
-    def _invocation(self, callee: str, depth: str, operands: Sequence[Typed]) -> str:
+    def _invoke(self, opcode: str, callee: Reg, depth: Reg, operands: Sequence[Reg]) -> Reg:
         in_registers, in_memory = self._split(operands)
         self.set_arguments(in_memory)
-        listed = ", ".join(["ptr %context", f"i64 {depth}", *map(str, in_registers)])
-        return f"tailcc {OUTCOME} {callee}({listed})"
+        passed = listed([CONTEXT, depth, *in_registers])
+        return self.writer.define(f"{opcode} tailcc {OUTCOME} {callee.name}({passed})", OUTCOME)
 
-    def _split(self, operands: Sequence[Typed]) -> tuple[list[Typed], list[Typed]]:
+    def _split(self, operands: Sequence[Reg]) -> tuple[list[Reg], list[Reg]]:
         spare = list(_SPARE_REGISTERS.get(self.machine.architecture, (1, 0)))
-        in_registers: list[Typed] = []
-        in_memory: list[Typed] = []
+        in_registers: list[Reg] = []
+        in_memory: list[Reg] = []
         for operand in operands:
             bank = int(operand.type in ("float", "double"))
             spare[bank] -= 1

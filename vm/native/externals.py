@@ -13,6 +13,7 @@ from twinvm.vm.boundary.failures import Blank, Site
 from twinvm.vm.bytecode.instructions import CallExternal
 from twinvm.vm.bytecode.operands import Register
 from twinvm.vm.dlpack import CPU, DLTensor, dlpack_type
+from twinvm.vm.llvm.text import CONTEXT, Reg, integer
 from twinvm.vm.native.registers import Registers
 from twinvm.vm.native.writer import Writer
 from twinvm.vm.runtime.layout import WORD, Status
@@ -26,8 +27,8 @@ def write_call(
     writer: Writer, registers: Registers, call: CallExternal, external: External
 ) -> None:
     arguments = writer.table("arguments")
-    writer.store("i64", len(call.inputs), arguments)
-    writer.store("i64", len(call.outputs), writer.at(arguments, WORD))
+    writer.store(integer(len(call.inputs)), arguments)
+    writer.store(integer(len(call.outputs)), writer.at(arguments, WORD))
     buffers = call.inputs + call.outputs
     end = _COUNTS + len(buffers) * sizeof(DLTensor)
     tensors, counts = [], []
@@ -40,51 +41,50 @@ def write_call(
 
     if external.address is None:
         site = writer.shared.add_sites(Site(call.span))
-        writer.store("i64", site, writer.field("%context", "site"))
-        failed = writer.define(f"call i32 @tw_host_external(ptr %context, i64 {call.external})")
-        writer.unwind_if(writer.define(f"icmp ne i32 {failed}, 0"))
+        writer.store(integer(site), writer.field(CONTEXT, "site"))
+        failed = writer.call("tw_host_external", [CONTEXT, integer(call.external)], "i32")
+        writer.unwind_if(writer.compare("icmp ne", failed, 0))
         return
     outputs = list(zip(call.outputs, counts[len(call.inputs) :], strict=True))
     for output, count in outputs:
-        size = writer.define(f"mul i64 {count}, {dtypes.itemsize(output.tensor.dtype)}")
-        data = registers.data(output)
-        writer.line(f"call void @llvm.memset.p0.i64(ptr {data}, i8 0, i64 {size}, i1 false)")
+        size = writer.binary("mul", count, dtypes.itemsize(output.tensor.dtype))
+        writer.clear(registers.data(output), size)
     code = writer.load("ptr", writer.at(writer.table("externals"), WORD * call.external))
-    status = writer.define(f"call i32 {code}({', '.join(f'ptr {each}' for each in tensors)})")
-    writer.line("call void @tw_reset_float_mode()")
-    with writer.failing_if(writer.define(f"icmp ne i32 {status}, 0")):
-        writer.store("i32", status, arguments)
+    status = writer.call(code, tensors, "i32")
+    writer.call("tw_reset_float_mode", [])
+    with writer.failing_if(writer.compare("icmp ne", status, 0)):
+        writer.store(status, arguments)
         message = (f"`{external.name}` failed with status ", Blank("int32"))
-        writer.fail(Status.FAILED, writer.shared.add_sites(Site(call.span, message=message)))
+        writer.fail(Status.FAILED, Site(call.span, message=message))
     for output, count in outputs:
         if output.tensor.dtype == "bool":
-            writer.line(f"call void @tw_normalize_bools(ptr {registers.data(output)}, i64 {count})")
+            writer.call("tw_normalize_bools", [registers.data(output), count])
 
 
 def _describe(
-    writer: Writer, registers: Registers, buffer: Register, tensor: str, shape: str, span: Span
-) -> str:
+    writer: Writer, registers: Registers, buffer: Register, tensor: Reg, shape: Reg, span: Span
+) -> Reg:
     """Fill in a `DLTensor`, and give its number of elements."""
     rank, (code, bits) = buffer.tensor.rank, dlpack_type(buffer.tensor.dtype)
-    strides, count = writer.at(shape, WORD * rank), "1"
+    strides, count = writer.at(shape, WORD * rank), integer(1)
     for axis, size in reversed(list(enumerate(registers.shape(buffer, span)))):
-        writer.store("i64", size, writer.at(shape, WORD * axis))
-        writer.store("i64", count, writer.at(strides, WORD * axis))
-        count = writer.define(f"mul i64 {count}, {size}")
-    fields: list[tuple[str, str, str | int]] = [
-        ("data", "ptr", registers.data(buffer)),
-        ("device_type", "i32", CPU),
-        ("device_id", "i32", 0),
-        ("ndim", "i32", rank),
-        ("code", "i8", code),
-        ("bits", "i8", bits),
-        ("lanes", "i16", 1),
-        ("shape", "ptr", shape),
-        ("strides", "ptr", strides),
-        ("byte_offset", "i64", 0),
-    ]
-    for name, type_, value in fields:
-        writer.store(type_, value, writer.field(tensor, "dl_" + name))
+        writer.store(size, writer.at(shape, WORD * axis))
+        writer.store(count, writer.at(strides, WORD * axis))
+        count = writer.binary("mul", count, size)
+    fields = {
+        "data": registers.data(buffer),
+        "device_type": integer(CPU, "i32"),
+        "device_id": integer(0, "i32"),
+        "ndim": integer(rank, "i32"),
+        "code": integer(code, "i8"),
+        "bits": integer(bits, "i8"),
+        "lanes": integer(1, "i16"),
+        "shape": shape,
+        "strides": strides,
+        "byte_offset": integer(0),
+    }
+    for name, value in fields.items():
+        writer.store(value, writer.field(tensor, "dl_" + name))
     return count
 
 

@@ -15,7 +15,6 @@ import attrs
 from twinvm.base.errors import RunError, ShapeError
 from twinvm.base.source import Span
 from twinvm.ir import dtypes
-from twinvm.ir.dims import Dim
 from twinvm.vm.boundary.failures import Blank, Site
 from twinvm.vm.boundary.interface import Interface
 from twinvm.vm.bytecode import instructions as op
@@ -25,12 +24,13 @@ from twinvm.vm.bytecode.records import Record
 from twinvm.vm.kernels.emit.code import KernelCode
 from twinvm.vm.kernels.kernel import FINISHED, FIRST_FAILURE, STOPPED
 from twinvm.vm.llvm.machine import Machine
+from twinvm.vm.llvm.text import CONTEXT, NULL, Reg, integer, listed, pointer
 from twinvm.vm.native import externals
 from twinvm.vm.native.calls import Calls
 from twinvm.vm.native.heat import recurs_as_a_tree
 from twinvm.vm.native.registers import Registers
 from twinvm.vm.native.sizes import Sizes
-from twinvm.vm.native.writer import Definition, Shared, Typed, Writer, value_type
+from twinvm.vm.native.writer import DEPTH, Definition, Shared, Writer, value_type
 from twinvm.vm.runtime.layout import IMMORTAL, WORD, Object, Status
 from twinvm.vm.runtime.run import bits_of
 
@@ -64,19 +64,20 @@ def translate_entry(tag: int, around: Surroundings) -> Definition:
     """A closure's code: it unpacks itself and the run's arguments, and becomes its function."""
     entry, writer = around.interface.entries[tag], Writer(around.shared)
     calls, captured = Calls(writer, around.machine), len(entry.captures)
+    closure = pointer("%closure")
 
-    def word(type_: str, position: int) -> Typed:
-        return Typed(type_, writer.load(type_, writer.field("%closure", "words", position)))
+    def word(type_: str, position: int) -> Reg:
+        return writer.load(type_, writer.field(closure, "words", position))
 
     captures = list(map(word, map(value_type, entry.captures), entry.record.positions))
     params = around.program.functions[entry.function].params[captured:]
     args = calls.get_arguments([value_type(param.type) for param in params])
     sizes = [word("i64", position) for position, _ in enumerate(entry.symbols, captured)]
     for capture in itertools.compress(captures, map(is_counted, entry.captures)):
-        writer.line(f"call void @retain({capture})")
-    writer.line("call void @release(ptr %context, ptr %closure)")
+        writer.call("retain", [capture])
+    writer.call("release", [CONTEXT, closure])
     calls.tail_call(writer.use(around.symbols[entry.function]), captures + args + sizes)
-    return writer.finish(entry_symbol(tag), ["ptr %closure"])
+    return writer.finish(entry_symbol(tag), [closure])
 
 
 def entry_symbol(tag: int) -> str:
@@ -93,7 +94,7 @@ class _Translator:
         self.registers = Registers(function, self.writer, self.sizes)
         self.calls = Calls(self.writer, around.machine)
         self.kernel_calls = 0
-        self.shape_slots: set[int] = set()
+        self.shape_slots: dict[int, Reg] = {}
         self.is_open = True
         """Whether the block being written has yet to be ended."""
 
@@ -102,23 +103,23 @@ class _Translator:
         types = [value_type(param.type) for param in function.params]
         parameters, values = self.calls.receive(types + ["i64"] * len(function.dim_params))
         self._bind_parameters(values[: len(types)], values[len(types) :])
-        refused = writer.define("call i1 @must_not_enter(ptr %context, i64 %depth)")
+        refused = writer.call("must_not_enter", [CONTEXT, DEPTH], "i1")
         writer.stop_if(refused, Status.TOO_DEEP, function.span)
-        writer.line("br label %start")
+        writer.jump("start")
         writer.start("start")
         for instruction in function.code:
             _HANDLERS[type(instruction)](self, instruction)
             self.is_open = instruction.falls_through
         return writer.finish(self.around.symbols[function.name], parameters)
 
-    def _bind_parameters(self, params: Sequence[str], sizes: Sequence[str]) -> None:
+    def _bind_parameters(self, params: Sequence[Reg], sizes: Sequence[Reg]) -> None:
         for register, value in zip(self.function.params, params, strict=True):
             self.registers.write(register, value)
         for symbol, value in zip(self.function.dim_params, sizes, strict=True):
             self.sizes.bind(symbol, value)
 
     def _poll(self) -> None:
-        self.writer.unwind_if(self.writer.define("call i1 @must_stop(ptr %context)"))
+        self.writer.unwind_if(self.writer.call("must_stop", [CONTEXT], "i1"))
 
     # Registers
 
@@ -128,7 +129,7 @@ class _Translator:
             value = writer.load("ptr", writer.at(writer.table("constants"), WORD * it.constant))
         else:
             bits = bits_of(self.around.program.constants[it.constant])
-            value = writer.from_word(value_type(it.dst.type), str(bits))
+            value = writer.from_word(value_type(it.dst.type), integer(bits))
         self.registers.write(it.dst, value)
 
     def _move(self, it: op.Move) -> None:
@@ -136,11 +137,11 @@ class _Translator:
 
     def _retain(self, it: op.Retain) -> None:
         if not self.registers.is_constant(it.src):
-            self.writer.line(f"call void @retain(ptr {self.registers.read(it.src)})")
+            self.writer.call("retain", [self.registers.read(it.src)])
 
     def _release(self, it: op.Release | op.Reshape) -> None:
         if not self.registers.is_constant(it.src):
-            self.writer.line(f"call void @release(ptr %context, ptr {self.registers.read(it.src)})")
+            self.writer.call("release", [CONTEXT, self.registers.read(it.src)])
 
     # Tensors
 
@@ -150,7 +151,7 @@ class _Translator:
 
     def _recycle(self, it: op.Recycle) -> None:
         type_, donor = it.dst.tensor, self.registers.read(it.donor)
-        operands = f"i64 {type_.rank}, i64 {dtypes.itemsize(type_.dtype)}, ptr {donor}"
+        operands = [integer(type_.rank), integer(dtypes.itemsize(type_.dtype)), donor]
         self.registers.write(it.dst, self.writer.allocate("tw_recycle", operands, it.span))
 
     def _view(self, it: op.View) -> None:
@@ -160,51 +161,47 @@ class _Translator:
     def _reshape(self, it: op.Reshape) -> None:
         writer, registers = self.writer, self.registers
         if is_counted(it.src.type) and is_counted(it.dst.type):
-            operands = f"{self._layout(it.dst, it.span)}, ptr {registers.read(it.src)}"
+            operands = [*self._layout(it.dst, it.span), registers.read(it.src)]
             registers.write(it.dst, writer.allocate("tw_alias", operands, it.span))
         elif is_counted(it.dst.type):
             self._allocate(it)
-            writer.store(registers.type(it.src), registers.read(it.src), registers.data(it.dst))
+            writer.store(registers.read(it.src), registers.data(it.dst))
         else:
             registers.write(it.dst, writer.load(registers.type(it.dst), registers.data(it.src)))
             if is_counted(it.src.type):
                 self._release(it)
 
-    def _layout(self, tensor: Register, span: Span) -> str:
+    def _layout(self, tensor: Register, span: Span) -> list[Reg]:
         """The rank, shape and item size, as the runtime takes them."""
         writer, type_ = self.writer, tensor.tensor
         sizes, array = self.sizes.evaluate(type_.shape, span), f"[{type_.rank} x i64]"
         if all(isinstance(dim, int) for dim in type_.shape):
-            elements = ", ".join(f"i64 {size}" for size in sizes)
-            shape = writer.static(".".join(["shape", *sizes]), f"{array} [{elements}]")
+            name = ".".join(["shape", *(size.name for size in sizes)])
+            shape = writer.static(name, f"{array} [{listed(sizes)}]")
         else:
-            shape = f"%shape{type_.rank}"
             if type_.rank not in self.shape_slots:
-                self.shape_slots.add(type_.rank)
-                writer.alloca(shape, array)
+                self.shape_slots[type_.rank] = writer.alloca(array)
+            shape = self.shape_slots[type_.rank]
             for axis, size in enumerate(sizes):
-                writer.store("i64", size, writer.at(shape, WORD * axis))
-        return f"i64 {type_.rank}, ptr {shape}, i64 {dtypes.itemsize(type_.dtype)}"
+                writer.store(size, writer.at(shape, WORD * axis))
+        return [integer(type_.rank), shape, integer(dtypes.itemsize(type_.dtype))]
 
     def _call_kernel(self, it: op.CallKernel) -> None:
         writer, kernel = self.writer, self.around.program.kernels[it.kernel]
-        buffers = [f"ptr {self.registers.data(b)}" for b in it.inputs + it.outputs + it.scratch]
-        listed = ", ".join(
-            ["ptr %context", *buffers, *map(str, self._typed_sizes(it.dims, it.span))]
-        )
+        buffers = map(self.registers.data, it.inputs + it.outputs + it.scratch)
+        operands = [CONTEXT, *buffers, *self.sizes.evaluate(it.dims, it.span)]
         callee = writer.use(self.around.kernels[it.kernel].symbol)
-        status = writer.define(f"call i32 {callee}({listed}){' alwaysinline' * kernel.is_small}")
+        inlining = "alwaysinline" if kernel.is_small else ""
+        status = writer.call(callee, operands, "i32", attribute=inlining)
         if kernel.failures:
             failures = (Site.of_error(failure, it.span) for failure in kernel.failures)
             stopped_here = writer.shared.add_sites(Site(it.span), *failures)
-            with writer.failing_if(writer.define(f"icmp ne i32 {status}, {FINISHED}")):
+            with writer.failing_if(writer.compare("icmp ne", status, FINISHED)):
                 assert FIRST_FAILURE == STOPPED + 1
-                wide = writer.to_word("i32", status)
-                writer.fail(
-                    Status.FAILED, writer.define(f"add i64 {wide}, {stopped_here - STOPPED}")
-                )
+                site = writer.binary("add", writer.to_word(status), stopped_here - STOPPED)
+                writer.fail(Status.FAILED, site)
         elif not kernel.is_small:
-            writer.unwind_if(writer.define(f"icmp ne i32 {status}, {FINISHED}"))
+            writer.unwind_if(writer.compare("icmp ne", status, FINISHED))
             self.kernel_calls += 1
             if self.kernel_calls % _KERNELS_BETWEEN_POLLS == 0:
                 self._poll()
@@ -221,9 +218,6 @@ class _Translator:
     def _bind_scalar(self, it: op.BindScalar) -> None:
         self.sizes.bind(it.symbol, self.registers.read(it.src))
 
-    def _typed_sizes(self, sizes: Sequence[Dim], span: Span) -> list[Typed]:
-        return [Typed("i64", size) for size in self.sizes.evaluate(sizes, span)]
-
     # Tuples, data types and closures
 
     def _pack(self, it: op.Pack) -> None:
@@ -237,12 +231,12 @@ class _Translator:
         value = writer.load(registers.type(it.dst), place)
         registers.write(it.dst, value)
         if is_counted(it.dst.type):
-            writer.line(f"call void @retain(ptr {value})")
+            writer.call("retain", [value])
 
     def _make_closure(self, it: op.MakeClosure) -> None:
         interface = self.around.interface
         tag = interface.tag(it.function, len(it.captures))
-        sizes = self._typed_sizes(it.dims, it.span)
+        sizes = self.sizes.evaluate(it.dims, it.span)
         self._record(it, tag, interface.entries[tag].record, it.captures, sizes)
 
     def _record(
@@ -251,21 +245,22 @@ class _Translator:
         tag: int,
         record: Record,
         fields: Sequence[Register],
-        rest: list[Typed],
+        rest: list[Reg],
     ) -> None:
         writer = self.writer
         if count := len(fields) + len(rest):
-            operands = f"i64 {sizeof(Object) + WORD * count}, i32 {tag}, i32 {record.children}"
+            size = sizeof(Object) + WORD * count
+            operands = [integer(size), integer(tag, "i32"), integer(record.children, "i32")]
             made = writer.allocate("tw_new", operands, it.span)
-            words = self.registers.typed([fields[index] for index in record.order]) + rest
+            words = self.registers.read_all([fields[index] for index in record.order]) + rest
             for position, word in enumerate(words):
-                writer.store(*word, writer.field(made, "words", position))
+                writer.store(word, writer.field(made, "words", position))
         else:
             header = f"[4 x i32] [i32 {IMMORTAL}, i32 {tag}, i32 0, i32 0]"
             made = writer.static(f"empty.{tag}", header)
         self.registers.write(it.dst, made)
 
-    def _tag(self, value: str) -> str:
+    def _tag(self, value: Reg) -> Reg:
         return self.writer.load("i32", self.writer.field(value, "tag"))
 
     # Calls
@@ -275,25 +270,24 @@ class _Translator:
 
     def _call_once(self, it: op.CallOnce) -> None:
         writer, (callee, operands) = self.writer, self._direct(it)
-        function = f"ptr {writer.use(self.around.symbols[it.function])}"
+        function = writer.use(self.around.symbols[it.function])
         argument = operands[len(it.args) - 1]
-        known = writer.define(f"call ptr @tw_recall(ptr %context, {function}, {argument})")
-        is_new = writer.define(f"icmp eq ptr {known}, null")
+        known = writer.call("tw_recall", [CONTEXT, function, argument], "ptr")
         call, reuse, rest = map(writer.fresh, ("call", "reuse", "go"))
-        writer.line(f"br i1 {is_new}, label %{call}, label %{reuse}")
+        writer.branch(writer.compare("icmp eq", known, NULL), call, reuse)
 
         writer.start(call)
-        held = writer.define(f"call ptr @tw_begin_once(ptr %context, {argument})")
+        held = writer.call("tw_begin_once", [CONTEXT, argument], "ptr")
         result = writer.from_word("ptr", self.calls.call(callee, operands))
-        writer.allocate("tw_end_once", f"{function}, ptr {held}, ptr {result}", it.span)
+        writer.allocate("tw_end_once", [function, held, result], it.span)
         self.registers.write(it.dst, result)
-        writer.line(f"br label %{rest}")
+        writer.jump(rest)
 
         writer.start(reuse)
-        for arg in self.registers.typed([arg for arg in it.args if is_counted(arg.type)]):
-            writer.line(f"call void @release(ptr %context, {arg})")
+        for arg in self.registers.read_all([arg for arg in it.args if is_counted(arg.type)]):
+            writer.call("release", [CONTEXT, arg])
         self.registers.write(it.dst, known)
-        writer.line(f"br label %{rest}")
+        writer.jump(rest)
         writer.start(rest)
 
     def _call_closure(self, it: op.CallClosure) -> None:
@@ -303,65 +297,65 @@ class _Translator:
         if it.function != self.function.name:
             self.calls.tail_call(*self._direct(it))
             return
-        args = list(map(self.registers.read, it.args))
+        args = self.registers.read_all(it.args)
         self._bind_parameters(args, self.sizes.evaluate(it.dims, it.span))
         self._poll()
-        self.writer.line("br label %start")
+        self.writer.jump("start")
 
     def _tail_call_closure(self, it: op.TailCallClosure) -> None:
         self.calls.tail_call(*self._indirect(it))
 
     def _return(self, it: op.Return) -> None:
-        self.calls.give(self.writer.to_word(*self.registers.typed([it.src])[0]))
+        self.calls.give(self.writer.to_word(self.registers.read(it.src)))
 
-    def _direct(self, it: op.Call | op.TailCall) -> tuple[str, list[Typed]]:
-        operands = self.registers.typed(it.args) + self._typed_sizes(it.dims, it.span)
+    def _direct(self, it: op.Call | op.TailCall) -> tuple[Reg, list[Reg]]:
+        operands = self.registers.read_all(it.args) + self.sizes.evaluate(it.dims, it.span)
         recurs = it.function == self.function.name
         symbol = self.recurs_to if recurs else self.around.symbols[it.function]
         return self.writer.use(symbol), operands
 
-    def _indirect(self, it: op.CallClosure | op.TailCallClosure) -> tuple[str, list[Typed]]:
+    def _indirect(self, it: op.CallClosure | op.TailCallClosure) -> tuple[Reg, list[Reg]]:
         writer = self.writer
-        self.calls.set_arguments(self.registers.typed(it.args))
+        self.calls.set_arguments(self.registers.read_all(it.args))
         closure = self.registers.read(it.closure)
-        place = f"getelementptr i64, ptr {writer.table('entries')}, i32 {self._tag(closure)}"
-        return writer.load("ptr", writer.define(place)), [Typed("ptr", closure)]
+        place = writer.at(writer.table("entries"), self._tag(closure), "i64")
+        return writer.load("ptr", place), [closure]
 
-    def _receive(self, dst: Register, word: str) -> None:
+    def _receive(self, dst: Register, word: Reg) -> None:
         self.registers.write(dst, self.writer.from_word(self.registers.type(dst), word))
 
     # Branches
 
     def _label(self, it: op.Label) -> None:
         if self.is_open:
-            self.writer.line(f"br label %label{it.number}")
+            self.writer.jump(f"label{it.number}")
         self.writer.start(f"label{it.number}")
         self.sizes.forget()
 
     def _jump(self, it: op.Jump) -> None:
-        self.writer.line(f"br label %label{it.target}")
+        self.writer.jump(f"label{it.target}")
 
     def _jump_unless(self, it: op.JumpUnless) -> None:
         rest, is_false = self.writer.fresh("then"), self._is_false(it.condition)
-        self.writer.line(f"br i1 {is_false}, label %label{it.target}, label %{rest}")
+        self.writer.branch(is_false, f"label{it.target}", rest)
         self.writer.start(rest)
 
     def _switch(self, it: op.Switch) -> None:
         *others, last = it.targets
         cases = " ".join(f"i32 {tag}, label %label{target}" for tag, target in enumerate(others))
         tag = self._tag(self.registers.read(it.src))
-        self.writer.line(f"switch i32 {tag}, label %label{last} [ {cases} ]")
+        self.writer.line(f"switch {tag}, label %label{last} [ {cases} ]")
 
-    def _is_false(self, condition: Register) -> str:
-        return self.writer.define(f"icmp eq i8 {self.registers.read(condition)}, 0")
+    def _is_false(self, condition: Register) -> Reg:
+        return self.writer.compare("icmp eq", self.registers.read(condition), 0)
 
     # Failures
 
     def _require(self, it: op.Require) -> None:
-        define, none_zero = self.writer.define, "true"
+        writer, none_zero = self.writer, integer(1, "i1")
         for size in self.sizes.evaluate(it.any_zero, it.span):
-            none_zero = define(f"and i1 {none_zero}, {define(f'icmp ne i64 {size}, 0')}")
-        with self.writer.failing_if(none_zero):
+            none_zero = writer.binary("and", none_zero, writer.compare("icmp ne", size, 0))
+        with writer.failing_if(none_zero):
             self._raise(ShapeError, it)
 
     def _check(self, it: op.Check) -> None:
@@ -373,20 +367,19 @@ class _Translator:
 
     def _raise(self, error: type[RunError], it: op.Require | op.Check | op.Fail) -> None:
         message: list[str | Blank] = []
-        values: list[Typed] = []
+        values: list[Reg] = []
         with self.sizes.aside():
             for piece in it.message:
                 if isinstance(piece, Register):
                     message.append(Blank(piece.tensor.dtype))
-                    values += self.registers.typed([piece])
+                    values.append(self.registers.read(piece))
                 elif isinstance(piece, str | int):
                     message.append(str(piece))
                 else:
                     message.append(Blank("int64"))
-                    values += self._typed_sizes([piece], it.span)
+                    values += self.sizes.evaluate([piece], it.span)
         self.calls.set_arguments(values)
-        site = self.writer.shared.add_sites(Site(it.span, error, tuple(message)))
-        self.writer.fail(Status.FAILED, site)
+        self.writer.fail(Status.FAILED, Site(it.span, error, tuple(message)))
 
 
 _HANDLERS: dict[type[op.Instruction], Callable[[_Translator, Any], None]] = {

@@ -43,7 +43,6 @@ _RUNTIME = (
     "declare void @tw_reset_float_mode() nounwind",
     "declare void @tw_normalize_bools(ptr, i64) nounwind",
 )
-_UNLIKELY = '!0 = !{!"branch_weights", i32 1, i32 2000}'
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -76,7 +75,7 @@ class Translation:
             *(each.text("internal") for group in self._definitions.values() for each in group),
             *(code.definitions("internal") for code in self._kernels.values()),
         ]
-        return "\n".join([*lines, _UNLIKELY, ""])
+        return "\n".join(lines)
 
     def _unit(self, effort: Effort) -> Unit:
         own = self._definitions[effort]
@@ -91,7 +90,7 @@ class Translation:
             *(each.text("" if each.symbol in exported else "internal") for each in own),
             *(self._kernel_text(code) for symbol, code in self._kernels.items() if symbol in used),
         ]
-        return Unit("\n".join([*lines, _UNLIKELY, ""]), effort)
+        return Unit("\n".join(lines), effort)
 
     def _kernel_text(self, code: KernelCode) -> str:
         return code.definitions("internal") if code.symbol in self._inlined else code.declaration

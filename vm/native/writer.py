@@ -1,28 +1,28 @@
-"""The LLVM text of one function of a program, written an instruction at a time."""
+"""A function of a program as LLVM text: how it reaches the runtime's structures, and fails."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import attrs
 
 from twinvm.base.source import Span
 from twinvm.ir.types import TensorType, Type
 from twinvm.vm.boundary.failures import Site
-from twinvm.vm.kernels.emit.text import memory_type
+from twinvm.vm.llvm.text import (
+    CONTEXT,
+    NULL,
+    FunctionText,
+    Reg,
+    integer,
+    listed,
+    memory_type,
+    pointer,
+)
 from twinvm.vm.runtime.layout import WORD, Status
 from twinvm.vm.runtime.source import offset_of
 
 OUTCOME = "{ i64, i1 }"
 """What every function gives: its result as a word, and whether it failed instead."""
-
-
-class Typed(NamedTuple):
-    type: str
-    value: str
-
-    def __str__(self) -> str:
-        return f"{self.type} {self.value}"
+DEPTH = Reg("%depth", "i64")
 
 
 def value_type(type_: Type) -> str:
@@ -33,8 +33,7 @@ def value_type(type_: Type) -> str:
 @attrs.frozen
 class Definition:
     symbol: str
-    parameters: tuple[str, ...]
-    """Their types and names."""
+    parameters: tuple[Reg, ...]
     body: str
     uses: frozenset[str]
     """The program's functions, kernels and static data that it refers to."""
@@ -50,7 +49,7 @@ class Definition:
 
     @property
     def _heading(self) -> str:
-        parameters = ", ".join(["ptr %context", "i64 %depth", *self.parameters])
+        parameters = listed([CONTEXT, DEPTH, *self.parameters])
         return f"tailcc {OUTCOME} @{self.symbol}({parameters}) nounwind"
 
 
@@ -71,106 +70,65 @@ class Shared:
         self.argument_words = max(self.argument_words, words)
 
 
-class Writer:
+class Writer(FunctionText):
     def __init__(self, shared: Shared) -> None:
+        super().__init__()
         self.shared = shared
-        self._allocas: list[str] = []
-        self._lines: list[str] = []
         self._uses: set[str] = set()
-        self._serial = 0
 
-    def finish(self, symbol: str, parameters: Sequence[str]) -> Definition:
-        unwind = ["unwind:", f"  ret {OUTCOME} {{ i64 0, i1 true }}"]
-        body = "\n".join(["entry:", *self._allocas, *self._lines, *unwind])
-        return Definition(symbol, tuple(parameters), body, frozenset(self._uses))
+    def finish(self, symbol: str, parameters: Sequence[Reg]) -> Definition:
+        self.start("unwind")
+        self.ret(Reg("{ i64 0, i1 true }", OUTCOME))
+        return Definition(symbol, tuple(parameters), self.body, frozenset(self._uses))
 
-    # Instructions
-
-    def line(self, text: str) -> None:
-        self._lines.append("  " + text)
-
-    def start(self, label: str) -> None:
-        self._lines.append(label + ":")
-
-    def fresh(self, prefix: str) -> str:
-        self._serial += 1
-        return f"{prefix}{self._serial}"
-
-    def define(self, text: str) -> str:
-        name = self.fresh("%t")
-        self._lines.append(f"  {name} = {text}")
-        return name
-
-    def alloca(self, name: str, type_: str) -> None:
-        self._allocas.append(f"  {name} = alloca {type_}")
-
-    def use(self, symbol: str) -> str:
+    def use(self, symbol: str) -> Reg:
         self._uses.add(symbol)
-        return "@" + symbol
+        return pointer("@" + symbol)
 
-    def static(self, symbol: str, value: str) -> str:
+    def static(self, symbol: str, value: str) -> Reg:
         self.shared.data[symbol] = f"@{symbol} = private unnamed_addr constant {value}, align 8"
         return self.use(symbol)
 
     # Memory
 
-    def at(self, pointer: str, offset: int | str) -> str:
-        return self.define(f"getelementptr i8, ptr {pointer}, i64 {offset}") if offset else pointer
-
-    def field(self, pointer: str, name: str, word: int = 0) -> str:
+    def field(self, structure: Reg, name: str, word: int = 0) -> Reg:
         """The address of a field of the runtime's structures, or of a word of an array field."""
-        return self.at(pointer, offset_of(name) + WORD * word)
+        return self.at(structure, offset_of(name) + WORD * word)
 
-    def load(self, type_: str, pointer: str) -> str:
-        return self.define(f"load {type_}, ptr {pointer}")
-
-    def store(self, type_: str, value: str | int, pointer: str) -> None:
-        self.line(f"store {type_} {value}, ptr {pointer}")
-
-    def table(self, name: str) -> str:
+    def table(self, name: str) -> Reg:
         """One of the arrays of words that the context points to."""
-        return self.load("ptr", self.field("%context", name))
+        return self.load("ptr", self.field(CONTEXT, name))
 
-    def to_word(self, type_: str, value: str) -> str:
-        if type_ == "float":
-            type_, value = "i32", self.define(f"bitcast float {value} to i32")
-        opcode = {"ptr": "ptrtoint", "double": "bitcast", "i64": "bitcast"}.get(type_, "zext")
-        return self.define(f"{opcode} {type_} {value} to i64")
+    def to_word(self, value: Reg) -> Reg:
+        if value.element == "float":
+            value = self.convert("bitcast", value, "i32")
+        opcode = {"ptr": "ptrtoint", "double": "bitcast", "i64": "bitcast"}.get(value.element)
+        return self.convert(opcode or "zext", value, "i64")
 
-    def from_word(self, type_: str, word: str) -> str:
+    def from_word(self, type_: str, word: Reg) -> Reg:
         if type_ == "float":
-            return self.define(f"bitcast i32 {self.from_word('i32', word)} to float")
-        opcode = {"ptr": "inttoptr", "double": "bitcast", "i64": "bitcast"}.get(type_, "trunc")
-        return self.define(f"{opcode} i64 {word} to {type_}")
+            return self.convert("bitcast", self.from_word("i32", word), "float")
+        opcode = {"ptr": "inttoptr", "double": "bitcast", "i64": "bitcast"}.get(type_)
+        return self.convert(opcode or "trunc", word, type_)
 
     # Failures
 
-    def unwind_if(self, condition: str) -> None:
+    def unwind_if(self, condition: Reg) -> None:
         """Leave, when something further in has already said why the run ends."""
-        rest = self.fresh("go")
-        self.line(f"br i1 {condition}, label %unwind, label %{rest}, !prof !0")
-        self.start(rest)
+        self.leave_if(condition, "unwind")
 
-    @contextmanager
-    def failing_if(self, condition: str) -> Iterator[None]:
-        """Write the block that runs if `condition` holds. It must end with `fail`."""
-        cold, rest = self.fresh("fail"), self.fresh("go")
-        self.line(f"br i1 {condition}, label %{cold}, label %{rest}, !prof !0")
-        self.start(cold)
-        yield
-        self.start(rest)
+    def fail(self, status: Status, site: Site | Reg) -> None:
+        number = integer(self.shared.add_sites(site)) if isinstance(site, Site) else site
+        self.call("tw_fail", [CONTEXT, integer(status, "i32"), number])
+        self.jump("unwind")
 
-    def fail(self, status: Status, site: int | str) -> None:
-        self.line(f"call void @tw_fail(ptr %context, i32 {status.value}, i64 {site})")
-        self.line("br label %unwind")
-
-    def stop_if(self, condition: str, status: Status, span: Span) -> None:
+    def stop_if(self, condition: Reg, status: Status, span: Span) -> None:
         """End the run at `span`, for a limit."""
         with self.failing_if(condition):
-            self.fail(status, self.shared.add_sites(Site(span)))
+            self.fail(status, Site(span))
 
-    def allocate(self, function: str, operands: str, span: Span) -> str:
+    def allocate(self, function: str, operands: Sequence[Reg], span: Span) -> Reg:
         """Call a function of the runtime that gives null when there is no memory."""
-        made = self.define(f"call ptr @{function}(ptr %context, {operands})")
-        self.stop_if(self.define(f"icmp eq ptr {made}, null"), Status.OUT_OF_MEMORY, span)
+        made = self.call(function, [CONTEXT, *operands], "ptr")
+        self.stop_if(self.compare("icmp eq", made, NULL), Status.OUT_OF_MEMORY, span)
         return made

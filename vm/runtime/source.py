@@ -16,6 +16,7 @@ from twinvm.base.errors import CompileError
 from twinvm.vm.dlpack import DLTensor
 from twinvm.vm.kernels.kernel import FINISHED, STOPPED
 from twinvm.vm.llvm.machine import Machine
+from twinvm.vm.llvm.text import Reg, pointer
 from twinvm.vm.runtime import layout
 
 INLINED = ("counts", "polls")
@@ -70,6 +71,11 @@ _FIELD = re.compile(r"([%@][\w.]+)->(\w+)")
 def offset_of(field: str) -> int:
     offset: int = _OFFSETS[field]
     return offset
+
+
+def field(structure: Reg, name: str) -> Reg:
+    """The address of a field, in text that will go through `expand`."""
+    return pointer(f"{structure.name}->{name}")
 
 
 def platform_parts(machine: Machine) -> tuple[str, str]:

@@ -9,9 +9,10 @@ from twinvm.vm.llvm.batch import compile_units
 from twinvm.vm.llvm.library import Library
 from twinvm.vm.llvm.machine import Machine, host_machine
 from twinvm.vm.llvm.objects import Effort, Unit
+from twinvm.vm.llvm.text import CONTEXT, FunctionText, pointer
 from twinvm.vm.runtime.loaded import runtime
 from twinvm.vm.runtime.run import Run
-from twinvm.vm.runtime.source import expand
+from twinvm.vm.runtime.source import expand, field
 
 
 class LoadedKernels:
@@ -30,20 +31,12 @@ class LoadedKernels:
 @cache
 def _spreader(count: int) -> Library:
     """An entry that calls its "closure" as a kernel. Addresses and sizes are passed alike."""
-    lines = [
-        "define tailcc { i64, i1 } @spread(ptr %context, i64 %depth, ptr %kernel) nounwind {",
-        "  %arguments = load ptr, ptr %context->arguments",
-    ]
-    for i in range(count):
-        lines.append(f"  %place{i} = getelementptr i64, ptr %arguments, i64 {i}")
-        lines.append(f"  %word{i} = load i64, ptr %place{i}")
-    operands = "".join(f", i64 %word{i}" for i in range(count))
-    lines += [
-        f"  %status = call i32 %kernel(ptr %context{operands})",
-        "  %result = zext i32 %status to i64",
-        "  %outcome = insertvalue { i64, i1 } zeroinitializer, i64 %result, 0",
-        "  ret { i64, i1 } %outcome",
-        "}",
-    ]
-    unit = Unit(expand("\n".join(lines), host_machine()), Effort.LEAST)
+    text, kernel = FunctionText(), pointer("%kernel")
+    arguments = text.load("ptr", field(CONTEXT, "arguments"))
+    words = [text.load("i64", text.at(arguments, index, "i64")) for index in range(count)]
+    status = text.convert("zext", text.call(kernel, [CONTEXT, *words], "i32"), "i64")
+    outcome = "{ i64, i1 }"
+    text.ret(text.define(f"insertvalue {outcome} zeroinitializer, {status}, 0", outcome))
+    heading = f"tailcc {outcome} @spread({CONTEXT}, i64 %depth, {kernel}) nounwind"
+    unit = Unit(expand(text.definition(heading), host_machine()), Effort.LEAST)
     return Library(compile_units([unit], host_machine()), {}, ["spread"])

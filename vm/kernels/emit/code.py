@@ -5,8 +5,8 @@ from collections.abc import Iterable
 
 import attrs
 
+from twinvm.vm.kernels.emit.module import ModuleText
 from twinvm.vm.kernels.emit.statements import FunctionEmitter
-from twinvm.vm.kernels.emit.text import ModuleText
 from twinvm.vm.kernels.kernel import Kernel
 from twinvm.vm.llvm.objects import Effort, Unit
 

@@ -10,7 +10,7 @@ from typing import TypeAlias
 from twinvm.ir import dtypes
 from twinvm.ir.dtypes import DType
 from twinvm.ir.loops.nodes import Compute, Literal
-from twinvm.vm.kernels.emit.text import FunctionText, Reg, element_type
+from twinvm.vm.llvm.text import FunctionText, Reg, element_type
 
 Lowering: TypeAlias = Callable[[FunctionText, DType, Sequence[Reg]], Reg]
 
@@ -77,9 +77,9 @@ def _division(opcode: str) -> Lowering:
         # 0 and -1 can trap. Dividing by 1 instead gives the right remainder, and a quotient that
         # only needs multiplying by the divisor.
         if dtype in dtypes.SIGNED:
-            traps = text.compare("icmp ule", text.binary("add", y, y.constant(1)), y.constant(1))
+            traps = text.compare("icmp ule", text.binary("add", y, 1), y.constant(1))
         else:
-            traps = text.compare("icmp eq", y, y.constant(0))
+            traps = text.compare("icmp eq", y, 0)
         safe = text.select(traps, y.constant(1), y)
         result = text.binary(_by_kind(dtype, "", "s", "u") + opcode, x, safe)
         return result if opcode == "rem" else text.select(traps, text.binary("mul", x, y), result)
@@ -156,7 +156,7 @@ _LOWERINGS: dict[str, Lowering] = {
     "bit_and": _binary("", "and"),
     "bit_or": _binary("", "or"),
     "bit_xor": _binary("", "xor"),
-    "bit_not": lambda text, _, args: text.binary("xor", args[0], args[0].constant(-1)),
+    "bit_not": lambda text, _, args: text.binary("xor", args[0], -1),
     "shift_left": _shift("shl", "shl"),
     "shift_right": _shift("ashr", "lshr"),
     "select": lambda text, _, args: text.select(*args),

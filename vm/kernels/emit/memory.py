@@ -6,26 +6,24 @@ from twinvm.ir import dims, dtypes
 from twinvm.ir.dims import Dim
 from twinvm.ir.dtypes import DType
 from twinvm.ir.loops.nodes import LANE, LANE_NAME, Copy, Lanes, Load, Store
+from twinvm.vm.kernels.emit.module import ModuleText
 from twinvm.vm.kernels.emit.positions import Positions
-from twinvm.vm.kernels.emit.text import FunctionText, Reg, constant_vector, memory_type
+from twinvm.vm.llvm.text import FunctionText, Reg, constant_vector, memory_type
 
 
 @attrs.frozen
 class Memory:
+    module: ModuleText
     text: FunctionText
     positions: Positions
 
     def address(self, base: Reg, dtype: DType, offset: Dim, width: int = 1) -> Reg:
-        if offset == 0:
-            return base
-        index = self.positions.evaluate(offset, width)
-        instruction = f"getelementptr {memory_type(dtype)}, {base}, {index}"
-        return self.text.define(instruction, "ptr", index.width)
+        return self.text.at(base, self.positions.evaluate(offset, width), memory_type(dtype))
 
     def load(self, load: Load, base: Reg, valid: Reg | None) -> Reg:
         loaded = self._load(load, base, valid)
         if load.target.dtype == "bool":
-            return self.text.compare("icmp ne", loaded, loaded.constant(0))
+            return self.text.compare("icmp ne", loaded, 0)
         return loaded
 
     def _load(self, load: Load, base: Reg, valid: Reg | None) -> Reg:
@@ -35,11 +33,9 @@ class Memory:
         if direction and isinstance(lanes.count, int) and (valid is None or valid.width == 1):
             count = lanes.count
             address = self.address(base, dtype, start if direction > 0 else start - (count - 1))
-            exact = zero._replace(width=count)
             if valid is not None:
-                address = text.select(valid, address, text.zeros())
-            align = dtypes.itemsize(dtype)
-            loaded = text.define(f"load {exact.type}, {address}, align {align}", *exact[1:])
+                address = text.select(valid, address, self.module.zeros())
+            loaded = text.load(zero.element, address, count, dtypes.itemsize(dtype))
             picks = [*range(count)[::direction], *[count] * (lanes.width - count)]
             return loaded if picks == [*range(count)] else text.shuffle(picks, loaded)
         mask = self._mask(lanes)
@@ -59,8 +55,7 @@ class Memory:
         if direction > 0 and isinstance(lanes.count, int):
             if lanes.count < lanes.width:
                 value = text.shuffle(range(lanes.count), value)
-            address = self.address(base, dtype, start)
-            text.line(f"store {value}, {address}, align {dtypes.itemsize(dtype)}")
+            text.store(value, self.address(base, dtype, start), dtypes.itemsize(dtype))
             return
         mask = self._mask(lanes)
         kind, mask = ("store", self._hidden(mask)) if direction > 0 else ("scatter", mask)
@@ -72,7 +67,7 @@ class Memory:
         text, type_ = self.text, copy.target.type
         size = self.positions.evaluate(type_.size * dtypes.itemsize(type_.dtype))
         size = text.select(text.compare("icmp eq", target, source), size.constant(0), size)
-        text.call("llvm.memcpy.p0.p0.i64", [target, source, size, Reg("false", "i1")])
+        text.copy(target, source, size)
 
     def _run(self, offset: Dim, lanes: Lanes) -> tuple[Dim, int]:
         """The first lane's offset, and 1 or -1 if the others adjoin it upward or downward."""
@@ -106,5 +101,5 @@ class Memory:
         """
         text = self.text
         zero = text.define('call i32 asm "", "=r,0"(i32 0) nounwind willreturn memory(none)', "i32")
-        never = text.compare("icmp ne", zero, zero.constant(0))
+        never = text.compare("icmp ne", zero, 0)
         return text.binary("xor", mask, text.splat(never, mask.width))

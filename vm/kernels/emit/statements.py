@@ -13,12 +13,21 @@ from twinvm.ir.primitives.elementwise import cast
 from twinvm.vm.kernels.emit import elementwise
 from twinvm.vm.kernels.emit.half import cast_with_half
 from twinvm.vm.kernels.emit.memory import Memory
+from twinvm.vm.kernels.emit.module import CACHE_LINE, ModuleText
 from twinvm.vm.kernels.emit.positions import Positions
-from twinvm.vm.kernels.emit.text import FunctionText, ModuleText, Reg, element_type, memory_type
 from twinvm.vm.kernels.kernel import FINISHED, FIRST_FAILURE, STOPPED
+from twinvm.vm.llvm.text import (
+    CONTEXT,
+    FunctionText,
+    Reg,
+    element_type,
+    integer,
+    listed,
+    memory_type,
+    pointer,
+)
 
 Named: TypeAlias = Value | Buffer | str
-_CACHE_LINE = 64
 
 
 class FunctionEmitter:
@@ -27,9 +36,10 @@ class FunctionEmitter:
     def __init__(
         self, module: ModuleText, shared: Collection[Buffer], parent: FunctionEmitter | None = None
     ) -> None:
-        self._text = FunctionText(module)
+        self._module = module
+        self._text = FunctionText()
         self._positions = Positions(self._text, self._read)
-        self._memory = Memory(self._text, self._positions)
+        self._memory = Memory(module, self._text, self._positions)
         self._shared = shared
         self._parent = parent
         self._registers: dict[Named, Reg] = {}
@@ -48,16 +58,15 @@ class FunctionEmitter:
         for named, register in self._parameters.items():
             apart = isinstance(named, Buffer) and named not in self._shared
             parameters.append(f"ptr noalias {register.name}" if apart else str(register))
-        self._text.line(f"ret i32 {FINISHED}")
-        heading = ["define", *linkage.split(), f"i32 @{name}({', '.join(parameters)}) nounwind"]
-        self._text.finish(" ".join(heading))
+        self._text.ret(integer(FINISHED, "i32"))
+        heading = f"{linkage} i32 @{name}({listed(parameters)}) nounwind"
+        self._module.definitions.append(self._text.definition(heading))
 
     def _read(self, named: Named | Literal) -> Reg:
         if isinstance(named, Literal):
             return elementwise.literal(named)
         if isinstance(named, Variable) and named in self._slots:
-            type_ = Reg("", element_type(named.dtype), named.width)
-            return self._text.define(f"load {type_.type}, {self._slots[named]}", *type_[1:])
+            return self._text.load(element_type(named.dtype), self._slots[named], named.width)
         if named not in self._registers:
             assert self._parent is not None, f"{named} is not defined"
             self.parameter(named, *self._parent._read(named)[1:])
@@ -94,13 +103,13 @@ class FunctionEmitter:
                 registers[target] = text.call(name, args, element_type(target.dtype), target.width)
             case nodes.Prefetch(buffer, offset):
                 address = self._memory.address(read(buffer), buffer.type.dtype, offset)
-                read_data_soon = [Reg(flag, "i32") for flag in ("0", "3", "1")]
+                read_data_soon = [integer(flag, "i32") for flag in (0, 3, 1)]
                 text.call("llvm.prefetch.p0", [address, *read_data_soon])
             case nodes.Copy(target, source):
                 self._memory.copy(statement, read(target), read(source))
             case nodes.Local(buffer):
                 array = f"[{buffer.type.size} x {memory_type(buffer.type.dtype)}]"
-                registers[buffer] = text.alloca(array, _CACHE_LINE)
+                registers[buffer] = text.alloca(array, CACHE_LINE)
             case nodes.For(_, start, stop, _, None):
                 self._loop(statement, *map(self._positions.evaluate, (start, stop)))
             case nodes.For():
@@ -110,25 +119,24 @@ class FunctionEmitter:
             case nodes.If(condition, then, otherwise):
                 self._branch(read(condition), lambda: self.body(then), lambda: self.body(otherwise))
             case nodes.Table(buffer, values):
-                registers[buffer] = _define_table(text.module, values.tobytes())
+                registers[buffer] = self._module.table(values.tobytes())
             case nodes.Region(name, body):
                 after = self._region_ends[name] = text.fresh("left")
                 self.body(body)
-                text.line(f"br label %{after}")
+                text.jump(after)
                 text.start(after)
             case nodes.Leave(region):
-                text.line(f"br label %{self._region_ends[region]}")
+                text.jump(self._region_ends[region])
                 text.start(text.fresh("unreachable"))
             case nodes.Guard(position, extent, index):
-                outside = text.compare(
-                    "icmp uge", *map(self._positions.evaluate, (position, extent))
-                )
+                at, end = map(self._positions.evaluate, (position, extent))
+                outside = text.compare("icmp uge", at, end)
                 self._branch(outside, lambda: self._statement(nodes.Fail(index)), lambda: None)
             case nodes.Poll():
                 flag = text.define("load atomic i32, ptr %context monotonic, align 4", "i32")
                 self._when_set(flag, self._stop_if_asked)
             case nodes.Fail(index):
-                self._return(Reg(str(FIRST_FAILURE + index), "i32"))
+                self._return(integer(FIRST_FAILURE + index, "i32"))
 
     def _cast_with_half(self, source: Operand, target: Value) -> Reg:
         loops = LoopBuilder()
@@ -138,60 +146,59 @@ class FunctionEmitter:
 
     def _assign(self, variable: Variable, value: Reg) -> None:
         if variable not in self._slots:
-            self._slots[variable] = self._text.alloca(value.type, _CACHE_LINE)
-        self._text.line(f"store {value}, {self._slots[variable]}")
+            self._slots[variable] = self._text.alloca(value.type, CACHE_LINE)
+        self._text.store(value, self._slots[variable])
 
     def _return(self, status: Reg) -> None:
-        self._text.line(f"ret {status}")
+        self._text.ret(status)
         self._text.start(self._text.fresh("unreachable"))
 
     def _stop_if_asked(self) -> None:
-        asked = self._text.define("call i32 @tw_poll(ptr %context) cold", "i32")
+        asked = self._text.call("tw_poll", [CONTEXT], "i32", attribute="cold")
         self._when_set(asked, lambda: self._return(asked.constant(STOPPED)))
 
     def _when_set(self, flag: Reg, then: Callable[[], None]) -> None:
-        self._branch(self._text.compare("icmp ne", flag, flag.constant(0)), then, lambda: None)
+        self._branch(self._text.compare("icmp ne", flag, 0), then, lambda: None)
 
     def _branch(self, condition: Reg, *arms: Callable[[], None]) -> None:
         text = self._text
         then, otherwise, after = map(text.fresh, ("then", "else", "endif"))
-        text.line(f"br {condition}, label %{then}, label %{otherwise}")
+        text.branch(condition, then, otherwise)
         for label, arm in zip((then, otherwise), arms, strict=True):
             text.start(label)
             arm()
-            text.line(f"br label %{after}")
+            text.jump(after)
         text.start(after)
 
     def _while(self, condition: Variable, body: Body) -> None:
         text = self._text
         test, inside, after = map(text.fresh, ("while", "do", "endwhile"))
-        text.line(f"br label %{test}")
+        text.jump(test)
         text.start(test)
-        text.line(f"br {self._read(condition)}, label %{inside}, label %{after}")
+        text.branch(self._read(condition), inside, after)
         text.start(inside)
         self.body(body)
-        text.line(f"br label %{test}")
+        text.jump(test)
         text.start(after)
 
     def _loop(self, loop: nodes.For, start: Reg, stop: Reg) -> None:
         text = self._text
         inside, latch, after, following = map(text.fresh, ("for", "next", "endfor", "%following"))
         before = text.block
-        text.line(f"br {text.compare('icmp slt', start, stop)}, label %{inside}, label %{after}")
+        text.branch(text.compare("icmp slt", start, stop), inside, after)
         text.start(inside)
         counter = text.define(f"phi i64 [{start.name}, %{before}], [{following}, %{latch}]", "i64")
         self._registers[loop.symbol] = counter
         self.body(loop.body)
-        text.line(f"br label %{latch}")
+        text.jump(latch)
         text.start(latch)
         text.line(f"{following} = add nuw nsw {counter}, 1")
-        more = text.compare("icmp slt", Reg(following, "i64"), stop)
-        text.line(f"br {more}, label %{inside}, label %{after}")
+        text.branch(text.compare("icmp slt", Reg(following, "i64"), stop), inside, after)
         text.start(after)
 
     def _threaded_loop(self, loop: nodes.For) -> None:
         assert loop.grain is not None
-        text, module = self._text, self._text.module
+        text, module = self._text, self._module
         worker = FunctionEmitter(module, self._shared, self)
         worker.parameter("#begin", "i64")
         worker.parameter("#end", "i64")
@@ -202,14 +209,14 @@ class FunctionEmitter:
 
         captured = [self._read(named) for named in list(worker._parameters)[2:]]
         record = "{" + ", ".join(value.type for value in captured) + "}"
-        captures = text.alloca(record, _CACHE_LINE)
+        captures = text.alloca(record, CACHE_LINE)
         for field, value in enumerate(captured):
-            text.line(f"store {value}, {_field(text, record, captures, field)}")
-        _define_task(module, name, record, captured)
+            text.store(value, _field(text, record, captures, field))
+        module.definitions.append(_task(name, record, captured))
         count = self._positions.evaluate(dims.ceil_divide(loop.stop - loop.start, loop.grain))
         count = text.overloaded("smax", count, count.constant(0))
-        call = f"call i32 @tw_parallel_for(ptr %context, ptr @{name}.task, {captures}, {count})"
-        status = text.define(call, "i32")
+        task = pointer(f"@{name}.task")
+        status = text.call("tw_parallel_for", [CONTEXT, task, captures, count], "i32")
         self._when_set(status, lambda: self._return(status))
 
 
@@ -217,23 +224,15 @@ def _field(text: FunctionText, record: str, base: Reg, field: int) -> Reg:
     return text.define(f"getelementptr {record}, {base}, i32 0, i32 {field}", "ptr")
 
 
-def _define_task(module: ModuleText, worker: str, record: str, captured: list[Reg]) -> None:
+def _task(worker: str, record: str, captured: list[Reg]) -> str:
     """What the pool calls. Passing the captures on as parameters lets them be `noalias` again."""
-    text = FunctionText(module)
-    args = ["ptr %context", "i64 %begin", "i64 %end"]
-    for field, value in enumerate(captured):
-        address = _field(text, record, Reg("%captures", "ptr"), field)
-        args.append(str(text.define(f"load {value.type}, {address}", value.element, value.width)))
+    text, captures = FunctionText(), pointer("%captures")
+    ends = Reg("%begin", "i64"), Reg("%end", "i64")
+    values = [
+        text.load(value.element, _field(text, record, captures, field), value.width)
+        for field, value in enumerate(captured)
+    ]
     # Inlined, the whole loop would go through the optimiser a second time.
-    status = text.define(f"call i32 @{worker}({', '.join(args)}) noinline", "i32")
-    text.line(f"ret {status}")
-    parameters = "ptr %context, ptr %captures, i64 %begin, i64 %end"
-    text.finish(f"define internal i32 @{worker}.task({parameters}) nounwind")
-
-
-def _define_table(module: ModuleText, data: bytes) -> Reg:
-    name = f"@{module.symbol}.table{len(module.definitions)}"
-    escaped = "".join(f"\\{byte:02x}" for byte in data)
-    constant = f'[{len(data)} x i8] c"{escaped}", align {_CACHE_LINE}'
-    module.definitions.append(f"{name} = private unnamed_addr constant {constant}")
-    return Reg(name, "ptr")
+    text.ret(text.call(worker, [CONTEXT, *ends, *values], "i32", attribute="noinline"))
+    parameters = listed([CONTEXT, captures, *ends])
+    return text.definition(f"internal i32 @{worker}.task({parameters}) nounwind")

@@ -1,0 +1,227 @@
+"""The text of one LLVM function, written an instruction at a time.
+
+Kernels, translated bytecode and exports are all written with this.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from twinvm.ir import dtypes
+from twinvm.ir.dtypes import DType
+
+_ELEMENTS = {"bool": "i1", "float32": "float", "float64": "double"}
+_UNLIKELY = '!prof !{!"branch_weights", i32 1, i32 2000}'
+
+
+def element_type(dtype: DType) -> str:
+    """A float16 is held as its bits."""
+    return _ELEMENTS.get(dtype) or f"i{dtypes.bits(dtype)}"
+
+
+def memory_type(dtype: DType) -> str:
+    return "i8" if dtype == "bool" else element_type(dtype)
+
+
+def vector_type(element: str, width: int) -> str:
+    return element if width == 1 else f"<{width} x {element}>"
+
+
+class Reg(NamedTuple):
+    """An LLVM register or constant, which prints with its type."""
+
+    name: str
+    element: str
+    width: int = 1
+
+    @property
+    def type(self) -> str:
+        return vector_type(self.element, self.width)
+
+    @property
+    def suffix(self) -> str:
+        """How its type is spelled in the name of an intrinsic."""
+        scalar = {"float": "f32", "double": "f64", "ptr": "p0"}.get(self.element, self.element)
+        return scalar if self.width == 1 else f"v{self.width}{scalar}"
+
+    def constant(self, value: object) -> "Reg":
+        """`value` in every lane of this type."""
+        name = str(value) if self.width == 1 else f"splat ({self.element} {value})"
+        return Reg(name, self.element, self.width)
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.name}"
+
+
+def integer(value: int, element: str = "i64") -> Reg:
+    return Reg(str(int(value)), element)
+
+
+def pointer(name: str) -> Reg:
+    return Reg(name, "ptr")
+
+
+NULL = pointer("null")
+CONTEXT = pointer("%context")
+"""What every generated function calls its first parameter."""
+
+
+def listed(values: Iterable[object]) -> str:
+    return ", ".join(map(str, values))
+
+
+def byte_array(data: bytes) -> Reg:
+    escaped = "\\" + data.hex("\\") if data else ""
+    return Reg(f'c"{escaped}"', f"[{len(data)} x i8]")
+
+
+def constant_vector(element: str, values: Sequence[object]) -> Reg:
+    return Reg(f"<{', '.join(f'{element} {value}' for value in values)}>", element, len(values))
+
+
+class FunctionText:
+    def __init__(self) -> None:
+        self._allocas: list[str] = []
+        self._lines: list[str] = []
+        self._serial = 0
+        self.block = "entry"
+
+    @property
+    def body(self) -> str:
+        return "\n".join(["entry:", *self._allocas, *self._lines])
+
+    def definition(self, heading: str) -> str:
+        return f"define {heading} {{\n{self.body}\n}}\n"
+
+    def fresh(self, prefix: str) -> str:
+        self._serial += 1
+        return f"{prefix}{self._serial}"
+
+    def line(self, text: str) -> None:
+        self._lines.append("  " + text)
+
+    def define(self, text: str, element: str, width: int = 1) -> Reg:
+        name = self.fresh("%t")
+        self._lines.append(f"  {name} = {text}")
+        return Reg(name, element, width)
+
+    # Memory
+
+    def alloca(self, type_: str, alignment: int | None = None, name: str | None = None) -> Reg:
+        name = name or self.fresh("%slot")
+        self._allocas.append(f"  {name} = alloca {type_}{_aligned(alignment)}")
+        return pointer(name)
+
+    def at(self, base: Reg, index: Reg | int, element: str = "i8") -> Reg:
+        """The address of an element, or a vector of them for a vector of indices."""
+        index = integer(index) if isinstance(index, int) else index
+        if index.name == "0":
+            return base
+        return self.define(f"getelementptr {element}, {base}, {index}", "ptr", index.width)
+
+    def load(self, element: str, address: Reg, width: int = 1, alignment: int | None = None) -> Reg:
+        text = f"load {vector_type(element, width)}, {address}{_aligned(alignment)}"
+        return self.define(text, element, width)
+
+    def store(self, value: Reg, address: Reg, alignment: int | None = None) -> None:
+        self.line(f"store {value}, {address}{_aligned(alignment)}")
+
+    def copy(self, target: Reg, source: Reg, size: Reg) -> None:
+        self.call("llvm.memcpy.p0.p0.i64", [target, source, size, integer(0, "i1")])
+
+    def clear(self, target: Reg, size: Reg) -> None:
+        self.call("llvm.memset.p0.i64", [target, integer(0, "i8"), size, integer(0, "i1")])
+
+    # Control
+
+    def start(self, label: str) -> None:
+        self._lines.append(label + ":")
+        self.block = label
+
+    def jump(self, label: str) -> None:
+        self.line(f"br label %{label}")
+
+    def branch(self, condition: Reg, then: str, otherwise: str) -> None:
+        self.line(f"br {condition}, label %{then}, label %{otherwise}")
+
+    def ret(self, value: Reg) -> None:
+        self.line(f"ret {value}")
+
+    def leave_if(self, condition: Reg, label: str) -> None:
+        """Go to `label` in the rare case that `condition` holds."""
+        rest = self.fresh("go")
+        self.line(f"br {condition}, label %{label}, label %{rest}, {_UNLIKELY}")
+        self.start(rest)
+
+    @contextmanager
+    def failing_if(self, condition: Reg) -> Iterator[None]:
+        """Write the block that runs in the rare case that `condition` holds. It must leave."""
+        cold, rest = self.fresh("fail"), self.fresh("go")
+        self.line(f"br {condition}, label %{cold}, label %{rest}, {_UNLIKELY}")
+        self.start(cold)
+        yield
+        self.start(rest)
+
+    # Values
+
+    def binary(self, opcode: str, a: Reg, b: Reg | int) -> Reg:
+        b = a.constant(b) if isinstance(b, int) else b
+        return self.define(f"{opcode} {a}, {b.name}", a.element, a.width)
+
+    def compare(self, predicate: str, a: Reg, b: Reg | int) -> Reg:
+        b = a.constant(b) if isinstance(b, int) else b
+        return self.define(f"{predicate} {a}, {b.name}", "i1", a.width)
+
+    def select(self, condition: Reg, then: Reg, otherwise: Reg) -> Reg:
+        return self.define(f"select {condition}, {then}, {otherwise}", then.element, then.width)
+
+    def convert(self, opcode: str, value: Reg, element: str, width: int | None = None) -> Reg:
+        width = width or value.width
+        return self.define(f"{opcode} {value} to {vector_type(element, width)}", element, width)
+
+    def extract(self, structure: Reg, index: int, element: str) -> Reg:
+        return self.define(f"extractvalue {structure}, {index}", element)
+
+    def call(
+        self,
+        callee: str | Reg,
+        args: Iterable[Reg],
+        element: str = "void",
+        width: int = 1,
+        attribute: str = "",
+    ) -> Reg:
+        """An intrinsic needs no declaration. An argument's `name` may start with its attributes."""
+        name = f"@{callee}" if isinstance(callee, str) else callee.name
+        text = f"call {vector_type(element, width)} {name}({listed(args)}) {attribute}".rstrip()
+        if element != "void":
+            return self.define(text, element, width)
+        self.line(text)
+        return Reg("", element)
+
+    def overloaded(self, name: str, *args: Reg) -> Reg:
+        """Call an intrinsic whose result has the type of its first argument."""
+        return self.call(f"llvm.{name}.{args[0].suffix}", args, args[0].element, args[0].width)
+
+    def shuffle(self, picks: Sequence[int], first: Reg, second: Reg | None = None) -> Reg:
+        if first.width == 1:
+            return self.splat(first, len(picks))
+        second = second or first._replace(name="zeroinitializer")
+        if len(picks) == 1:
+            source, lane = (first, second)[picks[0] // first.width], picks[0] % first.width
+            return self.define(f"extractelement {source}, i32 {lane}", first.element)
+        mask = constant_vector("i32", picks)
+        return self.define(f"shufflevector {first}, {second}, {mask}", first.element, len(picks))
+
+    def splat(self, value: Reg, width: int) -> Reg:
+        if value.width == width:
+            return value
+        wide = Reg("poison", value.element, width)
+        if not value.name.startswith("%"):
+            return wide.constant(value.name)
+        one = self.define(f"insertelement {wide}, {value}, i32 0", value.element, width)
+        text = f"shufflevector {one}, {wide}, <{width} x i32> zeroinitializer"
+        return self.define(text, value.element, width)
+
+
+def _aligned(alignment: int | None) -> str:
+    return f", align {alignment}" if alignment else ""
