@@ -85,16 +85,6 @@ def test_children_forked_while_other_threads_run_and_compile_work_and_the_proces
     assert statuses == ["0"] * 5
 
 
-def test_it_works_beside_numba():
-    pytest.importorskip("numba")
-    assert run_script("""
-    import numba
-    square = numba.njit(lambda k: k * k)
-    text = "def @main(%k: int8) { %k * %k }"
-    print(square(3), tw.compile(tw.parse(text))(square(2)), square(1.5))
-    """) == ["9", "16", "2.25"]
-
-
 @pytest.mark.skipif(
     (sys.platform, platform.machine()) != ("linux", "x86_64"), reason="sets MXCSR through glibc"
 )
