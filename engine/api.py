@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from twinvm.base.collector import collector_paused
-from twinvm.base.errors import ArgumentError
+from twinvm.base.errors import ArgumentError, memory_to
 from twinvm.base.floatenv import ieee_environment
 from twinvm.base.nesting import room_to_nest
 from twinvm.interp.interpreter import Interpreter
@@ -65,6 +65,7 @@ def compile(
     )
 
 
+@memory_to("check the program")
 def check(
     module: Module | Program,
     inputs: Mapping[str, object] | Sequence[object] | None = None,
@@ -74,32 +75,30 @@ def check(
     target: str | Target = "host",
     limits: Limits | None = None,
 ) -> Report:
-    """Run a function on every engine and compare the bits. Without inputs, `seed` makes some.
+    """Run a function on every engine and compare the bits.
 
-    An executable is run as it is, as one more engine.
+    Without inputs, `seed` makes some, of sizes and values that the function accepts. An executable
+    is run as it is, as one more engine.
     """
-    from twinvm.fuzz.compare.checking import compare_engines
-    from twinvm.fuzz.compare.engines import engine_for, every_vm
-    from twinvm.fuzz.compare.inputs import generate_inputs
+    from twinvm.fuzz.compare.engines import engines_to_check
+    from twinvm.fuzz.compare.inputs import InputRecipe
+    from twinvm.fuzz.compare.searching import compare_on
     from twinvm.ir.values.signature import arrange_arguments, global_signature
-    from twinvm.vm.executable import Executable
 
     signature = global_signature(module_of(module), function)
     if not isinstance(seed, numbers.Integral) or seed < 0:
         raise ArgumentError(f"`seed` must be an integer of at least 0, found {seed!r}")
     if inputs is None:
-        inputs = generate_inputs(signature, seed=seed)
-    if isinstance(inputs, Mapping):
+        args: Sequence[object] = ()
+    elif isinstance(inputs, Mapping):
         args = arrange_arguments(signature, (), inputs)
     elif isinstance(inputs, list | tuple):
         args = arrange_arguments(signature, inputs, {})
     else:
         message = f"`inputs` must be a mapping, a list or a tuple, found {describe(inputs)}"
         raise ArgumentError(message, help="put a lone input in a list")
-    engines = every_vm(as_target(target))
-    if isinstance(module, Executable):
-        engines.append(engine_for(module))
-    return compare_engines(signature.module, args, engines, function, as_limits(limits))
+    recipe = InputRecipe(signature, dict(zip(signature.names, args, strict=False)), seed=seed)
+    return compare_on(recipe, engines_to_check(module, target), as_limits(limits))
 
 
 def module_of(source: Module | Program) -> Module:

@@ -36,6 +36,8 @@ def fuzz_op(
         operator = operator._name
     if not isinstance(inputs, list | tuple | None):
         raise ArgumentError(f"`inputs` must be a list of types, found {inputs!r}")
+    if not count >= 1:
+        raise ArgumentError(f"`count` must be at least 1, found {count!r}")
     found = (
         find_operator(operator) if isinstance(operator, str) else as_definition(operator)._operator
     )

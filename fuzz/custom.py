@@ -14,7 +14,7 @@ from twinvm.fuzz.compare.bits import Tolerance, first_difference
 from twinvm.fuzz.compare.checking import compare_engines
 from twinvm.fuzz.compare.engines import Outcome, every_vm
 from twinvm.fuzz.operators.cases import Size
-from twinvm.fuzz.operators.registry import draw_case
+from twinvm.fuzz.operators.catalogue import draw_case
 from twinvm.fuzz.operators.values import Edges, random_values
 from twinvm.ir import dims
 from twinvm.ir.builder.control import Function
@@ -22,7 +22,7 @@ from twinvm.ir.builder.expressions import var
 from twinvm.ir.builder.location import label
 from twinvm.ir.builder.modules import module
 from twinvm.ir.builder.operators import call_operator
-from twinvm.ir.dtypes import Array, dtype_of
+from twinvm.ir.dtypes import Array, dtype_of, is_float
 from twinvm.ir.module import Module
 from twinvm.ir.operator import Operator
 from twinvm.ir.ops.custom_calls import External
@@ -56,7 +56,7 @@ class OperatorReport:
 
     operator: str
     cases: int
-    """How many calls gave a result to compare. Those that fail alike on every engine do not."""
+    """How many calls gave a result to compare. Those that fail or reach a limit do not."""
     flaws: tuple[Flaw, ...]
     """Of each kind, the one with the smallest inputs."""
 
@@ -138,7 +138,8 @@ class OperatorFuzzer:
             decisions = Compilation(program, target=self.target).decisions
         except CompileError:
             return True
-        return self.target.name == "host" or any(each.chosen for each in decisions)
+        used = {each.chosen.target for each in decisions if each.chosen}
+        return self.target.name in {"host", *used}
 
     def _draw(self) -> _Call | None:
         rng = self.rng
@@ -179,7 +180,7 @@ class OperatorFuzzer:
             expected = _rounded_like(expected, report.result) if self.tolerance else expected
             if difference := first_difference(expected, report.result, self.tolerance):
                 flaws.append(("reference", str(difference)))
-        return flaws, report.error is None
+        return flaws, report.error is None and not report.inconclusive
 
     def _probe_externals(self, program: Module, inputs: Sequence[Any]) -> list[tuple[str, str]]:
         flaws: list[tuple[str, str]] = []
@@ -251,7 +252,7 @@ def _rounded_like(expected: Any, result: Any) -> Any:
     """A reference with a tolerance may compute its floats more precisely."""
     if isinstance(expected, tuple) and isinstance(result, tuple) and len(expected) == len(result):
         return tuple(map(_rounded_like, expected, result))
-    if all(isinstance(each, np.ndarray) and each.dtype.kind == "f" for each in (expected, result)):
+    if all(isinstance(each, np.ndarray) and is_float(each) for each in (expected, result)):
         return np.asarray(expected, result.dtype)
     return expected
 

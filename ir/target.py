@@ -4,7 +4,8 @@ import re
 
 import attrs
 
-from twinvm.base.errors import ArgumentError
+from twinvm.base.errors import ArgumentError, suggest
+from twinvm.ir.ops.registry import registered_alternatives
 
 _TRIPLE = re.compile(r"(x86_64|aarch64|arm|thumb).*-(linux|apple|none|windows)\b")
 
@@ -33,4 +34,16 @@ class Target:
 
 
 def as_target(target: str | Target) -> Target:
-    return target if isinstance(target, Target) else Target(target)
+    """The target that a user asks for. Something must be registered for it by now.
+
+    A saved executable's does not come this way, since it opens wherever its module does.
+    """
+    target = target if isinstance(target, Target) else Target(target)
+    known = sorted({"host", *(each.target for each in registered_alternatives())})
+    if target.name not in known:
+        advice = suggest(target.name, known) or (
+            f"the targets are: {', '.join(known)}. "
+            "Another needs `tw.register_implementation`, or `--plugin FILE.py`"
+        )
+        raise ArgumentError(f"nothing is registered for the target `{target.name}`", help=advice)
+    return target

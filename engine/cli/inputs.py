@@ -9,7 +9,7 @@ import numpy as np
 
 from twinvm.base.errors import ArgumentError, ParseError, suggest
 from twinvm.datafiles import read_data
-from twinvm.fuzz.compare.inputs import Fill, generate_inputs
+from twinvm.fuzz.compare.inputs import Fill, InputRecipe
 from twinvm.ir.types import LIST, AdtType, TensorType, Type, type_symbols
 from twinvm.ir.values.reading import parse_value
 from twinvm.ir.values.signature import Signature, arrange_arguments
@@ -23,21 +23,27 @@ class Inputs:
     seed: int = 0
     sizes: Sequence[str] = ()
 
-    def arguments(self, signature: Signature, default_fill: Fill | None = None) -> Sequence[object]:
-        """One value for each parameter. An assignment overrides a file."""
+    def recipe(self, signature: Signature) -> InputRecipe:
+        """What is given, and how to make up the rest. An assignment overrides a file."""
         given: dict[str, object] = {}
         for path in self.files:
             given |= _by_name(read_data(path), signature, path)
         given |= dict(self._assigned(signature))
         types = signature.parameters
         given = {name: _arranged(value, types.get(name)) for name, value in given.items()}
+        sizes = dict(self._sizes(signature))
+        return InputRecipe(signature, given, self.fill or "random", self.seed, sizes)
+
+    def arguments(self, signature: Signature, default_fill: Fill | None = None) -> Sequence[object]:
+        """One value for each parameter, of which none is made up unless there is a fill."""
+        recipe = self.recipe(signature)
         if fill := self.fill or default_fill:
-            given = generate_inputs(signature, given, fill, self.seed, dict(self._sizes(signature)))
-        elif given.keys() < types.keys():
-            missing = ", ".join(f"%{n}: {type_}" for n, type_ in types.items() if n not in given)
+            return attrs.evolve(recipe, fill=fill).arguments()
+        if recipe.given.keys() < signature.parameters.keys():
+            missing = ", ".join(f"%{name}: {type_}" for name, type_ in recipe.missing.items())
             advice = "use `--input NAME=VALUE`, `--inputs FILE` or `--fill random`"
             raise ArgumentError(f"{signature.name} needs a value for {missing}", help=advice)
-        return arrange_arguments(signature, (), given)
+        return arrange_arguments(signature, (), recipe.given)
 
     def _assigned(self, signature: Signature) -> Iterator[tuple[str, object]]:
         for assignment in self.assignments:

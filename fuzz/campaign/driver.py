@@ -12,7 +12,7 @@ from pathlib import Path
 
 import attrs
 
-from twinvm.base.errors import ArgumentError, ParseError
+from twinvm.base.errors import ArgumentError, LimitError, ParseError
 from twinvm.fuzz.campaign import findings
 from twinvm.fuzz.campaign.cluster import judge_on_cluster
 from twinvm.fuzz.campaign.findings import Finding
@@ -24,6 +24,7 @@ from twinvm.fuzz.judging.setups import ExternalEngine, Setup, VmSetup
 from twinvm.fuzz.judging.tally import Tally
 from twinvm.fuzz.shrinking.shrinker import shrink
 from twinvm.ir.ops.catalogue import built_in_operators, find_operator
+from twinvm.ir.ops.registry import has_registrations
 from twinvm.ir.values.limits import Limits
 
 DEFAULT_SECONDS = 60
@@ -84,13 +85,15 @@ def run_campaign(
         with closing(judged):
             for index, verdict in judged:
                 campaign.programs += 1
-                campaign.inconclusive += verdict.inconclusive
-                campaign.passed += not verdict.inconclusive and not verdict.fault
                 tally.add(verdict.tally)
                 if verdict.fault:
                     collector.investigate(
                         index, verdict.fault, verdict.sample or plan.sample(index)
                     )
+                elif verdict.inconclusive:
+                    campaign.reasons[verdict.inconclusive] += 1
+                else:
+                    campaign.passed += 1
                 campaign.seconds = time.monotonic() - start
                 if progress:
                     progress(campaign)
@@ -112,13 +115,22 @@ def _require_a_call(name: str) -> None:
 def replay_finding(
     folder: str | os.PathLike[str], engines: Sequence[ExternalEngine] = ()
 ) -> Finding | None:
-    """The finding saved in `folder` as it shows today, or None if it no longer does."""
+    """The finding saved in `folder` as it shows today, or None if it no longer does.
+
+    A replay that cannot tell raises an error.
+    """
     finding = findings.load(Path(folder))
     if finding.engine and not engines:
         message = f"this finding is about the engine `{finding.engine}`"
         raise ArgumentError(message, help="pass that engine too")
-    with sandboxed(partial(judge, setups=engines or finding.setups)) as sandbox:
-        fault = verdict_of(sandbox.ask(Sample(finding.program, finding.inputs))).fault
+    if finding.has_plugins and not has_registrations():
+        message = "this finding was made with custom operators or implementations registered"
+        raise ArgumentError(message, help="register them again, or use `--plugin FILE.py`")
+    with sandboxed(partial(judge, setups=(*finding.setups, *engines))) as sandbox:
+        verdict = verdict_of(sandbox.ask(Sample(finding.program, finding.inputs)))
+    if verdict.inconclusive:
+        raise LimitError(f"the replay is inconclusive ({verdict.inconclusive})")
+    fault = verdict.fault
     return attrs.evolve(finding, oracle=fault.oracle, summary=fault.summary) if fault else None
 
 
@@ -178,11 +190,9 @@ class _Collector:
             index,
             tuple(setup for setup in setups if isinstance(setup, VmSetup)),
             next((setup.name for setup in setups if isinstance(setup, ExternalEngine)), None),
-            self.out and self.out / f"{fault.oracle}-{self.plan.seed}-{index}",
+            has_plugins=has_registrations(),
         )
-        self.found.append(finding)
-        if self.out:
-            findings.save(finding)
+        self.found.append(findings.save(finding, self.out) if self.out else finding)
 
 
 def _kind(fault: Fault) -> Hashable:

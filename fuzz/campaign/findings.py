@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import shlex
 import sys
@@ -12,18 +13,19 @@ from pathlib import Path
 import attrs
 import numpy as np
 
-from twinvm.base.errors import LoadError
-from twinvm.base.files import reporting
+from twinvm.base.errors import Error, LoadError
+from twinvm.base.files import reporting, writing
 from twinvm.fuzz.judging.oracles import PROGRAM_FILE
 from twinvm.fuzz.judging.setups import VmSetup
-from twinvm.ir.ops.registry import has_registrations
 from twinvm.ir.text.scanner import METADATA
 from twinvm.ir.text.spelling import tensor_text
 from twinvm.ir.values.data import Value, value_text
+from twinvm.ir.values.digests import digest
 from twinvm.ir.values.reading import parse_value
 
 FORMAT = 1
 _INPUTS_FILE, _RECORD_FILE = "inputs.npz", "finding.json"
+_PLUGIN_FLAG = " --plugin FILE.py"
 
 
 @attrs.frozen(eq=False)
@@ -42,6 +44,8 @@ class Finding:
     engine: str | None = None
     """The name of the external engine at fault."""
     folder: Path | None = None
+    has_plugins: bool = False
+    """Whether custom operators or implementations were registered when it was found."""
 
     @property
     def code(self) -> str:
@@ -54,7 +58,7 @@ class Finding:
         if self.folder is None:
             return None
         engine = " --engine MODULE:NAME" * bool(self.engine)
-        plugin = " --plugin FILE.py" * has_registrations()
+        plugin = _PLUGIN_FLAG * self.has_plugins
         return f"twinvm fuzz --replay {shlex.quote(str(self.folder))}{engine}{plugin}"
 
     def __str__(self) -> str:
@@ -62,10 +66,37 @@ class Finding:
         return f"{self.summary.rstrip()}\n\n{self.code}{replay}"
 
 
-def save(finding: Finding) -> None:
+def save(finding: Finding, out: Path) -> Finding:
+    """`finding`, with its folder under `out`: a new one, or one that holds it already."""
+    name = f"{finding.oracle}-{finding.seed}-{finding.index}"
+    others = (out / f"{name}-{number}" for number in itertools.count(2))
+    folder = out / name
+    with reporting("save a finding in", out):
+        out.mkdir(parents=True, exist_ok=True)
+        while not _holds(folder, finding):
+            try:
+                folder.mkdir()  # Of two campaigns that want it at once, only one succeeds.
+            except FileExistsError:
+                folder = next(others)
+            else:
+                _write(attrs.evolve(finding, folder=folder), folder)
+                break
+    return attrs.evolve(finding, folder=folder)
+
+
+def _holds(folder: Path, finding: Finding) -> bool:
+    def contents(of: Finding) -> object:
+        inputs = {name: digest(value) for name, value in of.inputs.items()}
+        return of.summary, of.program, inputs, of.setups, of.engine, of.has_plugins
+
+    try:
+        return contents(load(folder)) == contents(finding)
+    except Error:
+        return False
+
+
+def _write(finding: Finding, folder: Path) -> None:
     """Tensor inputs go in the archive, which `twinvm run` can read, and others in the JSON."""
-    folder = finding.folder
-    assert folder
     arrays: dict[str, Value] = {
         name: v for name, v in finding.inputs.items() if isinstance(v, np.ndarray)
     }
@@ -84,11 +115,12 @@ def save(finding: Finding) -> None:
             if name not in arrays
         },
     }
-    with reporting("save a finding in", folder):
-        folder.mkdir(parents=True, exist_ok=True)
-        (folder / PROGRAM_FILE).write_text(finding.program, "utf-8")
-        np.savez(folder / _INPUTS_FILE, **arrays)
-        (folder / _RECORD_FILE).write_text(json.dumps(record, indent=2) + "\n", "utf-8")
+    with writing(folder / PROGRAM_FILE) as file:
+        file.write(finding.program.encode())
+    with writing(folder / _INPUTS_FILE) as file:
+        np.savez(file, **arrays)
+    with writing(folder / _RECORD_FILE) as file:
+        file.write(f"{json.dumps(record, indent=2)}\n".encode())
 
 
 def load(folder: Path) -> Finding:
@@ -103,6 +135,7 @@ def load(folder: Path) -> Finding:
         program = (folder / PROGRAM_FILE).read_text("utf-8-sig")
         setups = tuple(VmSetup(**fields) for fields in record["setups"])
         fields = {name: record[name] for name in ("oracle", "summary", "seed", "index", "engine")}
+        fields["has_plugins"] = (record.get("replay") or "").endswith(_PLUGIN_FLAG)
     except (
         OSError,
         ValueError,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Container, Sequence
 
 import attrs
@@ -17,25 +18,47 @@ _MISSES_NAMED = 8
 
 @attrs.define(repr=False)
 class Campaign:
-    """It prints as a summary. Each program passed, was inconclusive, or showed a fault."""
+    """Each program passed, was inconclusive, or showed a fault.
+
+    It is true when `ok`, and prints as a summary.
+    """
 
     seed: int
     _operators: Sequence[Operator]
     _tally: Tally
     programs: int = 0
     passed: int = 0
-    inconclusive: int = 0
+    reasons: Counter[str] = attrs.field(factory=Counter)
+    """How many programs were inconclusive, for each reason."""
     findings: list[Finding] = attrs.field(factory=list)
     """One for each kind of fault."""
     seconds: float = 0.0
     interrupted: bool = False
 
+    @property
+    def inconclusive(self) -> int:
+        return self.reasons.total()
+
+    @property
+    def ok(self) -> bool:
+        """Whether some program passed on every engine, and none showed a fault."""
+        return self.passed > 0 and not self._faulty
+
+    @property
+    def _faulty(self) -> int:
+        return self.programs - self.passed - self.inconclusive
+
+    def __bool__(self) -> bool:
+        return self.ok
+
     def as_json(self) -> dict[str, object]:
         return {
+            "ok": self.ok,
             "seed": self.seed,
             "programs": self.programs,
             "passed": self.passed,
             "inconclusive": self.inconclusive,
+            "reasons": dict(self.reasons),
             "findings": [
                 {"oracle": f.oracle, "summary": f.summary, "program": f.code, "replay": f.command}
                 for f in self.findings
@@ -55,14 +78,13 @@ class Campaign:
         }
 
     def __repr__(self) -> str:
-        faulty = self.programs - self.passed - self.inconclusive
         spent = self._tally.nanoseconds
         stages = ", ".join(f"{k} {ns / spent.total():.0%}" for k, ns in spent.most_common())
         shares = self._shares()
         rows = {
             "seed": self.seed,
             "programs": f"{self.programs:,} in {self.seconds:.1f} s: {self.passed:,} passed, "
-            f"{self.inconclusive:,} inconclusive, {faulty:,} with a fault",
+            f"{self.inconclusive:,} inconclusive, {self._faulty:,} with a fault",
             "findings": len(self.findings),
             **{name: _reached(*counts) for name, counts in self._coverage().items()},
             "failing": f"{shares['failing']:.1%} of programs fail at run time, as they should",
@@ -71,7 +93,11 @@ class Campaign:
             "time": stages,
             "memory": f"at most {self._tally.peak_memory >> 20} MiB in a process",
         }
-        return "\n".join(f"{name:16}{text}" for name, text in rows.items())
+        lines = [f"{name:16}{text}" for name, text in rows.items()]
+        lines += [f"{'inconclusive':16}{n:,} x {why}" for why, n in self.reasons.most_common()]
+        if not self.passed and not self._faulty:
+            lines.append("inconclusive: no program was compared on every engine")
+        return "\n".join(lines)
 
     def _coverage(self) -> dict[str, tuple[int, list[str]]]:
         calls = self._tally.calls
@@ -92,7 +118,7 @@ class Campaign:
     def _shares(self) -> dict[str, float]:
         events = self._tally.events
         return {
-            "failing": events["failing programs"] / max(self.programs, 1),
+            "failing": events["failing programs"] / max(self.programs - self.inconclusive, 1),
             "collapsed": events["collapsed tensors"] / max(events["result tensors"], 1),
             "folded": events["operators without a kernel"] / max(events["operators run"], 1),
         }

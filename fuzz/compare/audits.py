@@ -35,7 +35,7 @@ POISONS = (0xFF, 0x5A)
 @contextmanager
 def inputs_unchanged(args: Sequence[object]) -> Iterator[None]:
     """Raise `InternalError` if an array in `args` is written to, and put its elements back."""
-    saved = [(array, array.copy()) for array in _arrays(args)]
+    saved = [(array, array.copy()) for array in distinct_arrays(args)]
     try:
         yield
     finally:
@@ -104,8 +104,9 @@ def _can_be_spelled(module: Module) -> bool:
         return False
 
 
-def _arrays(args: Sequence[object]) -> Iterator[Array]:
-    pending, seen = list(args), set()
+def distinct_arrays(values: Sequence[object]) -> Iterator[Array]:
+    """Those in `values`, each once however often it is shared."""
+    pending, seen = list(values), set()
     while pending:
         value = pending.pop()
         if id(value) not in seen:

@@ -4,7 +4,7 @@ import attrs
 import numpy as np
 
 from twinvm.base.floatenv import ieee_environment
-from twinvm.ir.dtypes import Array
+from twinvm.ir.dtypes import Array, is_float
 from twinvm.ir.values.conversion import Path, path_text
 from twinvm.ir.values.data import Data, Value, parts
 from twinvm.ir.values.digests import canonical_bits, outline
@@ -60,7 +60,7 @@ def _in_arrays(
 ) -> Difference | None:
     if expected.tobytes() == found.tobytes():
         return None
-    if tolerance and expected.dtype.kind == "f":
+    if tolerance and is_float(expected):
         wrong = ~np.isclose(found, expected, tolerance.rtol, tolerance.atol, equal_nan=True)
     else:
         wrong = canonical_bits(expected) != canonical_bits(found)

@@ -45,9 +45,10 @@ def compare_engines(
         "printer": printing_mismatch(module),
     }
     differences |= {name: difference for name, difference in audits.items() if difference}
-    return Report(
-        dict(zip(signature.names, args, strict=True)), outcomes, differences, culprit, notes
-    )
+    inputs = dict(zip(signature.names, args, strict=True))
+    is_cut_short = any(each.is_inconclusive for each in outcomes.values())
+    doubt = "a limit was reached" if is_cut_short else None
+    return Report(inputs, outcomes, differences, culprit, notes, doubt)
 
 
 def _with_declared_tolerances(

@@ -12,7 +12,7 @@ from twinvm.fuzz.compare.audits import inputs_unchanged, require_repeatable
 from twinvm.fuzz.compare.bits import Difference, Tolerance, first_difference
 from twinvm.interp.interpreter import Interpreter
 from twinvm.ir.module import Module
-from twinvm.ir.target import Target
+from twinvm.ir.target import Target, as_target
 from twinvm.ir.values.data import Value
 from twinvm.ir.values.limits import Limits
 from twinvm.ir.values.program import Program
@@ -99,10 +99,18 @@ class _AlreadyCompiled(VmOptions):
 INTERPRETER = Engine("interp", Interpreter)
 
 
-def engine_for(executable: Executable) -> Engine:
-    recipe = executable._recipe
-    options = _AlreadyCompiled(recipe.opt_level, target=recipe.target, executable=executable)
-    return Engine("executable", options)
+def engines_to_check(subject: Module | Program, target: str | Target) -> list[Engine]:
+    """Every VM, and an executable as it is."""
+    from twinvm.vm.executable import Executable
+
+    engines = every_vm(as_target(target))
+    if not isinstance(subject, Executable):
+        return engines
+    recipe = subject._recipe
+    # One that was loaded without its target's implementations has none of them to check.
+    own = recipe.target if recipe.has_users_implementations else as_target(recipe.target)
+    options = _AlreadyCompiled(recipe.opt_level, target=own, executable=subject)
+    return [*engines, Engine("executable", options)]
 
 
 def every_vm(target: Target | None = None) -> list[Engine]:

@@ -1,7 +1,7 @@
 """Makes up arguments that fit a signature."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Literal, TypeAlias
 
 import attrs
@@ -11,7 +11,6 @@ from twinvm.base.errors import ArgumentError, MemoryLimitError
 from twinvm.base.nesting import room_to_nest
 from twinvm.ir import dims, dtypes
 from twinvm.ir.dtypes import Array
-from twinvm.ir.module import Module
 from twinvm.ir.nodes import field_types
 from twinvm.ir.types import (
     LIST,
@@ -25,7 +24,7 @@ from twinvm.ir.types import (
 )
 from twinvm.ir.values.conversion import Converter
 from twinvm.ir.values.data import Data, Value
-from twinvm.ir.values.signature import Signature
+from twinvm.ir.values.signature import Signature, arrange_arguments
 
 Fill: TypeAlias = Literal["random", "zeros", "ones"]
 
@@ -35,31 +34,61 @@ _FREE_LEVELS = 3  # Below this depth, data types take the shortest way to an end
 _DEEPEST_END = 8
 
 
-@room_to_nest()
-def generate_inputs(
-    signature: Signature,
-    given: Mapping[str, object] | None = None,
-    fill: Fill = "random",
-    seed: int = 0,
-    sizes: Mapping[str, int] | None = None,
-) -> dict[str, object]:
-    """`given`, with a value for each other parameter. `sizes` fixes symbolic dimensions."""
-    given, parameters = dict(given or {}), signature.parameters
-    subject = f"argument `{{}}` of {signature.name}"
-    converter = Converter(signature.module, subject, dict(sizes or {}))
-    for name in filter(given.__contains__, parameters):
-        converter.convert(given[name], parameters[name], name)
-    symbols = dict.fromkeys(type_symbols(signature.type), OPEN_SIZE)
-    maker = _Maker(signature.module, symbols | converter.symbols, fill, np.random.default_rng(seed))
-    return given | {name: maker.value(of) for name, of in parameters.items() if name not in given}
+@attrs.frozen
+class Ranges:
+    """Where random values lie. `integers` is inclusive, and is for those wider than a byte."""
+
+    floats: tuple[float, float] = (-1, 1)
+    integers: tuple[int, int] = (0, 2)
+
+
+@attrs.frozen
+class InputRecipe:
+    """Arguments for a signature: those `given`, and made-up ones for the other parameters."""
+
+    signature: Signature
+    given: Mapping[str, object] = attrs.field(factory=dict)
+    fill: Fill = "random"
+    seed: int = 0
+    sizes: Mapping[str, int] = attrs.field(factory=dict)
+    """Those of symbolic dimensions, and of `?`."""
+    ranges: Ranges = Ranges()
+    list_length: int = OPEN_SIZE
+
+    @property
+    def missing(self) -> dict[str, Type]:
+        return {n: of for n, of in self.signature.parameters.items() if n not in self.given}
+
+    @property
+    def open_symbols(self) -> list[str]:
+        """The dimensions of made-up arguments that nothing decides."""
+        decided = self._decided_sizes()
+        return [n for n in type_symbols(TupleType((*self.missing.values(),))) if n not in decided]
+
+    @room_to_nest()
+    def arguments(self, most_elements: float = math.inf) -> Sequence[object]:
+        """One for each parameter. A tensor of over `most_elements` is a `MemoryLimitError`."""
+        symbols = dict.fromkeys(type_symbols(self.signature.type), OPEN_SIZE)
+        rng = np.random.default_rng(self.seed)
+        maker = _Maker(self, symbols | self._decided_sizes(), rng, most_elements)
+        made = {name: maker.value(of) for name, of in self.missing.items()}
+        return arrange_arguments(self.signature, (), {**self.given, **made})
+
+    def _decided_sizes(self) -> dict[str, int]:
+        subject = f"argument `{{}}` of {self.signature.name}"
+        converter = Converter(self.signature.module, subject, dict(self.sizes))
+        for name, type_ in self.signature.parameters.items():
+            if name in self.given:
+                converter.convert(self.given[name], type_, name)
+        return converter.symbols
 
 
 @attrs.frozen
 class _Maker:
-    module: Module
+    recipe: InputRecipe
     symbols: Mapping[str, int]
-    fill: Fill
     rng: np.random.Generator
+    most_elements: float
 
     def value(self, type_: Type, level: int = 0) -> Value:
         match type_:
@@ -70,7 +99,7 @@ class _Maker:
             case FunctionType(_, result):
                 return _constant_function(self.value(result, level))
             case AdtType(name, (element,)) if name == LIST:
-                length = OPEN_SIZE if level < _FREE_LEVELS else 0
+                length = self.recipe.list_length if level < _FREE_LEVELS else 0
                 return [self.value(element, level + 1) for _ in range(length)]
         assert isinstance(type_, AdtType)
         name, types = self._constructor(type_, level)
@@ -79,18 +108,23 @@ class _Maker:
     def _tensor(self, type_: TensorType) -> Array:
         sizes = (dims.substitute(dim, {"?": OPEN_SIZE, **self.symbols}) for dim in type_.shape)
         shape = tuple(max(size, 0) for size in sizes if isinstance(size, int))
-        dtype = type_.dtype
+        dtype, fill, ranges = type_.dtype, self.recipe.fill, self.recipe.ranges
+        too_large = f"there is no memory for an input of type {type_}"
+        if math.prod(shape) > self.most_elements:
+            raise MemoryLimitError(too_large)
         try:
-            if self.fill != "random":
-                return np.full(shape, self.fill == "ones", dtype)
+            if fill != "random":
+                return np.full(shape, fill == "ones", dtype)
             if dtype in dtypes.FLOAT:
-                return self.rng.uniform(-1, 1, shape).astype(dtype)
+                return self.rng.uniform(*ranges.floats, shape).astype(dtype)
             # Bytes tend to be quantised data, and wider integers to be counts and indices.
             is_byte = dtypes.bits(dtype) == 8
-            low, high = (dtypes.lowest(dtype), dtypes.highest(dtype)) if is_byte else (0, 2)
+            low, high = (
+                (dtypes.lowest(dtype), dtypes.highest(dtype)) if is_byte else ranges.integers
+            )
             return self.rng.integers(int(low), int(high) + 1, shape).astype(dtype)
         except (MemoryError, ValueError):
-            raise MemoryLimitError(f"there is no memory for an input of type {type_}") from None
+            raise MemoryLimitError(too_large) from None
 
     def _constructor(self, type_: AdtType, level: int) -> tuple[str, tuple[Type, ...]]:
         choices = self._alternatives(type_)
@@ -103,8 +137,9 @@ class _Maker:
         return fitting[self.rng.integers(len(fitting))]
 
     def _alternatives(self, type_: AdtType) -> list[tuple[str, tuple[Type, ...]]]:
-        declared = self.module.types[type_.name].constructors
-        return [(display_name(c.name), field_types(self.module.types, c, type_)) for c in declared]
+        types = self.recipe.signature.module.types
+        declared = types[type_.name].constructors
+        return [(display_name(c.name), field_types(types, c, type_)) for c in declared]
 
     def _height(self, type_: Type, most: int, inside: tuple[Type, ...] = ()) -> float:
         """How many constructors deep the smallest value of a type is, or infinity past `most`."""

@@ -130,8 +130,10 @@ def _replays(probe: _Probe, only: OpCall | None) -> list[tuple[OpCall, _Probe]]:
 
 
 def _alone(call: OpCall, args: Sequence[Tensors], limits: Limits) -> _Probe:
-    pairs = list(zip(call.args, args, strict=True))
-    atoms = tuple(a if isinstance(a, Constant) else Var("x", type_of(value)) for a, value in pairs)
+    atoms = tuple(
+        atom if isinstance(atom, Constant) else Var(f"x{index}", type_of(value))
+        for index, (atom, value) in enumerate(zip(call.args, args, strict=True))
+    )
     given = {a: value for a, value in zip(atoms, args, strict=True) if isinstance(a, Var)}
     call = attrs.evolve(call, args=atoms)
     result = Var("", result_type(call))

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import attrs
 
-from twinvm.base.errors import Error
+from twinvm.base.errors import Error, RunError
 from twinvm.fuzz.compare.bits import Difference
 from twinvm.fuzz.compare.engines import INTERPRETER, Outcome
 from twinvm.fuzz.compare.locating import Culprit
@@ -23,6 +23,8 @@ class Report:
     """How each engine that disagrees with the interpreter does so."""
     culprit: Culprit | None = None
     notes: tuple[str, ...] = ()
+    doubt: str | None = None
+    """Why the engines' agreeing shows nothing, if it does not."""
 
     @property
     def ok(self) -> bool:
@@ -31,8 +33,8 @@ class Report:
 
     @property
     def inconclusive(self) -> bool:
-        """Whether no engine disagreed, but one was stopped by a limit."""
-        return not self.differences and any(o.is_inconclusive for o in self.outcomes.values())
+        """Whether no engine disagreed, but one reached a limit or there was nothing to compare."""
+        return not self.differences and self.doubt is not None
 
     @property
     def result(self) -> Value:
@@ -51,14 +53,19 @@ class Report:
         names = dict.fromkeys([*self.outcomes, *self.differences])
         width = max(map(len, names))
         rows = [f"  {name:{width}}  {self._finding(name)}" for name in names]
-        details = self.culprit or (self.error if self.ok else None)
+        details = self.culprit or (self.error if self._all_fail_alike else None)
         return "\n".join([self._verdict(), *rows, *self.notes, *filter(None, [str(details or "")])])
+
+    @property
+    def _all_fail_alike(self) -> bool:
+        errors = (outcome.error for outcome in self.outcomes.values())
+        return not self.differences and all(isinstance(each, RunError) for each in errors)
 
     def _verdict(self) -> str:
         if self.differences:
             return "mismatch: the engines disagree"
         if self.inconclusive:
-            return "inconclusive: a limit was reached"
+            return f"inconclusive: {self.doubt}"
         agreement = "fail in the same way" if self.error else "agree"
         return f"ok: all {len(self.outcomes)} engines {agreement}"
 
@@ -67,5 +74,6 @@ class Report:
             return str(self.differences[name])
         outcome = self.outcomes[name]
         if outcome.error:
-            return type(outcome.error).__name__ + f": {outcome.error.message}" * (not self.ok)
+            name = type(outcome.error).__name__
+            return name if self._all_fail_alike else f"{name}: {outcome.error.message}"
         return f"digest {digest(outcome.value)[:16]}"

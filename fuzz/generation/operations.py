@@ -29,7 +29,7 @@ from twinvm.fuzz.generation.sizes import (
 )
 from twinvm.fuzz.generation.supply import obtain, random_dtype, random_tensor_type, tensor
 from twinvm.fuzz.operators.cases import Case, Operand, Size
-from twinvm.fuzz.operators.registry import draw_case
+from twinvm.fuzz.operators.catalogue import draw_case
 from twinvm.fuzz.operators.values import Edges, random_values
 from twinvm.ir import dims, dtypes
 from twinvm.ir.attributes import convert

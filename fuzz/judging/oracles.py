@@ -21,7 +21,7 @@ from twinvm.fuzz.generation.programs import Sample
 from twinvm.fuzz.judging.setups import ExternalEngine, Setup, VmSetup, as_engine
 from twinvm.fuzz.judging.tally import Tally
 from twinvm.fuzz.operators.cases import Case, Operand
-from twinvm.fuzz.operators.registry import formula_for
+from twinvm.fuzz.operators.catalogue import formula_for
 from twinvm.interp.interpreter import Interpreter
 from twinvm.interp.operators import Tensors
 from twinvm.ir import walk
@@ -64,7 +64,8 @@ class Fault:
 class Verdict:
     fault: Fault | None
     tally: Tally = attrs.field(factory=Tally)
-    inconclusive: bool = False
+    inconclusive: str | None = None
+    """Why some engine's result was not compared, if there is no fault either."""
     sample: Sample | None = None
     """Where the fault showed, if not in the program that was asked about."""
 
@@ -81,7 +82,10 @@ def judge(
             fault = trial.run(setups)
     except Exception as error:
         fault = _fault_from(error, trial.engine)
-    return Verdict(fault, trial.tally, trial.inconclusive and not fault)
+    if trial.inconclusive and not fault:
+        # What only some of the engines ran has not been reached.
+        return Verdict(None, Tally(nanoseconds=trial.tally.nanoseconds), trial.inconclusive)
+    return Verdict(fault, trial.tally)
 
 
 def _fault_from(error: Exception, engine: str | None = None) -> Fault:
@@ -99,7 +103,7 @@ class _Trial:
     limits: Limits
     tally: Tally = attrs.field(factory=Tally)
     engine: str | None = None
-    inconclusive: bool = False
+    inconclusive: str | None = None
     _seen: Counter[OpCall] = attrs.field(factory=Counter)
     _departure: Fault | None = None
     _compiled: dict[tuple[int, Target], Compilation] = attrs.field(factory=dict)
@@ -117,7 +121,7 @@ class _Trial:
             reference = interpreter.run(module, args, "main", self.limits)
         if not isinstance(reference.error, RunError | LimitError | None):
             return _fault_from(reference.error)
-        self.inconclusive = reference.is_inconclusive
+        self._note_limit(interpreter, reference)
         if self._departure or self.inconclusive:
             return self._departure
         if reference.error:
@@ -128,6 +132,10 @@ class _Trial:
             self.tally.note_result(reference.value)
         faults = (self._compare(module, args, reference, setup) for setup in setups)
         return next(filter(None, faults), None)
+
+    def _note_limit(self, engine: Engine, outcome: Outcome) -> None:
+        if isinstance(outcome.error, LimitError):
+            self.inconclusive = f"{engine.name}: {_without_particulars(outcome.error.message)}"
 
     def _observe(self, call: OpCall, args: Sequence[Tensors], result: Tensors) -> None:
         self._seen[call] += 1
@@ -152,12 +160,14 @@ class _Trial:
         self, module: Module, args: Sequence[object], reference: Outcome, setup: Setup
     ) -> Fault | None:
         if isinstance(setup, ExternalEngine) and reference.error:
-            return None  # Nobody else need fail in our way.
+            # Nobody else need fail in our way.
+            self.inconclusive = "the program fails, so no other engine is given it"
+            return None
         self.engine = setup.name
         engine = as_engine(setup) if isinstance(setup, ExternalEngine) else self._vm(setup)
         with self.tally.timing("run"):
             outcome = engine.run(module, args, "main", self.limits)
-        self.inconclusive |= outcome.is_inconclusive
+        self._note_limit(engine, outcome)
         difference = outcome.differs_from(reference, engine.tolerance)
         if not difference:
             return None

@@ -13,7 +13,7 @@ from twinvm.base.floatenv import ieee_environment
 from twinvm.base.source import NOWHERE
 from twinvm.fuzz.operators.cases import Case
 from twinvm.fuzz.operators.values import Edges, edges_in
-from twinvm.ir.dtypes import Array
+from twinvm.ir.dtypes import FLOAT_FORMATS, Array, dtype_of, is_float
 
 
 @attrs.frozen
@@ -52,7 +52,7 @@ class Formula:
 
     def _evaluate(self, function: Callable[..., Any], case: Case, inputs: Sequence[Array]) -> Any:
         if self.widens:
-            inputs = [each.astype("float64") if each.dtype.kind == "f" else each for each in inputs]
+            inputs = [each.astype("float64") if is_float(each) else each for each in inputs]
         attributes = case.operator.bind(case.attributes, NOWHERE)
         if attributes:
             wanted = inspect.signature(function).parameters
@@ -62,12 +62,12 @@ class Formula:
 
     def _compare(self, found: Array, expected: Array, scale: Any) -> str | None:
         unknown, expected = np.ma.getmaskarray(expected), np.ma.getdata(expected)
-        is_float = found.dtype.kind == expected.dtype.kind == "f"
-        same_dtype = found.dtype == expected.dtype or (is_float and self.widens)
+        are_floats = is_float(found) and is_float(expected)
+        same_dtype = found.dtype == expected.dtype or (are_floats and self.widens)
         if found.shape != expected.shape or not same_dtype:
             formula = f"{expected.dtype}{list(expected.shape)}"
             return f"gave {found.dtype}{list(found.shape)}, where the formula gives {formula}"
-        close = self._close(found, expected, scale) if is_float else found == expected
+        close = self._close(found, expected, scale) if are_floats else found == expected
         wrong = np.argwhere(~(close | unknown))
         if not len(wrong):
             return None
@@ -80,12 +80,12 @@ class Formula:
         if not self.ulps:
             same: Array = (found == rounded) & (np.signbit(found) == np.signbit(rounded))
             return np.asarray(same | both_nan)
-        limits = np.finfo(found.dtype)
-        size = np.fmax(np.fmax(np.abs(expected), np.abs(scale)), float(limits.smallest_normal))
+        limits = FLOAT_FORMATS[dtype_of(found)]
+        size = np.fmax(np.fmax(np.abs(expected), np.abs(scale)), limits.smallest_normal)
         # Near the largest float, being a little off can mean overflowing.
-        top = float(limits.max)
+        top = limits.largest
         error = np.abs(np.clip(found.astype("float64"), -top, top) - np.clip(expected, -top, top))
-        within = error <= self.ulps * float(limits.eps) * np.fmin(size, top)
+        within = error <= self.ulps * limits.epsilon * np.fmin(size, top)
         return np.asarray(both_nan | (found == rounded) | (within & np.isfinite(expected)))
 
 

@@ -1,7 +1,8 @@
 """Seeded tensor values that mix ordinary numbers with edge cases.
 
 They come from `random.Random`'s bytes by exact arithmetic, so a seed gives the same values with
-every NumPy and on every machine. The committed digests depend on that.
+every NumPy and on every machine. The recorded digests' inputs are made so, and a test
+holds them fixed: give new kinds of values through new options.
 """
 
 import math
@@ -12,7 +13,7 @@ from random import Random
 import numpy as np
 
 from twinvm.ir import dtypes
-from twinvm.ir.dtypes import Array, DType
+from twinvm.ir.dtypes import Array, DType, is_float
 
 Range = tuple[float, float]
 
@@ -61,7 +62,7 @@ def random_integers(rng: Random, shape: Sequence[int], low: int, high: int) -> A
 
 def edges_in(values: Array) -> Edges:
     """The lowest level from `MILD` up that covers `values`."""
-    if values.dtype.kind != "f":
+    if not is_float(values):
         return Edges.MILD
     finite = np.isfinite(values)
     sizes = np.abs(values[finite & (values != 0)].astype("float64"))
@@ -94,13 +95,13 @@ def _ordinary(rng: Random, count: int, dtype: DType, usual: Range | None) -> Arr
 
 def _edge_cases(rng: Random, count: int, dtype: DType, edges: Edges) -> Array:
     if dtype in dtypes.FLOAT:
-        limits = np.finfo(dtype)
+        limits = dtypes.FLOAT_FORMATS[dtype]
         sizes = [0.0, 1.0]
         if edges >= Edges.NONFINITE:
             sizes += [math.inf, math.nan]
         if edges == Edges.ALL:
-            extremes = (limits.max, limits.smallest_normal, limits.smallest_subnormal, limits.eps)
-            sizes += [*map(float, extremes), 2.0 ** (limits.nmant + 1)]
+            sizes += [limits.largest, limits.smallest_normal]
+            sizes += [limits.smallest_normal * limits.epsilon, limits.epsilon, 2 / limits.epsilon]
         table = np.array([*sizes, *(-size for size in sizes)], dtype)
     else:
         low, high, width = int(dtypes.lowest(dtype)), int(dtypes.highest(dtype)), dtypes.bits(dtype)

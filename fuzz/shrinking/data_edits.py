@@ -7,7 +7,7 @@ import numpy as np
 
 from twinvm.fuzz.shrinking.subject import Subject
 from twinvm.ir import nodes
-from twinvm.ir.dtypes import Array, dtype_of
+from twinvm.ir.dtypes import Array, dtype_of, is_float
 from twinvm.ir.nodes import Atom, Constant, Var
 from twinvm.ir.types import TensorType, Type, map_dims
 from twinvm.ir.values.data import Data, Value, parts, tensors
@@ -130,7 +130,7 @@ def _ones_in_half(first: bool) -> Callable[[Array], Array]:
 
 
 def _rounded(array: Array) -> Array:
-    return np.asarray(np.rint(array)) if array.dtype.kind == "f" else array
+    return np.asarray(np.rint(array)) if is_float(array) else array
 
 
 _PLAINER = (np.ones_like, _rounded, _ones_in_half(True), _ones_in_half(False))

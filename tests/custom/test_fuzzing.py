@@ -125,6 +125,8 @@ def test_a_kernel_is_compared_with_a_reference_on_arrays():
 
 
 def test_a_target_with_no_implementation_cannot_pass():
+    tw.register_implementation("abs", lambda x: tw.op.abs(x), target="npu")
+    tw.register_implementation("exp", lambda x: tw.op.exp(x), priority=20)
     with pytest.raises(tw.ArgumentError, match="no call of `exp`"):
         tw.fuzz_op("exp", target="npu", count=1)
 

@@ -251,6 +251,7 @@ def test_the_choice_goes_by_target_then_condition_then_priority():
     tw.register_implementation("exp", filler(2, "low"), priority=5)
     tw.register_implementation("exp", filler(3, "long"), priority=20, condition=is_long)
     tw.register_implementation("exp", filler(4, "gpu"), target="gpu", priority=1)
+    tw.register_implementation("abs", filler(5, "npu"), target="npu")
 
     def chosen(size, target):
         return tw.compile(unary("exp(%x)", size), target=target)([0] * size)[0]

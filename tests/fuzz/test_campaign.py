@@ -8,10 +8,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
 
 import twinvm as tw
+from twinvm.cli import main
 from twinvm.fuzz.campaign import findings, sandbox
-from twinvm.fuzz.generation.programs import generate
+from twinvm.fuzz.compare.engines import Engine
+from twinvm.fuzz.generation.programs import Sample, generate
+from twinvm.fuzz.judging import oracles
 
 REGRESSIONS = sorted((Path(__file__).parent / "regressions").iterdir())
 CAPS_MEMORY = pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the cap")
@@ -44,7 +48,7 @@ def twinvm_fuzz(*args, **options):
 def test_the_vm_passes_a_short_campaign(tmp_path):
     process = twinvm_fuzz("--count", 12, "--jobs", 1, "--json", cwd=tmp_path)
     report = json.loads(process.communicate()[0])
-    assert (process.returncode, report["programs"], report["findings"]) == (0, 12, [])
+    assert (process.returncode, report["passed"], report["findings"]) == (0, 12, [])
     assert report["coverage"]["instructions"]["reached"] > 5
     assert not list(tmp_path.iterdir())
 
@@ -116,6 +120,78 @@ def test_programs_that_an_engine_passes_over_are_not_passes():
     done = campaign(when("exp", decline))
     assert not done.findings
     assert 0 < done.inconclusive == done.programs - done.passed
+    assert done.ok and done.as_json()["coverage"]["operators"]["missed"] == ["exp"]
+
+
+def decline_all(module, inputs):
+    raise NotImplementedError
+
+
+def out_of_time(*args):
+    raise tw.TimeLimitError("out of time")
+
+
+def test_a_campaign_in_which_one_engine_runs_nothing_does_not_pass():
+    engines = [tw.ExternalEngine("same", faithful), tw.ExternalEngine("idle", decline_all)]
+    done = tw.run_campaign(count=6, engines=engines)
+    assert not done and not done.findings
+    assert done.as_json()["coverage"]["operators"]["reached"] == 0
+    assert "idle: the engine does not take this program" in str(done)
+
+
+def test_a_campaign_in_which_the_vm_runs_nothing_does_not_pass(monkeypatch):
+    monkeypatch.setattr(oracles._Trial, "_vm", lambda _, setup: Engine(setup.name, out_of_time))
+    done = tw.run_campaign(count=2, operators=["abs"], graphs_only=True)
+    assert (done.ok, done.passed, done.inconclusive) == (False, 0, 2)
+
+
+def test_a_failing_program_is_no_pass_for_an_engine_that_is_not_given_it():
+    sample = Sample("def @main(%i: int32) { @nth([1], %i) }", {"i": np.array(5, "int32")})
+    assert oracles.judge(sample, [tw.ExternalEngine("same", faithful)]).inconclusive
+
+
+@pytest.mark.parametrize("limit", ["--count", "--time"])
+def test_a_campaign_of_no_programs_does_not_pass(limit):
+    result = CliRunner().invoke(main, ["fuzz", limit, "0", "-j", "1"])
+    assert result.exit_code == 1 and "no program was compared" in result.stdout
+
+
+def saved_finding(out, program="def @main() { 1 }", **fields):
+    return findings.save(tw.Finding("result", "", program, {}, 0, 0, **fields), out).folder
+
+
+def test_a_replay_that_cannot_tell_is_not_a_fix(tmp_path):
+    with pytest.raises(tw.LimitError, match="inconclusive"):
+        idle = tw.ExternalEngine("idle", decline_all)
+        tw.replay_finding(saved_finding(tmp_path, engine="idle"), [idle])
+    endless = "def @f(%n: int32) -> int32 { @f(%n) + 1 }\ndef @main() { @f(0) }"
+    result = CliRunner().invoke(main, ["fuzz", "--replay", str(saved_finding(tmp_path, endless))])
+    assert result.exit_code == 1 and "inconclusive" in result.output
+
+
+def test_a_replay_needs_the_plugins_that_were_loaded(tmp_path):
+    process = twinvm_fuzz(
+        "--replay", saved_finding(tmp_path, has_plugins=True), stderr=subprocess.PIPE
+    )
+    assert "--plugin" in process.communicate()[1] and process.returncode == 2
+
+
+def test_no_finding_replaces_another_and_none_is_saved_twice(tmp_path):
+    programs = [f"def @main() {{ {number} }}" for number in (1, 2, 3, 2)]
+    folders = [saved_finding(tmp_path, each) for each in programs]
+    assert [findings.load(each).program for each in folders] == programs
+    assert sorted(tmp_path.iterdir()) == folders[:3]
+
+
+def test_an_operator_that_is_run_alone_keeps_every_operand():
+    def run(module, inputs):
+        assert len(inputs) == len(module.functions["main"].params)
+        return ()
+
+    text = "def @main(%a: int32, %b: int32) { %a - %b }"
+    sample = Sample(text, {"a": np.array(1, "int32"), "b": np.array(2, "int32")})
+    fault = oracles.judge(sample, [tw.ExternalEngine("theirs", run)]).fault
+    assert (fault.oracle, fault.operator) == ("result", "subtract")
 
 
 def test_ctrl_c_keeps_the_findings(tmp_path):
@@ -136,8 +212,8 @@ def test_ctrl_c_keeps_the_findings(tmp_path):
 def test_a_finding_keeps_inputs_of_any_shape(tmp_path):
     nested = [(np.float16([[np.nan, -0.0]]), tw.Data("Some", np.array(200, "uint8")), ())]
     inputs = {"x": np.zeros((0, 2), "int8"), "xs": nested}
-    findings.save(tw.Finding("result", "", "text", inputs, 0, 0, folder=tmp_path))
-    assert tw.digest([*findings.load(tmp_path).inputs.values()]) == tw.digest([*inputs.values()])
+    folder = findings.save(tw.Finding("result", "", "text", inputs, 0, 0), tmp_path).folder
+    assert tw.digest([*findings.load(folder).inputs.values()]) == tw.digest([*inputs.values()])
 
 
 def test_mistakes_get_clear_errors(tmp_path):

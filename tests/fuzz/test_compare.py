@@ -7,7 +7,7 @@ import twinvm as tw
 from twinvm.fuzz.compare.bits import Tolerance, first_difference
 from twinvm.fuzz.compare.checking import compare_engines
 from twinvm.fuzz.compare.engines import Engine
-from twinvm.fuzz.compare.inputs import generate_inputs
+from twinvm.fuzz.compare.inputs import InputRecipe
 from twinvm.fuzz.generation.programs import generate
 from twinvm.interp.interpreter import Interpreter
 from twinvm.interp.primitives import _BY_NAME
@@ -80,8 +80,8 @@ def test_made_up_inputs_fit_any_signature():
     def @main(%a: Tensor[(n, ?), uint8], %b: Tensor[(n + 1), bool], %t: (T[float16],)) { () }"""
     signature = global_signature(tw.parse(text), "main")
     for seed in range(5):
-        inputs = generate_inputs(signature, {"a": np.ones((7, 1), int)}, seed=seed)
-        assert bind_arguments(signature, (), inputs).symbols == {"n": 7}
+        args = InputRecipe(signature, {"a": np.ones((7, 1), int)}, seed=seed).arguments()
+        assert bind_arguments(signature, args, {}).symbols == {"n": 7}
 
 
 def faulty(monkeypatch, **references):

@@ -17,16 +17,15 @@ from c_programs import OTHER_MACHINES, SANITIZED, Case, differences
 from exported_cases import fuzzer_cases, network_case
 
 import twinvm as tw
-from twinvm.fuzz.compare.inputs import generate_inputs
-from twinvm.ir.values.signature import arrange_arguments, global_signature
+from twinvm.fuzz.compare.inputs import InputRecipe
+from twinvm.ir.values.signature import global_signature
 
 MACHINES = {"sanitized": SANITIZED, **OTHER_MACHINES}
 
 
 def model_case(path, toolchain):
     module = tw.load(path)
-    signature = global_signature(module, "main")
-    args = arrange_arguments(signature, (), generate_inputs(signature, seed=0))
+    args = InputRecipe(global_signature(module, "main")).arguments()
     return Case.of(module, args, path.stem, toolchain)
 
 

@@ -39,7 +39,7 @@ def check_minilm(folder):
     for batch in ([0], [1, 0], [0, 1, 2], [2, 1, 1, 0, 2]):
         feed = language_models.minilm_feed([rows[k] for k in batch])
         found = compiled(**feed)
-        worst = max(worst, np.abs(found - session.run(None, feed)[0]).max())
+        worst = np.maximum(worst, np.abs(found - session.run(None, feed)[0]).max())
         for k, padded in zip(batch, found, strict=True):
             assert padded[: len(rows[k])].tobytes() == alone[k].tobytes(), "padding changes bits"
     assert worst <= 1e-4, f"it differs from ONNX Runtime by {worst}"

@@ -61,7 +61,7 @@ def main(only, jobs, verbose):
                 click.echo(f"{name} {verdict}: {reason.strip()}{remark}")
     counts = ", ".join(f"{verdict}: {count}" for verdict, count in verdicts.most_common())
     click.echo(f"Of {len(names)} tests, {counts}. ONNX Runtime {onnxruntime.__version__}: {peer}.")
-    raise SystemExit(verdicts["FAILS"] > 0 or not names)
+    raise SystemExit(verdicts["FAILS"] > 0 or not verdicts["passes"])
 
 
 if __name__ == "__main__":

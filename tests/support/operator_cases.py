@@ -1,8 +1,6 @@
-"""Seeded calls of every operator, their digests, and modules that hold many of them."""
+"""Seeded calls of every operator, and modules that hold many of them."""
 
-import hashlib
 import itertools
-from pathlib import Path
 from random import Random
 
 import attrs
@@ -10,14 +8,13 @@ import attrs
 import twinvm as tw
 from twinvm.base.floatenv import ieee_environment
 from twinvm.fuzz.operators.cases import Case, Size
-from twinvm.fuzz.operators.registry import draw_case
+from twinvm.fuzz.operators.catalogue import draw_case
 from twinvm.fuzz.operators.values import Edges
 from twinvm.interp.operators import evaluate_operator
 from twinvm.ir import dims
 from twinvm.ir.text.spelling import attribute_texts
 from twinvm.ir.types import TensorType
 
-DIGESTS = Path(__file__).parents[1] / "ir" / "ops" / "digests.txt"
 SIZES = (Size.EMPTY, Size.SCALAR, Size.SMALL, Size.ODD)
 SHAPE_STYLES = ("static", "symbols", "unknown")
 
@@ -69,17 +66,3 @@ def module_of(calls, styles):
         lines.append(f"  {call.case.operator}({', '.join(args)}),\n")
     module = tw.parse(f"def @main({', '.join(params)}) {{ (\n{''.join(lines)}) }}")
     return module, [each for call in calls for each in call.inputs]
-
-
-def digest_lines(operator):
-    """For each dtype: the operator, the dtype, a digest of the calls, and one of their results."""
-    for dtype in operator.accepts:
-        calls = [
-            draw_call(operator, dtype, size, edges=edges, seed="digest")
-            for size, edges in [(Size.SMALL, Edges.ALL), (Size.ODD, Edges.MILD)]
-        ]
-        calls.append(draw_call(operator, dtype, Size.ODD, seed="digest of edge cases"))
-        described = [f"{call.case.attributes} {tw.digest(call.inputs)}" for call in calls]
-        given = hashlib.sha256("".join(described).encode()).hexdigest()
-        results = tw.digest([call.evaluate() for call in calls])
-        yield f"{operator.name} {dtype} {given[:8]} {results[:16]}"

@@ -1,31 +1,47 @@
-"""Rewrite docs/operators.md, and record the digests of new operators and changed recipes."""
+"""Rewrite docs/operators.md, and record the digests of new operators and dtypes."""
 
 import click
-from operator_cases import DIGESTS, digest_lines
+from operator_digests import CALLS, DIGESTS, digests_of, freeze_calls, read_table, write_table
 from operator_reference import REFERENCE, reference_text
 
 from twinvm.ir.ops.catalogue import built_in_operators
+
+
+def updated(operators, calls, recorded, corrected=()):
+    """The calls and digests with what is new added, unless that would lose or change a record."""
+    wanted = [(name, dtype) for name, each in operators.items() for dtype in each.accepts]
+    refuse(recorded.keys() - wanted, "these no longer take a dtype that has a digest: {}.")
+    refuse(recorded.keys() - calls.keys(), "the frozen calls of these are missing: {}.")
+    calls = {key: calls.get(key) or freeze_calls(operators[key[0]], key[1]) for key in wanted}
+    digests = {key: digests_of(operators[key[0]], key[1], calls[key]) for key in wanted}
+    changed = [key for key in recorded if digests[key] != recorded[key]]
+    refuse(
+        [key for key in changed if digests[key].split()[0] != recorded[key].split()[0]],
+        f"the inputs are no longer those recorded for: {{}}. Neither {CALLS.name} nor the values "
+        "that a seed gives in fuzz/operators/values.py may change.",
+    )
+    refuse(
+        [key for key in changed if key[0] not in corrected],
+        "the same inputs now give other bits for: {}. "
+        "If the old results were wrong, name each with --corrected.",
+    )
+    return calls, digests
+
+
+def refuse(keys, message):
+    if keys:
+        raise click.ClickException(message.format(" ".join(sorted({name for name, _ in keys}))))
 
 
 @click.command(help=__doc__)
 @click.option("--corrected", multiple=True, metavar="OPERATOR", help="Let its results change.")
 def main(corrected):
     REFERENCE.write_text(reference_text(), "utf-8")
-    operators = built_in_operators()
-    lines = [line for name in sorted(operators) for line in digest_lines(operators[name])]
-    before = DIGESTS.read_text().splitlines() if DIGESTS.exists() else []
-    results = dict(line.rsplit(" ", 1) for line in before)
-    changed = {
-        calls.split()[0]
-        for calls, result in (line.rsplit(" ", 1) for line in lines)
-        if results.get(calls, result) != result
-    }
-    if unexplained := sorted(changed - set(corrected)):
-        raise click.ClickException(
-            f"the same inputs now give other bits for: {' '.join(unexplained)}. "
-            "If the old results were wrong, name each with --corrected."
-        )
-    DIGESTS.write_text("".join(f"{line}\n" for line in lines))
+    calls, digests = updated(
+        built_in_operators(), read_table(CALLS), read_table(DIGESTS), corrected
+    )
+    write_table(CALLS, calls)
+    write_table(DIGESTS, digests)
 
 
 if __name__ == "__main__":

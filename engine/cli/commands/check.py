@@ -2,7 +2,7 @@
 
 import click
 
-from twinvm.api import check, module_of
+from twinvm.api import module_of
 from twinvm.cli.inputs import Inputs
 from twinvm.cli.options import (
     ProgramFile,
@@ -12,6 +12,8 @@ from twinvm.cli.options import (
     program_file,
     target_option,
 )
+from twinvm.fuzz.compare.engines import engines_to_check
+from twinvm.fuzz.compare.searching import compare_on
 from twinvm.ir.values.limits import Limits
 from twinvm.ir.values.signature import global_signature
 from twinvm.tools.terminal import echo, progress
@@ -26,12 +28,13 @@ from twinvm.tools.terminal import echo, progress
 def command(file: ProgramFile, function: str, inputs: Inputs, target: str, limits: Limits) -> None:
     """Run a program on every engine and compare the bits.
 
-    Inputs that are not given are random. If the engines disagree, this names the first operator
-    that differs. Engines that all fail in the same way, at the same place, agree.
+    Inputs that are not given are random, with sizes and values that the program accepts. If the
+    engines disagree, this names the first operator that differs. Engines that all fail in the same
+    way on your own inputs agree; on made-up ones, that is inconclusive.
     """
     loaded = file.load()
-    args = inputs.arguments(global_signature(module_of(loaded), function), default_fill="random")
+    recipe = inputs.recipe(global_signature(module_of(loaded), function))
     with progress("running every engine"):
-        report = check(loaded, args, function=function, target=target, limits=limits)
+        report = compare_on(recipe, engines_to_check(loaded, target), limits)
     echo(report)
     raise SystemExit(0 if report.ok else 1)

@@ -68,7 +68,8 @@ def command(
     """Compare the engines, bit for bit, on generated programs.
 
     Each kind of fault is shrunk, explained and saved with the command that replays it. The exit
-    status is 1 if there is a finding. Ctrl-C ends the campaign and keeps the findings.
+    status is 1 if there is a finding, or if no program was compared on every engine. Ctrl-C ends
+    the campaign and keeps the findings.
     """
     external = [_imported(name) for name in engines]
     if replay:
@@ -95,7 +96,9 @@ def command(
         for number, finding in enumerate(campaign.findings, 1):
             echo(f"finding {number}: {finding}\n")
         echo(campaign)
-    raise SystemExit(1 if campaign.findings else _INTERRUPTED if campaign.interrupted else 0)
+    if campaign.interrupted and not campaign.findings:
+        raise SystemExit(_INTERRUPTED)
+    raise SystemExit(0 if campaign.ok else 1)
 
 
 def _imported(name: str) -> ExternalEngine:

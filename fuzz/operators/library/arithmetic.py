@@ -10,7 +10,7 @@ from twinvm.fuzz.operators.cases import Case, Draw
 from twinvm.fuzz.operators.library.comparison import is_negative
 from twinvm.fuzz.operators.registry import elementwise, formula, recipe
 from twinvm.fuzz.operators.values import Edges
-from twinvm.ir.dtypes import Array
+from twinvm.ir.dtypes import Array, is_float
 
 formula("add")(np.add)
 formula("subtract")(np.subtract)
@@ -35,19 +35,19 @@ recipe("sqrt", "rsqrt")(elementwise((0, 9)))
 
 @formula("divide")
 def _divide(x: Array, y: Array) -> Any:
-    return x / y if x.dtype.kind == "f" else (x - np.fmod(x, y)) // y
+    return x / y if is_float(x) else (x - np.fmod(x, y)) // y
 
 
 @formula("trunc_divide", widens=False)
 def _trunc_divide(x: Array, y: Array) -> Any:
-    if x.dtype.kind != "f":
+    if not is_float(x):
         return _divide(x, y)
     return np.trunc(np.divide(x, y, dtype=np.promote_types(x.dtype, "float32"))).astype(x.dtype)
 
 
 def _extreme(pick: np.ufunc) -> Callable[[Array, Array], Any]:
     def compute(x: Array, y: Array) -> Any:
-        if x.dtype.kind != "f":
+        if not is_float(x):
             return pick(x, y)
         # NumPy does not say which zero wins.
         return np.copysign(pick(x, y), pick(np.copysign(1, x), np.copysign(1, y)))
@@ -68,7 +68,7 @@ def _clip_call(draw: Draw) -> Case:
 @formula("clip")
 def _clip(x: Array, *, a_min: float, a_max: float) -> Any:
     bounds = [a_min, a_max]
-    if x.dtype.kind != "f":
+    if not is_float(x):
         limits = np.iinfo(x.dtype)
         bounds = [int(min(max(bound, limits.min), limits.max)) for bound in bounds]
     low, high = np.array(bounds, x.dtype)

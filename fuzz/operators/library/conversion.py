@@ -7,7 +7,7 @@ import numpy as np
 from twinvm.fuzz.operators.cases import Case, Draw
 from twinvm.fuzz.operators.registry import formula, recipe
 from twinvm.ir import dtypes
-from twinvm.ir.dtypes import Array, DType, dtype_of
+from twinvm.ir.dtypes import Array, DType, dtype_of, is_float
 
 
 @recipe("cast", "cast_like")
@@ -21,7 +21,7 @@ def _cast_call(draw: Draw) -> Case:
 
 @formula("cast", widens=False)
 def cast(x: Array, *, dtype: DType) -> Any:
-    if x.dtype.kind != "f" or dtype not in dtypes.INTEGER:
+    if not is_float(x) or dtype not in dtypes.INTEGER:
         return x.astype(dtype)
     limits, wide = np.iinfo(dtype), x.astype("float64")
     below, above = wide <= limits.min, wide >= limits.max
@@ -41,4 +41,4 @@ def _reinterpret_call(draw: Draw) -> Case:
 
 @formula("reinterpret", widens=False)
 def _reinterpret(x: Array, *, dtype: DType) -> Any:
-    return (np.where(np.isnan(x), np.nan, x) if x.dtype.kind == "f" else x).view(dtype)
+    return (np.where(np.isnan(x), np.nan, x) if is_float(x) else x).view(dtype)

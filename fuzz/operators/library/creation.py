@@ -8,7 +8,7 @@ from twinvm.base.errors import ShapeError
 from twinvm.fuzz.operators.cases import Case, Draw, Operand, Size
 from twinvm.fuzz.operators.registry import formula, recipe
 from twinvm.ir import dtypes
-from twinvm.ir.dtypes import Array
+from twinvm.ir.dtypes import Array, is_float
 
 recipe("zeros", "ones")(lambda draw: draw.call(shape=draw.shape(), dtype=draw.dtype))
 formula("zeros", widens=False)(lambda shape, dtype: np.zeros(shape, dtype))
@@ -74,7 +74,7 @@ def _arange_call(draw: Draw) -> Case:
 
 @formula("arange", widens=False)
 def _arange(first: Array, limit: Array, stride: Array) -> Array:
-    if first.dtype.kind == "f":
+    if is_float(first):
         return np.arange(float(first), float(limit), float(stride)).astype(first.dtype)
     return np.array(range(int(first), int(limit), int(stride)), first.dtype)
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from twinvm.fuzz.operators.registry import elementwise, formula, recipe
-from twinvm.ir.dtypes import Array
+from twinvm.ir.dtypes import Array, is_float
 
 ULPS = 4
 
@@ -36,7 +36,7 @@ def sigmoid(x: Array) -> Any:
 
 @formula("power", ulps=ULPS)
 def _power(x: Array, y: Array) -> Any:
-    if x.dtype.kind == "f":
+    if is_float(x):
         # Given one exponent of 0.5, NumPy takes a square root, which differs at -0 and -inf.
         return np.where(y == 0.5, np.power(np.where(np.isinf(x), np.inf, x + 0), y), np.power(x, y))
     return np.where((y < 0) & (np.abs(x) != 1), 0, np.power(x, np.where(y < 0, y & 1, y)))

@@ -12,7 +12,7 @@ from twinvm.fuzz.operators.library.reshaping import axis_or_none
 from twinvm.fuzz.operators.registry import formula, recipe
 from twinvm.fuzz.operators.values import Edges
 from twinvm.ir import dtypes
-from twinvm.ir.dtypes import Array, DType
+from twinvm.ir.dtypes import Array, DType, is_float
 
 
 def _index_dtype(draw: Draw) -> DType:
@@ -140,7 +140,7 @@ def _scattered(x: Array, where: tuple[Array, ...], updates: Array, reduction: st
     seen = [[value] for value in x.ravel().tolist()]
     for target, value in zip(targets, updates.ravel().tolist(), strict=True):
         seen[target].append(value)
-    if x.dtype.kind == "f":
+    if is_float(x):
         # A long product gathers error and may leave float32's range.
         unknown = [reduction == "mul" and len(values) > 12 for values in seen]
         reduce: Any = {"add": np.sum, "mul": np.prod, "mean": np.mean, "min": np.min, "max": np.max}
@@ -161,7 +161,7 @@ def _scattered(x: Array, where: tuple[Array, ...], updates: Array, reduction: st
 
 
 def _scatter_scale(x: Array, where: tuple[Array, ...], updates: Array, reduction: str) -> Any:
-    if x.dtype.kind != "f" or reduction not in ("add", "mean"):
+    if not is_float(x) or reduction not in ("add", "mean"):
         return 0
     return _scattered(np.abs(x), where, np.abs(updates), reduction).data
 

@@ -8,6 +8,7 @@ from twinvm.fuzz.operators.cases import Case, Draw, Operand
 from twinvm.fuzz.operators.library.conversion import cast
 from twinvm.fuzz.operators.library.rounding import round_half_away
 from twinvm.fuzz.operators.registry import formula, recipe
+from twinvm.ir import dtypes
 from twinvm.ir.dtypes import Array, DType, dtype_of
 
 _QUANTIZED = ("int8", "uint8", "int16", "uint16", "int32")
@@ -80,7 +81,7 @@ def _requantize(
 ) -> Any:
     old_scale, old_zero, new_scale, new_zero = _along(x, axis, *parameters)
     steps, ratio = x.astype("int32") - old_zero, old_scale / new_scale
-    if compute_dtype.startswith("float"):
+    if compute_dtype in dtypes.FLOAT:
         real = steps.astype(compute_dtype) * ratio.astype(compute_dtype)
         real = real + new_zero.astype(compute_dtype)
         whole = round_half_away(real) if rounding == "TONEAREST" else np.floor(real + 0.5)

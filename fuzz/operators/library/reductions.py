@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from twinvm.fuzz.operators.accuracy import total
 from twinvm.fuzz.operators.cases import Case, Draw, Operand
 from twinvm.fuzz.operators.registry import formula, recipe
 from twinvm.fuzz.operators.values import Edges
-from twinvm.ir.dtypes import Array, dtype_of, highest, lowest
+from twinvm.ir import dtypes
+from twinvm.ir.dtypes import Array, dtype_of, highest, is_float, lowest
 
 
 def _reduced(rank: int, axis: Any, exclude: bool, **_: Any) -> list[int]:
@@ -46,12 +48,12 @@ def _reduction(draw: Draw) -> Case:
 
 @recipe("prod")
 def _product(draw: Draw) -> Case:
-    x = draw.data(usual=(0.5, 1.6) if draw.dtype.startswith("float") else (-3, 3))
+    x = draw.data(usual=(0.5, 1.6) if draw.dtype in dtypes.FLOAT else (-3, 3))
     return draw.call(x, **_draw_attributes(draw, x))
 
 
 def _prod(rows: Array) -> Array:
-    if rows.dtype.kind != "f":
+    if not is_float(rows):
         return np.asarray(rows.prod(axis=1, dtype=rows.dtype))
     # A long product gathers error, and one that strays far may leave float32's range on the way.
     running = np.abs(np.cumprod(rows, axis=1))
@@ -61,8 +63,8 @@ def _prod(rows: Array) -> Array:
 
 def _mean(rows: Array) -> Array:
     count = rows.shape[1]
-    if rows.dtype.kind == "f":
-        return np.asarray(rows.sum(axis=1) / count)
+    if is_float(rows):
+        return np.asarray(total(rows, 1) / count)
     totals = [sum(row) for row in rows.tolist()]
     return np.array([abs(t) // max(count, 1) * (-1 if t < 0 else 1) for t in totals], rows.dtype)
 
@@ -70,7 +72,7 @@ def _mean(rows: Array) -> Array:
 def _extreme(function: np.ufunc, start: Callable[[str], float]) -> Callable[[Array], Array]:
     def reduce(rows: Array) -> Array:
         best: Array = function.reduce(rows, axis=1, initial=start(dtype_of(rows)))
-        if rows.dtype.kind != "f":
+        if not is_float(rows):
             return best
         # NumPy does not say which zero wins.
         signs = function.reduce(np.copysign(1, rows), axis=1, initial=start("float64"))
@@ -79,7 +81,7 @@ def _extreme(function: np.ufunc, start: Callable[[str], float]) -> Callable[[Arr
     return reduce
 
 
-_sum = _by_rows(lambda rows: rows.sum(axis=1, dtype=rows.dtype))
+_sum = _by_rows(lambda rows: total(rows, 1))
 _sum_of_sizes = _by_rows(lambda rows: np.abs(rows).sum(axis=1))
 _mean_size = _by_rows(lambda rows: np.abs(rows).sum(axis=1) / rows.shape[1])
 
@@ -103,7 +105,7 @@ def _variance_call(draw: Draw) -> Case:
 
 @formula("variance", ulps=10, edges=Edges.NONFINITE)
 def _variance(x: Array, mean: Array, *, unbiased: bool, **attributes: Any) -> Array:
-    divide = _by_rows(lambda rows: rows.sum(axis=1) / max(rows.shape[1] - unbiased, 0))
+    divide = _by_rows(lambda rows: total(rows, 1) / max(rows.shape[1] - unbiased, 0))
     return divide(np.asarray((x - mean) ** 2), **attributes)
 
 
@@ -141,7 +143,7 @@ def _collapse(x: Array, like: Array | None = None, *, shape: tuple[int, ...] = (
     shape = shape if like is None else like.shape
     padded = (1,) * (x.ndim - len(shape)) + shape
     axes = tuple(k for k, size in enumerate(padded) if size == 1)
-    return np.reshape(x.sum(axis=axes, dtype=x.dtype), shape)
+    return np.reshape(total(x, axes), shape)
 
 
 formula(

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from twinvm.fuzz.operators.registry import formula
-from twinvm.ir.dtypes import Array
+from twinvm.ir.dtypes import Array, is_float
 
 
 def round_half_away(x: Array) -> Any:
@@ -15,7 +15,7 @@ def round_half_away(x: Array) -> Any:
 
 
 def _on_floats(rounding: Callable[[Array], Any]) -> Callable[[Array], Any]:
-    return lambda x: rounding(x) if x.dtype.kind == "f" else x
+    return lambda x: rounding(x) if is_float(x) else x
 
 
 formula("floor")(_on_floats(np.floor))

@@ -9,7 +9,7 @@ from twinvm.fuzz.operators.library.reshaping import axis_or_none
 from twinvm.fuzz.operators.registry import formula, recipe
 from twinvm.fuzz.operators.values import Edges
 from twinvm.ir import dtypes
-from twinvm.ir.dtypes import Array
+from twinvm.ir.dtypes import Array, is_float
 
 
 @recipe("cumsum", "cumprod")
@@ -43,7 +43,7 @@ def _cumsum(x: Array, **attributes: Any) -> Array:
 @formula("cumprod", ulps=32, edges=Edges.NONFINITE)
 def _cumprod(x: Array, **attributes: Any) -> Array:
     running, axis = _running(np.multiply, x, **attributes), attributes["axis"] or 0
-    if running.dtype.kind != "f":
+    if not is_float(running):
         return running
     # A long product gathers error, and one that strays far may leave float32's range on the way.
     sizes = np.abs(running)

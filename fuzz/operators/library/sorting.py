@@ -6,12 +6,12 @@ import numpy as np
 
 from twinvm.fuzz.operators.cases import Case, Draw, Operand
 from twinvm.fuzz.operators.registry import formula, recipe
-from twinvm.ir.dtypes import Array
+from twinvm.ir.dtypes import Array, is_float
 
 
 def _order(x: Array, axis: int, is_ascend: bool) -> Array:
     if not is_ascend:
-        x = -x if x.dtype.kind == "f" else ~x
+        x = -x if is_float(x) else ~x
     return np.argsort(x, axis, kind="stable")
 
 

@@ -1,16 +1,16 @@
 """Every operator, for every dtype that it accepts. One that only type-checks fails here."""
 
 import itertools
-from functools import cache
 
 import pytest
 from engines import assert_same_bits, run_everywhere
-from operator_cases import DIGESTS, SHAPE_STYLES, SIZES, digest_lines, draw_call, module_of
+from operator_cases import SHAPE_STYLES, SIZES, draw_call, module_of
+from operator_digests import CALLS, DIGESTS, digests_of, read_table
 from operator_reference import REFERENCE, reference_text
 
 from twinvm.fuzz.compare.engines import Engine
 from twinvm.fuzz.operators.cases import Size
-from twinvm.fuzz.operators.registry import formula_for
+from twinvm.fuzz.operators.catalogue import formula_for
 from twinvm.fuzz.operators.values import Edges
 from twinvm.ir.ops.catalogue import built_in_operators
 from twinvm.vm.options import VmOptions
@@ -70,20 +70,17 @@ def test_a_bad_value_fails_alike_on_every_engine():
             run_everywhere(module, *args, engines=[DEFAULT, PLAINEST])
 
 
-@cache
-def committed_digests():
-    lines = DIGESTS.read_text().splitlines()
-    return {name: list(group) for name, group in itertools.groupby(lines, lambda s: s.split()[0])}
-
-
 @each_operator
 def test_its_bits_are_those_of_the_last_release(operator):
-    advice = "if only inputs (third column) or operators changed, run tests/support/regenerate.py"
-    assert list(digest_lines(operator)) == committed_digests().get(operator.name), advice
+    for dtype in operator.accepts:
+        key = operator.name, dtype
+        assert key in read_table(DIGESTS), "to record what is new, run tests/support/regenerate.py"
+        assert digests_of(operator, dtype, read_table(CALLS)[key]) == read_table(DIGESTS)[key]
 
 
 def test_no_released_operator_is_gone():
-    assert committed_digests().keys() <= built_in_operators().keys()
+    operators = built_in_operators()
+    assert all(dtype in operators[name].accepts for name, dtype in read_table(DIGESTS))
 
 
 def test_the_reference_is_current():

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from twinvm.fuzz.operators.accuracy import total
 from twinvm.fuzz.operators.cases import Case, Draw
 from twinvm.fuzz.operators.registry import formula, recipe
 from twinvm.fuzz.operators.values import Edges
@@ -16,7 +17,7 @@ def _along(vector: Array, axis: int, x: Array) -> Array:
 
 
 def _mean(x: Array, axes: Any) -> Any:
-    return x.sum(axes, keepdims=True) / np.ones_like(x).sum(axes, keepdims=True)
+    return total(x, axes, keepdims=True) / np.ones_like(x).sum(axes, keepdims=True)
 
 
 @recipe("nn.softmax", "nn.log_softmax")
@@ -37,12 +38,12 @@ def _softmax_size(x: Array, *, axis: int) -> Any:
 @formula("nn.softmax", ulps=8, scale=_softmax_size, edges=Edges.NONFINITE)
 def _softmax(x: Array, *, axis: int) -> Any:
     powers = np.exp(_shifted(x, axis))
-    return powers / powers.sum(axis, keepdims=True)
+    return powers / total(powers, axis, keepdims=True)
 
 
 @formula("nn.log_softmax", ulps=8, scale=1, edges=Edges.NONFINITE)
 def _log_softmax(x: Array, *, axis: int) -> Any:
-    return _shifted(x, axis) - np.log(np.exp(_shifted(x, axis)).sum(axis, keepdims=True))
+    return _shifted(x, axis) - np.log(total(np.exp(_shifted(x, axis)), axis, keepdims=True))
 
 
 @recipe("nn.batch_norm", "nn.layer_norm", "nn.instance_norm", "nn.group_norm", "nn.rms_norm")
@@ -120,7 +121,7 @@ def _l2_call(draw: Draw) -> Case:
 
 @formula("nn.l2_normalize", ulps=8, edges=Edges.MILD)
 def _l2_normalize(x: Array, *, eps: float, axis: Any) -> Any:
-    return x / np.sqrt(np.maximum((x**2).sum(axis, keepdims=True), eps))
+    return x / np.sqrt(np.maximum(total(x**2, axis, keepdims=True), eps))
 
 
 @recipe("nn.lrn")
@@ -134,5 +135,5 @@ def _lrn_call(draw: Draw) -> Case:
 def _lrn(x: Array, *, size: int, axis: int, bias: float, alpha: float, beta: float) -> Any:
     last = np.moveaxis(x, axis, -1)
     squares = np.pad(last**2, [(0, 0)] * (x.ndim - 1) + [(size // 2, size)])
-    total = sum(squares[..., k : k + last.shape[-1]] for k in range(size))
-    return np.moveaxis(last / (bias + alpha * total / size) ** beta, -1, axis)
+    near = sum(squares[..., k : k + last.shape[-1]] for k in range(size))
+    return np.moveaxis(last / (bias + alpha * near / size) ** beta, -1, axis)

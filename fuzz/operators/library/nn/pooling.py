@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from twinvm.fuzz.operators.accuracy import total
 from twinvm.fuzz.operators.cases import Case, Draw
 from twinvm.fuzz.operators.library.nn.layouts import (
     draw_image,
@@ -20,7 +21,7 @@ from twinvm.fuzz.operators.library.nn.layouts import (
 )
 from twinvm.fuzz.operators.registry import formula, recipe
 from twinvm.fuzz.operators.values import Edges
-from twinvm.ir.dtypes import Array, dtype_of, lowest
+from twinvm.ir.dtypes import Array, dtype_of, is_float, lowest
 
 # For each position along an axis: the indices that it reads, and how many its average counts.
 Axis: TypeAlias = list[tuple[list[int], int]]
@@ -81,22 +82,22 @@ def _adaptive(lengths: list[int], *, output_size: Any = (1,)) -> list[Axis]:
 
 def _maximum(window: Array, count: int) -> Any:
     best = window.max(axis=0, initial=lowest(dtype_of(window)))
-    if window.dtype.kind != "f":
+    if not is_float(window):
         return best
     has_positive_zero = ((window == 0) & ~np.signbit(window)).any(axis=0)
     return np.where(best == 0, np.where(has_positive_zero, 0.0, -0.0), best)
 
 
 def _average(window: Array, count: int) -> Any:
-    if window.dtype.kind == "f":
-        return window.sum(axis=0) / max(count, 1)
-    total = window.astype(object).sum(axis=0)
-    return np.sign(total) * (np.abs(total) // max(count, 1))
+    if is_float(window):
+        return total(window, 0) / max(count, 1)
+    exact = window.astype(object).sum(axis=0)
+    return np.sign(exact) * (np.abs(exact) // max(count, 1))
 
 
 def _average_size(window: Array, count: int) -> Any:
     # Sequential sums gather error with the square root of their length.
-    return np.abs(window).sum(axis=0) / math.sqrt(max(count, 1)) if window.dtype.kind == "f" else 0
+    return np.abs(window).sum(axis=0) / math.sqrt(max(count, 1)) if is_float(window) else 0
 
 
 def _pool(

@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from twinvm.fuzz.operators.accuracy import contracted, total
 from twinvm.fuzz.operators.cases import Case, Draw
 from twinvm.fuzz.operators.registry import formula, recipe
 from twinvm.fuzz.operators.values import Edges
-from twinvm.ir.dtypes import FLOAT, Array
+from twinvm.ir.dtypes import FLOAT, Array, is_float
 
 LONGEST_CHAIN = 2000
 """The interpreter takes a step in Python for each link."""
@@ -25,12 +27,12 @@ def bilinear_formula(*names: str) -> Callable[[Callable[..., Any]], None]:
 
     def declare(compute: Callable[..., Any]) -> None:
         def in_out_dtype(a: Array, b: Array, out_dtype: str | None, **attributes: Any) -> Any:
-            if out_dtype and a.dtype.kind != "f":
+            if out_dtype and not is_float(a):
                 a, b = a.astype(out_dtype), b.astype(out_dtype)
-            return compute(a, b, **attributes)
+            return contracted(partial(compute, **attributes), a, b)
 
-        def size(a: Array, b: Array, **attributes: Any) -> Any:
-            return in_out_dtype(np.abs(a), np.abs(b), **attributes)
+        def size(a: Array, b: Array, out_dtype: str | None, **attributes: Any) -> Any:
+            return compute(np.abs(a), np.abs(b), **attributes)
 
         formula(*names, ulps=16, scale=size, edges=Edges.NONFINITE)(in_out_dtype)
 
@@ -114,4 +116,10 @@ def _einsum_size(operands: tuple[Array, ...], *, equation: str) -> Any:
 
 @formula("einsum", ulps=32, scale=_einsum_size, edges=Edges.MILD)
 def _einsum(operands: tuple[Array, ...], *, equation: str) -> Any:
-    return np.einsum(equation, *operands)
+    inputs, arrow, kept = equation.partition("->")
+    labels = sorted(set(filter(str.isalpha, inputs)))
+    if not arrow:
+        kept = "..." * ("..." in inputs) + "".join(k for k in labels if inputs.count(k) == 1)
+    summed = "".join(label for label in labels if label not in kept)
+    terms = np.asarray(np.einsum(f"{inputs}->{summed}{kept}", *operands))
+    return total(terms, tuple(range(len(summed))))
