@@ -118,7 +118,7 @@ class DimExpr:
 
     @cached_property
     def measures(self) -> Measures:
-        inner = [measures(part) for factor in factors(self) for part in _operands(factor)]
+        inner = [measures(part) for factor in factors(self) for part in operands_of(factor)]
         return Measures(
             sum(len(monomial) or 1 for monomial, _ in self.terms) + sum(m.parts for m in inner),
             sum(isinstance(f, Quotient) for f in factors(self)) + sum(m.quotients for m in inner),
@@ -200,6 +200,12 @@ def terms(dim: Dim) -> tuple[Term, ...]:
 
 def factors(dim: Dim) -> Iterator[Factor]:
     return (factor for monomial, _ in terms(dim) for factor in monomial)
+
+
+def operands_of(factor: Factor) -> tuple[Dim, ...]:
+    if isinstance(factor, Quotient):
+        return factor.numerator, factor.denominator
+    return factor.operands if isinstance(factor, Extremum) else ()
 
 
 def from_terms(summands: Iterable[Term]) -> Dim:
@@ -406,13 +412,7 @@ def _as_factor(dim: Dim) -> Factor | None:
 
 
 def _parts(factor: Factor) -> tuple[Dim | str, ...]:
-    return (factor.name,) if isinstance(factor, Symbol) else _operands(factor)
-
-
-def _operands(factor: Factor) -> tuple[Dim, ...]:
-    if isinstance(factor, Quotient):
-        return factor.numerator, factor.denominator
-    return factor.operands if isinstance(factor, Extremum) else ()
+    return (factor.name,) if isinstance(factor, Symbol) else operands_of(factor)
 
 
 def _text(dim: Dim) -> str:

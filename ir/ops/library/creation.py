@@ -5,12 +5,13 @@ from typing import Literal
 import numpy as np
 
 from twinvm.base.errors import ShapeError
-from twinvm.ir import dtypes
+from twinvm.ir import dims, dtypes
 from twinvm.ir.attributes import DTypeName
 from twinvm.ir.dims import Dim
 from twinvm.ir.dtypes import FLOAT, INTEGER, NUMERIC, DType
 from twinvm.ir.ops.checks import check, measure, normal_axis, refuse
 from twinvm.ir.ops.library.reductions import widened
+from twinvm.ir.ops.narrowing import as_sizes, require_computable
 from twinvm.ir.ops.registry import operator
 from twinvm.ir.ops.shapes import (
     MAX_ELEMENTS,
@@ -67,14 +68,19 @@ def ones_like(like: Tensor) -> Tensor:
 @operator("dimensions")
 def dimensions(*, values: tuple[Dim, ...] | Dim, dtype: DTypeName = "int64") -> Tensor:
     """The value of a symbolic dimension as a scalar, or those of a list of them as a vector."""
-    return (vector(values) if isinstance(values, tuple) else iota((), lambda: values)).cast(dtype)
+    sizes = values if isinstance(values, tuple) else (values,)
+    for size in sizes:
+        require_computable(size)
+    wide = vector(values) if isinstance(values, tuple) else iota((), lambda: values)
+    return as_sizes(wide, dtype, sizes)
 
 
 @operator("iota")
 def iota_(*, shape: tuple[Dim, ...], axis: int = 0, dtype: DTypeName = "int32") -> Tensor:
     """Each element is its own position along `axis`. Unlike `arange`, it keeps sizes symbolic."""
     require_sizes(shape)
-    return positions(shape, normal_axis(axis, len(shape))).cast(dtype)
+    axis = normal_axis(axis, len(shape))
+    return as_sizes(positions(shape, axis), dtype, [dims.maximum(shape[axis] - 1, 0)])
 
 
 @operator("arange", NUMERIC, reads_literals=True)
@@ -91,17 +97,30 @@ def arange(
     """`first + i * stride` for as long as that stays short of `limit`, all first cast to `dtype`.
 
     The length is `ceil((limit - first) / stride)`, and is static if the arguments are literals. A
-    stride of 0 is an error. Relay repeats the arguments as `start`, `stop` and `step`, which are
-    ignored.
+    stride of 0 is an error, and so is an argument beyond the range of an integer `dtype`. Relay
+    repeats the arguments as `start`, `stop` and `step`, which are ignored.
     """
     given, result = (first, limit, stride), dtype or first.dtype
     if result == "bool":
         refuse("cannot count in bool")
-    first, limit, stride = (widened(scalar(each, "each argument").cast(result)) for each in given)
+    scalars = [scalar(each, "each argument") for each in given]
+    first, limit, stride = (widened(_cast_in_range(each, result)) for each in scalars)
     length = _literal_length(given, result)
     if length is None:
         length = _measured_length(first, limit, stride)
     return (first + positions((length,), 0).cast(first.dtype) * stride).cast(result)
+
+
+def _cast_in_range(value: Tensor, dtype: DType) -> Tensor:
+    cast = value.cast(dtype)
+    if dtype in INTEGER and not np.can_cast(value.dtype, dtype):
+        if value.dtype in FLOAT:
+            whole = emit(elementwise.trunc, widened(value).cast("float64"))
+            fits = (whole >= dtypes.lowest(dtype)) & (whole < float(dtypes.highest(dtype) + 1))
+        else:
+            fits = cast.cast(value.dtype).equal(value) & (cast < 0).equal(value < 0)
+        check(fits, ShapeError, f"has an argument that {dtype} cannot hold")
+    return cast
 
 
 def _literal_length(given: tuple[Tensor, ...], dtype: DType) -> Dim | None:

@@ -10,7 +10,7 @@ from typing import Literal, TypeAlias
 from twinvm.base.errors import BoundsError
 from twinvm.ir import dims
 from twinvm.ir.dims import Dim, Shape
-from twinvm.ir.dtypes import INTEGER, SIGNED
+from twinvm.ir.dtypes import INTEGER, SIGNED, highest
 from twinvm.ir.ops.checks import (
     check,
     normal_axis,
@@ -294,4 +294,9 @@ def unravel_index(indices: Tensor, shape: Tensor) -> Tensor:
         refuse("needs a shape of rank 1 or more")
     require_sizes(sizes)
     flat = _checked(indices, dims.product(sizes))
-    return stack(tuple(unraveled(flat, sizes))).cast(indices.dtype)
+    coordinates = stack(tuple(unraveled(flat, sizes)))
+    if indices.dtype in SIGNED and indices.dtype != "int64":  # -1 may stand for a large index.
+        most = fold_over(coordinates, range(coordinates.rank), "maximum")
+        message = ("gives ", most, f", which {indices.dtype} cannot hold")
+        check(most <= highest(indices.dtype), BoundsError, *message)
+    return coordinates.cast(indices.dtype)

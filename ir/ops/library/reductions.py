@@ -12,6 +12,7 @@ from twinvm.ir import dims, dtypes
 from twinvm.ir.dims import Dim, Shape
 from twinvm.ir.dtypes import BOOL, FLOAT, NUMERIC, SIGNED, bits
 from twinvm.ir.ops.checks import normal_axes, refuse, require, require_at_most
+from twinvm.ir.ops.narrowing import IndexName, as_positions
 from twinvm.ir.ops.registry import operator
 from twinvm.ir.ops.shapes import flat_index, is_positive, stretched
 from twinvm.ir.ops.tensor import Operand, Tensor, as_tensor, emit, iota, select
@@ -138,9 +139,10 @@ def argmax(
     keepdims: bool = False,
     exclude: bool = False,
     select_last_index: bool = False,
+    dtype: IndexName = "int32",
 ) -> Tensor:
-    """Where the first NaN or greatest element is, as an int32 index into the reduced axes."""
-    return _locate(x, _reduced(x, axis, exclude), "maximum", keepdims, select_last_index)
+    """Where the first NaN or greatest element is, as an index into the reduced axes."""
+    return _locate(x, _reduced(x, axis, exclude), "maximum", keepdims, select_last_index, dtype)
 
 
 @operator("argmin", widens=True)
@@ -151,12 +153,15 @@ def argmin(
     keepdims: bool = False,
     exclude: bool = False,
     select_last_index: bool = False,
+    dtype: IndexName = "int32",
 ) -> Tensor:
-    """Where the first NaN or least element is, as an int32 index into the reduced axes."""
-    return _locate(x, _reduced(x, axis, exclude), "minimum", keepdims, select_last_index)
+    """Where the first NaN or least element is, as an index into the reduced axes."""
+    return _locate(x, _reduced(x, axis, exclude), "minimum", keepdims, select_last_index, dtype)
 
 
-def _locate(x: Tensor, axes: list[int], combine: Combine, keepdims: bool, last: bool) -> Tensor:
+def _locate(
+    x: Tensor, axes: list[int], combine: Combine, keepdims: bool, last: bool, dtype: IndexName
+) -> Tensor:
     count = count_over(x, axes)
     require_at_most(1, count, "needs at least one element to choose from")
     is_best = x.equal(fold_over(x, axes, combine, keepdims=True))
@@ -165,7 +170,8 @@ def _locate(x: Tensor, axes: list[int], combine: Combine, keepdims: bool, last: 
     sizes = [x.shape[axis] for axis in axes]
     index = iota(x.shape, lambda *position: flat_index([position[k] for k in axes], sizes))
     candidates = select(is_best, index, 0 if last else count)
-    return fold_over(candidates, axes, "maximum" if last else "minimum", keepdims).cast("int32")
+    found = fold_over(candidates, axes, "maximum" if last else "minimum", keepdims)
+    return as_positions(found, dtype, count - 1)
 
 
 @operator("collapse_sum_to", NUMERIC, widens=True)

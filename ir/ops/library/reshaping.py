@@ -16,6 +16,7 @@ from twinvm.ir.ops.checks import (
     require_at_most,
     require_equal,
 )
+from twinvm.ir.ops.narrowing import as_sizes
 from twinvm.ir.ops.registry import operator
 from twinvm.ir.ops.shapes import inserted, replaced, require_sizes, stretched, vector
 from twinvm.ir.ops.tensor import Tensor, iota
@@ -201,10 +202,10 @@ def _copies(x: Tensor, axis: int, count: Dim, whole: bool) -> Tensor:
 @operator("shape_of")
 def shape_of(x: Tensor, *, dtype: DTypeName = "int32") -> Tensor:
     """The dimensions of `x`, as a vector."""
-    return vector(x.shape).cast(dtype)
+    return as_sizes(vector(x.shape), dtype, x.shape)
 
 
 @operator("ndarray_size")
 def ndarray_size(x: Tensor, *, dtype: DTypeName = "int32") -> Tensor:
     """The number of elements in `x`."""
-    return iota((), lambda: x.size).cast(dtype)
+    return as_sizes(iota((), lambda: x.size), dtype, [x.size])

@@ -22,8 +22,8 @@ from twinvm.ir.primitives import movement
 
 SliceMode: TypeAlias = Literal["end", "size"]
 
-FAR = (1 << 31) - 1
-"""Exporters write a bound at least this far out to mean "all the way"."""
+_INT32_ENDS = (2**31 - 1, -(2**31 - 1), -(2**31))
+"""Exporters write these to mean "all the way"."""
 _MAX_SECTIONS = 1 << 16
 
 
@@ -47,9 +47,9 @@ def strided_slice(
 ) -> Tensor:
     """`x[begin:end:strides]` on each of `axes`, by default the leading ones, clamped as in Python.
 
-    A bound that is None, missing, or at least 2^31 - 1 in size goes all the way; a missing stride
-    is 1. With `slice_mode="size"`, `end` holds lengths, a negative one takes the rest, and strides
-    are ignored.
+    A bound that is None, missing, 2^31 - 1, -(2^31 - 1) or -2^31 goes all the way; a missing
+    stride is 1. With `slice_mode="size"`, `end` holds lengths, a negative one takes the rest, and
+    strides are ignored.
     """
     strides = () if slice_mode == "size" else strides or ()
     count = max(len(begin), len(end), len(strides))
@@ -62,7 +62,7 @@ def strided_slice(
         first, last = (bounds[k] if k < len(bounds) else None for bounds in (begin, end))
         step = max(-MAX_ELEMENTS, min(strides[k], MAX_ELEMENTS)) if k < len(strides) else 1
         size = x.shape[axis]
-        onward = FAR if step > 0 else -FAR
+        onward = MAX_ELEMENTS if step > 0 else -MAX_ELEMENTS
         start = _position(-onward if first is None else first, size)
         if last is not None and slice_mode == "size":
             stop = dims.maximum(start, 0) + _length(last, size)
@@ -76,15 +76,19 @@ def strided_slice(
     return x
 
 
+def _is_far(bound: int) -> bool:
+    return bound in _INT32_ENDS or abs(bound) >= MAX_ELEMENTS
+
+
 def _position(bound: Dim, size: Dim) -> Dim:
     """A bound counted from the front. It may lie beyond either end."""
-    if isinstance(bound, int) and abs(bound) >= FAR:
+    if isinstance(bound, int) and _is_far(bound):
         return size if bound > 0 else -1
     return bound + size * is_positive(-bound)
 
 
 def _length(stated: Dim, size: Dim) -> Dim:
-    if isinstance(stated, int) and stated >= FAR:
+    if isinstance(stated, int) and _is_far(stated):
         return size
     return dims.maximum(stated, size * is_positive(-stated))
 

@@ -10,6 +10,7 @@ from twinvm.ir.ops.library.indexing import along_axis, pick, place, unraveled
 from twinvm.ir.ops.library.reductions import sum_over, widened
 from twinvm.ir.ops.library.scans import cumsum
 from twinvm.ir.ops.library.slicing import joined, slice_axis, stack
+from twinvm.ir.ops.narrowing import IndexName, as_positions, require_positions
 from twinvm.ir.ops.registry import operator
 from twinvm.ir.ops.shapes import conformed, inserted, is_positive, positions, replaced, vector
 from twinvm.ir.ops.tensor import Tensor, constant, emit, same_dtype, select
@@ -51,7 +52,8 @@ def argsort(
     x: Tensor, *, axis: int = -1, is_ascend: bool = True, dtype: DTypeName | None = "int32"
 ) -> Tensor:
     """The positions along `axis` that put the elements in order."""
-    return _order(x, normal_axis(axis, x.rank), is_ascend).cast(dtype or "int32")
+    axis = normal_axis(axis, x.rank)
+    return as_positions(_order(x, axis, is_ascend), dtype or "int32", x.shape[axis] - 1)
 
 
 @operator("topk")
@@ -70,10 +72,10 @@ def topk(
     require_at_most(k, size, "cannot take ", k, " of ", size, " elements")
     count = dims.maximum(k, size * is_positive(1 - k))
     order = slice_axis(_order(x, axis, is_ascend), axis, 0, count)
-    if ret_type == "indices":
-        return order.cast(dtype or "int32")
-    values = pick(x, along_axis(order, axis))
-    return values if ret_type == "values" else (values, order.cast(dtype or "int32"))
+    if ret_type == "values":
+        return pick(x, along_axis(order, axis))
+    indices = as_positions(order, dtype or "int32", size - 1)
+    return indices if ret_type == "indices" else (pick(x, along_axis(order, axis)), indices)
 
 
 @operator("searchsorted")
@@ -96,7 +98,7 @@ def searchsorted(
     passed = cumsum(order < length if right else order >= count, axis=last, dtype="int64")
     unsorted = place(passed, along_axis(order, last), passed)
     found = slice_axis(unsorted, last, length if right else 0, count)
-    return found.reshape(values.shape).cast(dtype)
+    return as_positions(found.reshape(values.shape), dtype, length)
 
 
 def _true_positions(mask: Tensor) -> Tensor:
@@ -109,22 +111,26 @@ def _true_positions(mask: Tensor) -> Tensor:
 
 
 @operator("argwhere")
-def argwhere(x: Tensor) -> Tensor:
-    """The int32 coordinates of the elements other than 0, one row each, in row-major order."""
+def argwhere(x: Tensor, *, dtype: IndexName = "int32") -> Tensor:
+    """The coordinates of the elements other than 0, one row each, in row-major order."""
+    require_positions(dims.maximum(0, *x.shape) - 1, dtype)
     flat = _true_positions(x.cast("bool").reshape((x.size,)))
     if not x.rank:
-        return constant(0, "int32").stretch((*flat.shape, 0))
-    return stack(tuple(unraveled(flat, x.shape)), axis=1).cast("int32")
+        return constant(0, dtype).stretch((*flat.shape, 0))
+    return stack(tuple(unraveled(flat, x.shape)), axis=1).cast(dtype)
 
 
 @operator("unique")
-def unique(x: Tensor, *, sorted: bool = True, return_counts: bool = False) -> tuple[Tensor, ...]:
+def unique(
+    x: Tensor, *, sorted: bool = True, return_counts: bool = False, dtype: IndexName = "int32"
+) -> tuple[Tensor, ...]:
     """The distinct elements of `x`, flattened: in order, or else in order of appearance.
 
     The result holds those elements, where each first appears, which of them each element of `x`
     is, a vector with their number, and if asked, how often each appears. All but the first are
-    int32. Every NaN counts as one element.
+    of `dtype`. Every NaN counts as one element.
     """
+    require_positions(x.size, dtype)
     x = x.reshape((x.size,))
     order = _order(x, 0, True)
     keys = pick(_keys(x), [order])
@@ -140,4 +146,4 @@ def unique(x: Tensor, *, sorted: bool = True, return_counts: bool = False) -> tu
         groups = pick(_order(by_appearance, 0, True), [groups])
     integers = [firsts, place(groups, [order], groups), vector(starts.shape)]
     integers += [counts] * return_counts
-    return (pick(x, [firsts]), *(each.cast("int32") for each in integers))
+    return (pick(x, [firsts]), *(each.cast(dtype) for each in integers))

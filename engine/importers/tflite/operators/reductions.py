@@ -46,7 +46,7 @@ def _sum(node: Node) -> Expr:
 @converts("ARG_MAX", "ARG_MIN")
 def _arg_extreme(node: Node) -> Expr:
     locate = op.argmax if node.name == "ARG_MAX" else op.argmin
-    return locate(node[0].expr, axis=node.integers(1)).astype(node.output.dtype)
+    return locate(node[0].expr, axis=node.integers(1), dtype=node.output.dtype)
 
 
 @converts("CUMSUM")
@@ -72,13 +72,13 @@ def _topk(node: Node) -> list[Expr]:
 
 @converts("UNIQUE")
 def _unique(node: Node) -> list[Expr]:
-    found = op.unique(node[0].expr, sorted=False)
-    return [found[0], found[2].astype(node.operator.outputs[1].dtype)]
+    found = op.unique(node[0].expr, sorted=False, dtype=node.operator.outputs[1].dtype)
+    return [found[0], found[2]]
 
 
 @converts("WHERE")
 def _where(node: Node) -> Expr:
-    return op.argwhere(node[0].expr).astype("int64")
+    return op.argwhere(node[0].expr, dtype="int64")
 
 
 @converts("BUCKETIZE")
