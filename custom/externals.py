@@ -25,6 +25,7 @@ from twinvm.ir.ops.custom_calls import External, ExternalCall, bind_outputs
 from twinvm.ir.ops.expansion import Traced, spread
 from twinvm.ir.ops.tensor import Tensor, constant
 from twinvm.ir.ops.trace import current_trace
+from twinvm.ir.symbol_names import ANY_NAME
 from twinvm.ir.types import TensorType, TupleType, components
 from twinvm.vm.dlpack import call_with_tensors
 
@@ -259,7 +260,7 @@ def _parameters(function: Callable[..., object]) -> tuple[list[str] | None, list
 
 
 def _check_symbols(name: str, inputs: _Buffers, outputs: _Buffers) -> None:
-    known = {*measurable_symbols(TupleType(inputs.types or ()))} - {"?"}
+    known = {*measurable_symbols(TupleType(inputs.types or ()))} - {ANY_NAME}
     sizes = [size for type_ in outputs.types or () for size in type_.shape]
     for symbol in (*symbols_in(TupleType(inputs.types or ())), *dims.symbols_of(*sizes)):
         if symbol not in known:

@@ -20,6 +20,7 @@ import attrs
 
 from twinvm.ir.symbol_names import ANY_NAME, position_name, shown
 
+MOST_WRITTEN_PARTS = 500
 _MOST_PARTS = 32
 _LARGEST_CONSTANT = 2**31
 """The product of two still fits in 64 bits."""
@@ -162,6 +163,12 @@ def is_large(dim: Dim) -> bool:
     if isinstance(dim, int):
         return False
     return dim.measures.parts > _MOST_PARTS or dim.measures.largest_constant > _LARGEST_CONSTANT
+
+
+def is_writable(dim: Dim) -> bool:
+    """Whether program text may state it."""
+    parts, _, largest_constant = measures(dim)
+    return parts <= MOST_WRITTEN_PARTS and largest_constant < 2**63
 
 
 @lru_cache(maxsize=4096, typed=True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import TypeAlias
 
@@ -162,14 +162,13 @@ def dims_in(type_: Type) -> Iterator[Dim]:
     return (dim for leaf in leaves(type_) if isinstance(leaf, TensorType) for dim in leaf.shape)
 
 
+def forget_sizes(type_: Type, is_forgotten: Callable[[Dim], bool]) -> Type:
+    return map_dims(type_, lambda size: dims.ANY if is_forgotten(size) else size)
+
+
 def forget_symbols(type_: Type, is_hidden: Callable[[str], bool]) -> Type:
     """Turn into `?` every dimension that mentions a symbol going out of scope."""
-    return map_dims(type_, lambda d: dims.ANY if any(map(is_hidden, dims.symbols_of(d))) else d)
-
-
-def forget_large(type_: Type, kept: Container[Dim] = ()) -> Type:
-    """Turn into `?` every dimension whose formula has grown large, but for those to be `kept`."""
-    return map_dims(type_, lambda d: dims.ANY if dims.is_large(d) and d not in kept else d)
+    return forget_sizes(type_, lambda size: any(map(is_hidden, dims.symbols_of(size))))
 
 
 def has_open_size(type_: Type) -> bool:

@@ -11,9 +11,11 @@ import attrs
 from twinvm.base.discovery import import_all
 from twinvm.base.errors import ArgumentError, LoadError, counted, suggest
 from twinvm.importers.options import Outputs
+from twinvm.ir import dims
 from twinvm.ir.builder.control import Function
 from twinvm.ir.builder.expressions import Expr
 from twinvm.ir.builder.modules import module
+from twinvm.ir.dims import Dim
 from twinvm.ir.module import OUTPUT_NAMES, Module
 from twinvm.ir.values.arrays import describe
 
@@ -84,3 +86,8 @@ def refuse_unsupported(source: str, uses: Iterable[str]) -> None:
         )
         noun = "an operator that is" if len(counts) == 1 else f"{len(counts)} operators that are"
         raise LoadError(f"{source} uses {noun} not supported:{listed}")
+
+
+def needs_name(size: Dim) -> bool:
+    """Whether a node's result gets a new symbol for this size, for later nodes to build on."""
+    return size == dims.ANY or dims.is_large(size)

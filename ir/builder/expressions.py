@@ -21,7 +21,7 @@ from twinvm.ir.builder.types import DimLike, TypeLike, as_dtype, as_shape, as_ty
 from twinvm.ir.dims import Shape
 from twinvm.ir.dtypes import Array, DType
 from twinvm.ir.inference.extent import Extents
-from twinvm.ir.inference.operators import operator_type
+from twinvm.ir.inference.operators import exact_operator_type
 from twinvm.ir.inference.rules import field_type
 from twinvm.ir.operator import Operator
 from twinvm.ir.ops.catalogue import find_operator
@@ -250,4 +250,5 @@ def _operator_call(operator: Operator, args: list[Expr], attributes: Attributes)
         arg._term if isinstance(arg._term, nodes.Constant) else nodes.Var("", arg._preview)
         for arg in args
     )
-    return Expr(call, operator_type(nodes.OpCall(operator, atoms, attributes, span=span)))
+    type_ = exact_operator_type(nodes.OpCall(operator, atoms, attributes, span=span))
+    return Expr(call, preview.writable(type_))

@@ -17,7 +17,7 @@ from twinvm.ir.types import (
     Type,
     TypeParam,
     components,
-    forget_large,
+    forget_sizes,
     with_components,
 )
 
@@ -38,7 +38,12 @@ def called(callee: Type, args: Sequence[Type], type_params: Sequence[str], sized
     type_args = {k: reduce(_join, v) if v and is_informed else Hole() for k, v in found.items()}
     sizes = dict.fromkeys(symbols_in(callee), dims.ANY) if sized else {}
     solved = solve_symbols(callee.params, args) if sizes else {}
-    return forget_large(specialise(callee, {**sizes, **solved}, type_args).result)
+    return writable(specialise(callee, {**sizes, **solved}, type_args).result)
+
+
+def writable(type_: Type) -> Type:
+    """Previews keep larger formulas than inference does, as programs compute with `x.shape`."""
+    return forget_sizes(type_, lambda size: not dims.is_writable(size))
 
 
 def _is_informative(type_: Type) -> bool:

@@ -58,7 +58,7 @@ from twinvm.ir.types import (
     TupleType,
     Type,
     components,
-    forget_large,
+    forget_sizes,
     forget_symbols,
 )
 from twinvm.ir.walk import ATOMS
@@ -127,7 +127,7 @@ class Elaborator:
             wanted = self._solved(var.type, var.span)
         elif isinstance(checked, Call) and (self._opened or checked.dim_args):
             wanted = forget_symbols(type_, self._opened.__contains__)
-            wanted = forget_large(wanted) if checked.dim_args else wanted
+            wanted = forget_sizes(wanted, dims.is_large) if checked.dim_args else wanted
         if wanted is type_ or wanted == type_:
             if var in self._draft.restated and isinstance(checked, Var):
                 self._vars[var] = checked

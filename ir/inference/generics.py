@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from twinvm.base.errors import TypeCheckError
 from twinvm.base.source import Span
+from twinvm.ir import dims
 from twinvm.ir.inference import sites
 from twinvm.ir.inference.scope import Scope
 from twinvm.ir.inference.solver import Solver, Unsolved
@@ -14,7 +15,7 @@ from twinvm.ir.types import (
     Hole,
     Type,
     components,
-    forget_large,
+    forget_sizes,
     forget_symbols,
     map_leaves,
     with_components,
@@ -57,7 +58,7 @@ def sized_call_type(
         for index, (arg, param) in enumerate(zip(call.args, special.params, strict=True)):
             solver.flow(arg.type, param, sites.argument(call, index))
         site = sites.Site(call.span, "this call", "it is used as")
-        solver.flow(forget_large(special.result), result, site)
+        solver.flow(forget_sizes(special.result, dims.is_large), result, site)
 
     # Ranks and dtypes are known before sizes are. A closure must wait, or it would be given `?`.
     for index, (arg, param) in enumerate(zip(call.args, declared, strict=True)):

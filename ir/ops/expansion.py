@@ -20,8 +20,6 @@ from twinvm.ir.types import (
     TensorType,
     TupleType,
     Type,
-    dims_in,
-    forget_large,
     forget_symbols,
 )
 from twinvm.ir.walk import symbols_bound
@@ -60,8 +58,7 @@ def expand(call: OpCall, symbols: SymbolSupply) -> Block:
 def result_type(call: OpCall) -> Type:
     block = expand(call, SymbolSupply())
     local = {name for binding in block.bindings for name in symbols_bound(binding.value)}
-    given = {size for arg in call.args for size in dims_in(arg.type)}
-    return forget_large(forget_symbols(block.result.type, local.__contains__), given)
+    return forget_symbols(block.result.type, local.__contains__)
 
 
 def expansion_key(call: OpCall) -> Hashable:

@@ -22,7 +22,6 @@ from twinvm.ir.types import (
     TypeParam,
 )
 
-MAX_DIMENSION_PARTS = 500
 """How many characters a dimension may take once it is multiplied out."""
 
 NOT_SYMBOLS = ("_", "None", "Any")
@@ -182,8 +181,8 @@ class TypeReader:
     def _within_limits(self, dim: Dim, span: Span) -> Dim:
         if any(abs(coefficient) > dtypes.highest("int64") for _, coefficient in dims.terms(dim)):
             self._scanner.fail("this dimension does not fit in int64", span=span)
-        if dims.measures(dim).parts > MAX_DIMENSION_PARTS:
-            message = f"multiplied out, this dimension has over {MAX_DIMENSION_PARTS} parts"
+        if dims.measures(dim).parts > dims.MOST_WRITTEN_PARTS:
+            message = f"multiplied out, this dimension has over {dims.MOST_WRITTEN_PARTS} parts"
             self._scanner.fail(message, span=span)
         return dim
 

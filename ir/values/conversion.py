@@ -21,6 +21,7 @@ from twinvm.ir.dims import Dim
 from twinvm.ir.dtypes import Array
 from twinvm.ir.module import Module
 from twinvm.ir.nodes import Constructor, field_types
+from twinvm.ir.symbol_names import ANY_NAME
 from twinvm.ir.types import (
     LIST,
     AdtType,
@@ -131,7 +132,7 @@ class Converter:
             elif (name := dims.symbol_name(dim)) is None:
                 self._deferred.append((type_, array, path))
             elif name not in self.symbols:
-                if name != "?":
+                if name != ANY_NAME:
                     self.symbols[name], self._bound_at[name] = size, path
             elif self.symbols[name] != size:
                 self._refuse_shape(array, type_, path)
@@ -139,7 +140,7 @@ class Converter:
     def _solve(self, dim: Dim, size: int, path: Path) -> None:
         """Give a value to a symbol that stands only in an expression such as `2 * n + 1`."""
         match dims.terms(dims.substitute(dim, self.symbols) - size):
-            case [((dims.Symbol(name),), scale), *rest] if name != "?":
+            case [((dims.Symbol(name),), scale), *rest] if name != ANY_NAME:
                 if isinstance(offset := dims.from_terms(rest), int) and -offset // scale >= 0:
                     self.symbols[name], self._bound_at[name] = -offset // scale, path
 

@@ -41,6 +41,7 @@ from twinvm.ir.types import (
     TupleType,
     Type,
     erased,
+    has_open_size,
     leaves,
     type_symbols,
 )
@@ -103,7 +104,7 @@ class _Checker:
         match expr:
             case PrimCall(primitive, args, attributes):
                 types = [arg.type for arg in args]
-                is_open = all("?" not in type_symbols(each) for each in (*types, type_))
+                is_open = not any(map(has_open_size, (*types, type_)))
                 _expect(is_open, f"{primitive} meets a `?`", expr)
                 found = primitive.rule(*types, **attributes)
                 _expect(found == type_, f"{primitive} gives {found}, not {type_}", expr)

@@ -11,6 +11,7 @@ import attrs
 from twinvm.ir import dims, walk
 from twinvm.ir.module import Module
 from twinvm.ir.nodes import Atom, Binding, Block, Call, Expr, Function, Global, Match, Var
+from twinvm.ir.symbol_names import ANY_NAME
 from twinvm.ir.types import FunctionType, type_symbols
 from twinvm.vm.passes.nodes import Close
 
@@ -79,7 +80,7 @@ class _Lifter:
             elif free is not var:
                 captures[free] = None
                 symbols += type_symbols(free.type)
-        dim_params = tuple(name for name in dict.fromkeys(symbols) if name != "?")
+        dim_params = tuple(name for name in dict.fromkeys(symbols) if name != ANY_NAME)
         name = f"{self.owner}.{var.name or 'fn'}.{len(self.functions)}"
         while name in self.functions:
             name += "_"

@@ -12,6 +12,7 @@ import attrs
 import numpy as np
 
 from twinvm.base.search import reachable
+from twinvm.importers.common import needs_name
 from twinvm.importers.onnx.knowledge import Knowledge, Symbolic, elements
 from twinvm.ir import dims, nodes
 from twinvm.ir.builder.control import Scope, free_vars
@@ -99,10 +100,10 @@ class Bindings:
         """An expression for `value` that is computed here, and once."""
         value = self._folded(as_expr(value))
         type_, symbols = type_of(value), []
-        if isinstance(type_, TensorType) and dims.ANY in type_.shape:
-            symbols = [self.fresh() for size in type_.shape if size == dims.ANY]
+        if isinstance(type_, TensorType) and any(map(needs_name, type_.shape)):
+            symbols = [self.fresh() for size in type_.shape if needs_name(size)]
             fresh = map(dims.symbol, symbols)
-            shape = tuple(next(fresh) if size == dims.ANY else size for size in type_.shape)
+            shape = tuple(next(fresh) if needs_name(size) else size for size in type_.shape)
             value = ascribe(value, TensorType(shape, type_.dtype))
         elif isinstance(term_of(value), nodes.Var | nodes.Constant):
             return value
