@@ -6,7 +6,7 @@ from itertools import count
 import numpy as np
 
 from twinvm.base.errors import ArgumentError, LoadError, TypeCheckError
-from twinvm.importers.common import Selection, needs_name
+from twinvm.importers.common import Selection
 from twinvm.importers.tflite.folding import as_expr, converted
 from twinvm.importers.tflite.model import DAMAGE, Graph, Operator, Tensor
 from twinvm.importers.tflite.node import CONVERTERS, Node, Operand, Result
@@ -127,14 +127,14 @@ class Importer:
         return pairs
 
     def _named(self, scope: Scope, tensor: Tensor, value: Expr) -> Expr:
-        """Bind `value`, with a symbol for each size that depends on data or has grown large."""
-        if any(map(needs_name, value.shape)):
+        """Bind `value`, with a symbol for each size that depends on data."""
+        if dims.ANY in value.shape:
             shape = tuple(map(self._measured, value.shape))
             value = ascribe(value, TensorType(shape, value.dtype))
         return scope.let(tensor.name, value)
 
     def _measured(self, size: Dim) -> Dim:
-        return dims.symbol(f"size{next(self._numbers)}") if needs_name(size) else size
+        return dims.symbol(f"size{next(self._numbers)}") if size == dims.ANY else size
 
 
 def _stored(tensor: Tensor) -> Operand:

@@ -48,7 +48,9 @@ formula("dimensions", widens=False)(lambda values, dtype: np.array(values, dtype
 @recipe("iota")
 def _iota_call(draw: Draw) -> Case:
     shape = draw.shape(1)
-    return draw.call(shape=shape, axis=draw.axis(len(shape)), dtype=draw.dtype)
+    axis = draw.axis(len(shape))
+    draw.assume(draw.dtype not in dtypes.INTEGER or shape[axis] <= dtypes.highest(draw.dtype) + 1)
+    return draw.call(shape=shape, axis=axis, dtype=draw.dtype)
 
 
 formula("iota", widens=False)(lambda shape, axis, dtype: np.indices(shape)[axis].astype(dtype))

@@ -114,14 +114,15 @@ def _locate_call(draw: Draw) -> Case:
     x = draw.data()
     attributes = _draw_attributes(draw, x)
     draw.assume(all(x.shape[k] for k in _reduced(x.rank, **attributes)))
-    return draw.call(x, **attributes, select_last_index=draw.flag())
+    dtype = draw.choice("int32", "int64")
+    return draw.call(x, **attributes, select_last_index=draw.flag(), dtype=dtype)
 
 
 def _locate(function: Callable[..., Any]) -> Callable[..., Array]:
-    def reduce(rows: Array, select_last_index: bool) -> Any:
+    def reduce(rows: Array, select_last_index: bool, dtype: str) -> Any:
         if select_last_index:
-            return (rows.shape[1] - 1 - function(rows[:, ::-1], axis=1)).astype("int32")
-        return function(rows, axis=1).astype("int32")
+            return (rows.shape[1] - 1 - function(rows[:, ::-1], axis=1)).astype(dtype)
+        return function(rows, axis=1).astype(dtype)
 
     return _by_rows(reduce)
 

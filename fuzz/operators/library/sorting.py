@@ -75,21 +75,24 @@ def _searchsorted(sequence: Array, values: Array, *, right: bool, dtype: str) ->
     return found
 
 
-recipe("argwhere")(lambda draw: draw.call(draw.data(usual=(-1, 1))))
-formula("argwhere")(lambda x: np.argwhere(x).astype("int32"))
+recipe("argwhere")(
+    lambda draw: draw.call(draw.data(usual=(-1, 1)), dtype=draw.choice("int32", "int64"))
+)
+formula("argwhere")(lambda x, dtype: np.argwhere(x).astype(dtype))
 
 
 @recipe("unique")
 def _unique_call(draw: Draw) -> Case:
-    return draw.call(draw.data(0, 2), sorted=draw.flag(), return_counts=draw.flag())
+    x, dtype = draw.data(0, 2), draw.choice("int32", "int64")
+    return draw.call(x, sorted=draw.flag(), return_counts=draw.flag(), dtype=dtype)
 
 
 @formula("unique")
-def _unique(x: Array, *, sorted: bool, return_counts: bool) -> tuple[Array, ...]:
+def _unique(x: Array, *, sorted: bool, return_counts: bool, dtype: str) -> tuple[Array, ...]:
     x = x.ravel()
     _, firsts, inverse, counts = np.unique(x, True, True, True)
     if not sorted:
         order = np.argsort(firsts)
         firsts, inverse, counts = firsts[order], np.argsort(order)[inverse], counts[order]
     integers = [firsts, inverse, [len(firsts)], *[counts] * return_counts]
-    return (x[firsts], *(np.array(each, "int32") for each in integers))
+    return (x[firsts], *(np.array(each, dtype) for each in integers))

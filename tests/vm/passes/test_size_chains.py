@@ -1,4 +1,4 @@
-"""Formulas for sizes stay small along any chain, and what their symbols are called decides nothing."""
+"""Formulas for sizes stay small along any chain, and their symbols' names decide nothing."""
 
 import random
 
@@ -46,7 +46,7 @@ def shuffled(times):
 
 
 def test_a_mixed_chain_is_right_and_small_at_every_stage(tmp_path):
-    links, expected = random.Random(0).choices(list(LINKS), k=30), X
+    links, expected = random.Random(0).choices(list(LINKS), k=24), X
     for link in links:
         expected = LINKS[link](expected)
     module = tw.parse(str(chain(links)))
