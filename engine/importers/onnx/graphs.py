@@ -16,6 +16,7 @@ from twinvm.base.errors import ArgumentError, LoadError
 from twinvm.importers.common import Selection, refuse_unsupported
 from twinvm.importers.onnx import protos
 from twinvm.importers.onnx.bindings import Bindings, type_of
+from twinvm.importers.onnx.choices import check_choice
 from twinvm.importers.onnx.idioms import recognised
 from twinvm.importers.onnx.node import CONVERTERS, Node, NotConstant, Subgraph
 from twinvm.importers.onnx.protos import Unsupported
@@ -237,6 +238,8 @@ def _check(schema: Schema, inputs: list[Expr | None], given: Mapping[str, Any]) 
             raise ValueError(f"it lacks the attribute `{name}`")
         if name in given and given[name][0].type != int(attribute.type):
             raise ValueError(f"its attribute `{name}` must be of type {attribute.type.name}")
+        if name in given:
+            check_choice(schema.name, name, given[name][0])
     if unknown := given.keys() - schema.attributes.keys():
         raise ValueError(f"it has no attribute `{min(unknown)}` in this opset")
 

@@ -6,7 +6,7 @@ from twinvm.importers.onnx.node import Node, converts
 from twinvm.importers.onnx.protos import Unsupported, dtype_for
 from twinvm.ir.builder.expressions import Expr, const
 from twinvm.ir.builder.operators import op
-from twinvm.ir.dtypes import FLOAT
+from twinvm.ir.dtypes import FLOAT, FLOAT_FORMATS
 
 _SAME_NAME = """Abs Acos Acosh Add Asin Asinh Atan Atanh Ceil Cos Cosh Equal Exp Expm1 Floor Greater
     IsNaN Less Log Log1p Reciprocal Sigmoid Sign Sin Sinh Sqrt Tan Tanh Where"""
@@ -47,6 +47,11 @@ def cast(x: Expr, dtype: str) -> Expr:
 def widened(x: Expr) -> Expr:
     """For a formula of several steps, which in float16 would round after each."""
     return cast(x, "float32") if x.dtype == "float16" else x
+
+
+def as_real(x: Expr) -> Expr:
+    """For a formula over real numbers."""
+    return widened(x) if x.dtype in FLOAT else cast(x, "float64")
 
 
 @converts(*_DIRECT)
@@ -104,7 +109,13 @@ def _mod(node: Node, x: Expr, y: Expr) -> Expr:
 
 @converts("Pow")
 def _pow(node: Node, x: Expr, y: Expr) -> Expr:
-    dtype = "float64" if y.dtype in FLOAT and x.dtype not in FLOAT else x.dtype
+    """In a dtype that holds the exponent too, since rounding it could change even the sign."""
+    exponents = node.known(y)
+    is_small_and_whole = exponents is not None and all(each in range(128) for each in exponents)
+    if x.dtype == y.dtype or is_small_and_whole:
+        dtype = x.dtype
+    else:
+        dtype = "float64" if x.dtype in FLOAT or y.dtype in FLOAT else "int64"
     return cast(op.power(cast(x, dtype), cast(y, dtype)), x.dtype)
 
 
@@ -122,9 +133,11 @@ def _is_inf(node: Node, x: Expr) -> Expr:
 
 @converts("Clip")
 def _clip(node: Node, x: Expr, low: Expr | None = None, high: Expr | None = None) -> Expr:
-    for bound, name, limit in [(low, "min", op.maximum), (high, "max", op.minimum)]:
+    for bound, name, limit, sign in [(low, "min", op.maximum, -1), (high, "max", op.minimum, 1)]:
         if (bound := node.either(bound, name, x.dtype)) is not None:
             x = limit(x, op.reshape(bound, []) if bound.shape else bound)
+        elif x.dtype in FLOAT:  # A bound that is left out is the largest finite number.
+            x = limit(x, sign * FLOAT_FORMATS[x.dtype].largest)
     return x
 
 
@@ -137,6 +150,15 @@ def _prelu(node: Node, x: Expr, slope: Expr) -> Expr:
 def _celu(node: Node, x: Expr) -> Expr:
     return cast(
         op.where(x > 0, widened(x), op.expm1(widened(x) / node["alpha"]) * node["alpha"]), x.dtype
+    )
+
+
+@converts("Shrink")
+def _shrink(node: Node, x: Expr) -> Expr:
+    """ONNX's own function would round `bias` and `lambd` for integers, against its formula."""
+    real, bias, limit = as_real(x), node["bias"], node["lambd"]
+    return cast(
+        op.where(real < -limit, real + bias, op.where(real > limit, real - bias, 0)), x.dtype
     )
 
 

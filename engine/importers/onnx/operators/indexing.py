@@ -3,12 +3,12 @@
 from twinvm.importers.onnx.bindings import tensor_of
 from twinvm.importers.onnx.loops import Step, loop
 from twinvm.importers.onnx.node import Node, converts, normal_axis
-from twinvm.importers.onnx.operators.elementwise import cast
+from twinvm.importers.onnx.operators.elementwise import cast, widened
 from twinvm.importers.onnx.operators.shapes import along, moved, reshaped
-from twinvm.ir import dims
+from twinvm.ir import dims, dtypes
 from twinvm.ir.builder.expressions import Expr
 from twinvm.ir.builder.operators import op
-from twinvm.ir.dtypes import SIGNED
+from twinvm.ir.dtypes import FLOAT, SIGNED
 
 
 @converts("Gather")
@@ -65,7 +65,10 @@ def _non_zero(node: Node, x: Expr) -> Expr:
 
 @converts("Compress")
 def _compress(node: Node, x: Expr, condition: Expr) -> Expr:
-    return op.take(x, op.squeeze(op.argwhere(condition), 1), axis=node["axis"], mode="fast")
+    axis = node["axis"]
+    size = dims.product(x.shape) if axis is None else x.shape[normal_axis(axis, len(x.shape))]
+    within = op.strided_slice(condition, [0], [size])
+    return op.take(x, op.squeeze(op.argwhere(within), 1), axis=axis, mode="fast")
 
 
 @converts("TopK")
@@ -73,9 +76,21 @@ def _top_k(node: Node, x: Expr, k: Expr | None = None) -> list[Expr]:
     count = node.either(k, "k")
     assert count is not None
     (size,), axis = node.sizes(count), normal_axis(node["axis"], len(x.shape))
-    found = op.topk(x, k=size, axis=axis, is_ascend=node["largest"] == 0, dtype="int64")
-    # To `topk`, a count of 0 means all.
-    return [op.split(each, [size], axis)[0] if each.shape[axis] != size else each for each in found]
+    is_ascending = node["largest"] == 0
+    keys = x if is_ascending else _with_nan_on_top(x)
+    order = op.topk(keys, size, axis, "indices", is_ascend=is_ascending, dtype="int64")
+    if order.shape[axis] != size:  # To `topk`, a count of 0 means all.
+        order = op.split(order, [size], axis)[0]
+    return [op.gather(x, order, axis=axis), order]
+
+
+def _with_nan_on_top(x: Expr) -> Expr:
+    """Integers in the order of `x`. The library's sorts would put NaN last in either direction."""
+    if x.dtype not in FLOAT:
+        return x
+    wide = widened(x)
+    size = op.reinterpret(abs(wide), f"int{dtypes.bits(wide.dtype)}")
+    return op.where(wide < 0, -size, size)
 
 
 @converts("Unique")

@@ -11,10 +11,13 @@ from twinvm.ir.builder.operators import op
 
 @converts("BatchNormalization")
 def _batch_norm(node: Node, x: Expr, *statistics: Expr) -> list[Expr]:
-    if node["spatial"] == 0 or (node.version < 14 and any(node.outputs[1:])):
-        raise Unsupported("is in a mode that ONNX has since dropped")
-    data = widened(x) if len(x.shape) > 1 else op.expand_dims(widened(x), 1)
-    gamma, beta, mean, variance = (cast(each, data.dtype) for each in statistics)
+    if node.version < 14 and any(node.outputs[1:]):
+        raise Unsupported("is in a training mode that ONNX has since dropped")
+    data, parameters = widened(x), statistics
+    if node["spatial"] == 0 or len(x.shape) == 1:  # Each element of a sample is then a channel.
+        data = reshaped(data, [x.shape[0], dims.product(x.shape[1:])])
+        parameters = tuple(op.reshape(each, [-1]) for each in statistics)
+    gamma, beta, mean, variance = (cast(each, data.dtype) for each in parameters)
     running = []
     if node["training_mode"]:
         olds, momentum = (mean, variance), node["momentum"]
@@ -86,6 +89,15 @@ def _lp_norm(node: Node, x: Expr) -> Expr:
     total = op.sum({1: abs(wide), 2: wide * wide}[node["p"]], [node["axis"]], keepdims=True)
     norm = op.sqrt(total) if node["p"] == 2 else total
     return cast(op.where(op.equal(norm, 0), 0, wide / norm), x.dtype)
+
+
+@converts("MeanVarianceNormalization")
+def _mean_variance_norm(node: Node, x: Expr) -> Expr:
+    """As opset 29 defines it. The older function takes only float32, and cancels badly."""
+    wide, axes = widened(x), node["axes"] or list(range(len(x.shape)))
+    mean = op.mean(wide, axes, keepdims=True)
+    deviation = op.sqrt(op.variance(wide, mean, axes, keepdims=True))
+    return cast((wide - mean) / (deviation + node.attributes.get("epsilon", 1e-9)), x.dtype)
 
 
 @converts("LRN")

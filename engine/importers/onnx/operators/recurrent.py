@@ -28,6 +28,8 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Expr], tuple[float, ...]]] = {
     "affine": (lambda x, alpha, beta: x * alpha + beta, (1.0, 0.0)),
     "scaledtanh": (lambda x, alpha, beta: op.tanh(x * beta) * alpha, (1.0, 1.0)),
 }
+_DIRECTIONS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
+"""Whether each pass runs backward."""
 _DEFAULT_ACTIVATIONS = {
     "RNN": ["tanh"],
     "GRU": ["sigmoid", "tanh"],
@@ -82,22 +84,28 @@ def _activations(node: Node) -> Iterator[Activation]:
     stated = iter(node["activation_alpha"] or ()), iter(node["activation_beta"] or ())
 
     def activation(name: str) -> Activation:
+        if name.lower() not in _ACTIVATIONS:
+            raise ValueError(f"its `activations` name {name!r}, which ONNX does not define")
         function, defaults = _ACTIVATIONS[name.lower()]
         values = list(map(next, stated, defaults))
         return lambda x: function(x, *values)
 
-    return map(activation, node["activations"] or _DEFAULT_ACTIVATIONS[node.op_type] * 2)
+    usual = _DEFAULT_ACTIVATIONS[node.op_type] * len(_DIRECTIONS[node["direction"]])
+    if len(names := node["activations"] or usual) < len(usual):
+        raise ValueError(f"it needs {len(usual)} `activations`, found {len(names)}")
+    return map(activation, names)
 
 
 @converts("RNN", "GRU", "LSTM")
 def _layer(node: Node, x: Expr, weights: Expr, recurrence: Expr, *rest: Expr | None) -> list[Expr]:
     biases, lengths, first_h, first_c, peepholes = [*rest, *[None] * 5][:5]
-    directions = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
+    if node["hidden_size"] not in (None, size := recurrence.shape[2]) and isinstance(size, int):
+        raise ValueError(f"its `hidden_size` is {node['hidden_size']}, but its weights' is {size}")
     layout, activations = node["layout"] or 0, _activations(node)
     steps = moved(widened(x), layout, 0)
     zeros = op.zeros([steps.shape[1], recurrence.shape[2]], steps.dtype)
     runs = []
-    for k, is_backward in enumerate(directions[node["direction"]]):
+    for k, is_backward in enumerate(_DIRECTIONS[node["direction"]]):
 
         def own(each: Expr, axis: int = 0, k: int = k) -> Expr:
             return node.bind(op.take(widened(each), k, axis=axis, mode="fast"))
@@ -128,6 +136,8 @@ def _run(
             return steps
         return op.reverse(steps) if lengths is None else op.reverse_sequence(steps, lengths, 0, 1)
 
+    if shares.shape[0] == 0:
+        return [op.zeros([0, *state[0].shape], shares.dtype), *map(op.zeros_like, state)]
     ordered = node.bind(turned(shares))
     advance: Callable[..., list[Expr]] = getattr(cell, node.op_type.lower())
 
@@ -144,4 +154,8 @@ def _run(
     finals = done.state
     if lengths is not None:  # ONNX leaves an empty sequence's state open; ONNX Runtime makes it 0.
         finals = [op.where(op.expand_dims(lengths > 0, 1), each, 0) for each in finals]
-    return [turned(done.stacked(0)) if node.outputs[0] else ordered, *finals]
+    if not node.outputs[0]:
+        return [ordered, *finals]
+    # With no steps there would be nothing to take the other sizes from.
+    outputs = op.reshape(done.stacked(0), [shares.shape[0], *state[0].shape], allowzero=True)
+    return [turned(outputs), *finals]

@@ -3,12 +3,11 @@
 from collections.abc import Callable
 
 from twinvm.importers.onnx.node import Node, converts, normal_axis
-from twinvm.importers.onnx.operators.elementwise import cast, widened
+from twinvm.importers.onnx.operators.elementwise import as_real, cast, widened
 from twinvm.importers.onnx.operators.shapes import reshaped
 from twinvm.ir import dims
 from twinvm.ir.builder.expressions import Expr
 from twinvm.ir.builder.operators import op
-from twinvm.ir.dtypes import FLOAT
 
 _PLAIN = {
     "ReduceMax": "max",
@@ -20,14 +19,10 @@ _PLAIN = {
 Total = Callable[[Expr], Expr]
 _OF_SUMS: dict[str, Callable[[Expr, Total], Expr]] = {
     "ReduceL1": lambda x, total: total(abs(x)),
-    "ReduceL2": lambda x, total: op.sqrt(total(_real(x) * _real(x))),
-    "ReduceLogSum": lambda x, total: op.log(total(_real(x))),
+    "ReduceL2": lambda x, total: op.sqrt(total(as_real(x) * as_real(x))),
+    "ReduceLogSum": lambda x, total: op.log(total(as_real(x))),
     "ReduceSumSquare": lambda x, total: total(x * x),
 }
-
-
-def _real(x: Expr) -> Expr:
-    return widened(x) if x.dtype in FLOAT else cast(x, "float64")
 
 
 def _axes(node: Node, x: Expr, axes: Expr | None) -> list[int]:
@@ -56,7 +51,7 @@ def _reduce_sums(node: Node, x: Expr, axes: Expr | None = None) -> Expr:
 
 @converts("ReduceLogSumExp")
 def _log_sum_exp(node: Node, x: Expr, axes: Expr | None = None) -> Expr:
-    over, real = _axes(node, x, axes), _real(x)
+    over, real = _axes(node, x, axes), as_real(x)
     peak = reduced("max", real, over, keepdims=True)
     shift = op.where(op.isfinite(peak), peak, 0)
     result = op.log(reduced("sum", op.exp(real - shift), over, keepdims=True)) + shift

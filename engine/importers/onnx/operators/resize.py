@@ -1,6 +1,7 @@
 """`Resize` and `Upsample`: as the library's `image.resize` where that means the same, or else as a
 weighted sum of taps along one axis after another."""
 
+import math
 from collections.abc import Sequence
 from functools import reduce
 
@@ -8,12 +9,13 @@ import attrs
 
 from twinvm.importers.onnx.bindings import tensor_of
 from twinvm.importers.onnx.node import Node, converts, normal_axis
-from twinvm.importers.onnx.operators.elementwise import cast, widened
+from twinvm.importers.onnx.operators.elementwise import as_real, cast
 from twinvm.importers.onnx.operators.shapes import along, reshaped
+from twinvm.ir import dims
 from twinvm.ir.builder.expressions import Expr, const
 from twinvm.ir.builder.operators import op
 from twinvm.ir.dims import Dim
-from twinvm.ir.dtypes import FLOAT
+from twinvm.ir.dtypes import FLOAT, DType
 
 _METHODS = {
     "nearest": "nearest_neighbor",
@@ -24,6 +26,8 @@ _METHODS = {
 _LIBRARY_ALIGNMENTS = (
     *("half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric", "tf_half_pixel_for_nn"),
 )
+_TIE = 1e-6
+"""How near a coordinate must be to halfway between two pixels to count as halfway."""
 
 
 @attrs.frozen
@@ -32,19 +36,15 @@ class _Axis:
     old: Dim
     new: Dim
     scale: Expr | None = None
-    """A float64 scalar, if it may differ from `new / old`."""
+    """A float32 scalar, if it may differ from `new / old`."""
 
 
-def _real(size: Dim) -> Expr:
-    return cast(tensor_of(size), "float64")
+def _real(size: Dim, dtype: DType = "float64") -> Expr:
+    return cast(tensor_of(size), dtype)
 
 
 def _alignment(node: Node) -> str:
     return node["coordinate_transformation_mode"] or "asymmetric"
-
-
-def _rounding(node: Node) -> str:
-    return node["nearest_mode"] or "floor"
 
 
 @converts("Resize", "Upsample")
@@ -56,7 +56,7 @@ def _resize(node: Node, x: Expr, *rest: Expr | None) -> Expr:
     if sizes is not None:
         axes = _by_sizes(node, x, chosen, node.sizes(sizes))
     elif (scales := node.either(scales, "scales", "float32")) is not None:
-        factors = op.split(cast(scales, "float64"), len(chosen))
+        factors = op.split(cast(scales, "float32"), len(chosen))
         axes = [
             _by_scale(node, x, k, op.reshape(s, [])) for k, s in zip(chosen, factors, strict=True)
         ]
@@ -78,13 +78,15 @@ def _resize(node: Node, x: Expr, *rest: Expr | None) -> Expr:
 def _by_scale(node: Node, x: Expr, axis: int, scale: Expr) -> _Axis:
     old = x.shape[axis]
     if known := node.known(scale):
+        if not 0 < known[0] < math.inf:
+            raise ValueError(f"its `scales` must be positive and finite, found {known[0]}")
         top, bottom = float(known[0]).as_integer_ratio()
         if old * top % bottom == 0:
             return _Axis(axis, old, old * top // bottom)
         if bottom <= 1024:
             return _Axis(axis, old, old * top // bottom, scale)
     # Runtimes multiply in float32, where 10 * 0.7 is 7.
-    (new,) = node.sizes(cast(_real(old) * scale, "float32"))
+    (new,) = node.sizes(_real(old, "float32") * scale)
     return _Axis(axis, old, new, scale)
 
 
@@ -94,14 +96,20 @@ def _by_sizes(node: Node, x: Expr, chosen: Sequence[int], sizes: Sequence[Dim]) 
     if policy == "stretch":
         return axes
     best = {"not_larger": op.minimum, "not_smaller": op.maximum}[policy]
-    scale = reduce(best, (_real(each.new) / _real(each.old) for each in axes))
-    return [_Axis(a.axis, a.old, node.sizes(_real(a.old) * scale + 0.5)[0], scale) for a in axes]
+    scale = cast(reduce(best, map(_scale_of, axes)), "float32")
+    sizes = [node.sizes(op.round(_real(each.old, "float32") * scale))[0] for each in axes]
+    return [_Axis(a.axis, a.old, size, scale) for a, size in zip(axes, sizes, strict=True)]
 
 
 def _suits_library(node: Node, x: Expr, axes: Sequence[_Axis]) -> bool:
     is_plain = not node["antialias"] and _alignment(node) in _LIBRARY_ALIGNMENTS
     is_spatial = 3 <= len(x.shape) <= 5 and all(a.axis >= 2 and a.scale is None for a in axes)
-    return is_plain and is_spatial and (node["mode"] == "nearest" or x.dtype in FLOAT)
+    if node["mode"] != "nearest":
+        return is_plain and is_spatial and x.dtype in FLOAT
+    has_one_rounding = node["nearest_mode"] or all(
+        dims.provably_at_most(a.old, a.new) for a in axes
+    )
+    return is_plain and is_spatial and bool(has_one_rounding)
 
 
 def _by_library(node: Node, x: Expr, axes: Sequence[_Axis]) -> Expr:
@@ -111,7 +119,7 @@ def _by_library(node: Node, x: Expr, axes: Sequence[_Axis]) -> Expr:
         size=list(sizes.values())[2:],
         method=_METHODS[node["mode"]],
         coordinate_transformation_mode=_alignment(node),
-        rounding_method=_rounding(node),
+        rounding_method=node["nearest_mode"] or "floor",
         cubic_alpha=node["cubic_coeff_a"] or 0.0,
         cubic_exclude=bool(node["exclude_outside"]),
     )
@@ -119,24 +127,33 @@ def _by_library(node: Node, x: Expr, axes: Sequence[_Axis]) -> Expr:
 
 def _by_taps(node: Node, x: Expr, axes: Sequence[_Axis], regions: dict[int, list[Expr]]) -> Expr:
     is_nearest = _METHODS[node["mode"]] == "nearest_neighbor"
-    result = x if is_nearest else widened(x) if x.dtype in FLOAT else cast(x, "float64")
-    insides = []
+    result, insides = x if is_nearest else as_real(x), []
+    # A scale too near 1 to change any size changes nothing, as in PyTorch and ONNX Runtime.
+    change = dims.total(dims.maximum(a.new - a.old, a.old - a.new) for a in axes)
     for each in axes:
         at = _coordinates(_alignment(node), each, regions.get(each.axis, ()))
-        if is_nearest:
-            result = op.take(result, cast(_rounded(at, _rounding(node)), "int64"), axis=each.axis)
-        else:
-            result = _filtered(node, result, each, at)
         if regions:
-            insides.append(along((at >= 0) & (at <= _real(each.old - 1)), each.axis, len(x.shape)))
+            inside = (at >= 0) & (at <= _real(each.old - 1, at.dtype))
+            insides.append(along(inside, each.axis, len(x.shape)))
+        elif each.scale is not None:
+            at = op.where(op.equal(tensor_of(change), 0), op.iota([each.new], dtype=at.dtype), at)
+        if is_nearest:
+            result = op.take(result, cast(_rounded(node, each, at), "int64"), axis=each.axis)
+        else:
+            result = _filtered(node, result, each, cast(at, "float64"))
     for inside in insides:
         result = op.where(inside, result, cast(const(node["extrapolation_value"]), result.dtype))
     return cast(result if is_nearest or x.dtype in FLOAT else op.rint(result), x.dtype)
 
 
 def _coordinates(alignment: str, axis: _Axis, region: Sequence[Expr]) -> Expr:
-    """Where each new element lies among the old ones."""
-    i, old, new = op.iota([axis.new], dtype="float64"), _real(axis.old), _real(axis.new)
+    """Where each new element lies among the old ones.
+
+    A ratio of sizes is exact in float64. A scale is only the float32 nearest to the one meant, and
+    dividing in float32 mostly undoes that: 4 / 0.8 is 5 there, and just below 5 in float64.
+    """
+    dtype: DType = "float64" if axis.scale is None else "float32"
+    i, old, new = op.iota([axis.new], dtype=dtype), _real(axis.old, dtype), _real(axis.new, dtype)
     width = new if axis.scale is None else old * axis.scale
 
     def unscaled(position: Expr) -> Expr:
@@ -152,19 +169,37 @@ def _coordinates(alignment: str, axis: _Axis, region: Sequence[Expr]) -> Expr:
         case "pytorch_half_pixel":
             return op.where(new > 1, unscaled(i + 0.5) - 0.5, 0)
         case "half_pixel_symmetric":
-            return old / 2 * (1 - new / width) + unscaled(i + 0.5) - 0.5
+            margin, centres = old / 2 * (1 - new / width), cast(i, "float64") + 0.5
+            if axis.scale is None:
+                return unscaled(centres) - 0.5
+            return cast(
+                cast(margin, "float64") + centres / cast(axis.scale, "float64") - 0.5, dtype
+            )
         case "align_corners":
             return op.where(new > 1, i * (old - 1) / (new - 1), 0)
         case "tf_crop_and_resize":
-            start, end = region
+            start, end = (cast(each, dtype) for each in region)
             return (start + (end - start) * op.where(new > 1, i / (new - 1), 0.5)) * (old - 1)
     raise ValueError(f"there is no coordinate transformation {alignment!r}")
 
 
-def _rounded(at: Expr, mode: str) -> Expr:
-    if mode in ("floor", "ceil"):
-        return op[mode](at)
-    return {"round_prefer_floor": op.ceil(at - 0.5), "round_prefer_ceil": op.floor(at + 0.5)}[mode]
+def _rounded(node: Node, axis: _Axis, at: Expr) -> Expr:
+    below, above = op.floor(at), op.ceil(at)
+    match node["nearest_mode"]:
+        case "floor":
+            return below
+        case "ceil":
+            return above
+        case "round_prefer_floor":
+            return op.where(at - below - 0.5 > _TIE, above, below)
+        case "round_prefer_ceil":
+            return op.where(at - below - 0.5 < -_TIE, below, above)
+    # Before opset 11 ONNX names no rule. This is ONNX Runtime's.
+    return op.where(_scale_of(axis) < 1, above, below)
+
+
+def _scale_of(axis: _Axis) -> Expr:
+    return _real(axis.new) / _real(axis.old) if axis.scale is None else cast(axis.scale, "float64")
 
 
 def cubic_weight(distance: Expr, a: float) -> Expr:
@@ -177,7 +212,7 @@ def _filtered(node: Node, x: Expr, axis: _Axis, at: Expr) -> Expr:
     reach: Dim = 2 if node["mode"] == "cubic" else 1
     squeeze = const(1, "float64")
     if node["antialias"]:
-        scale = _real(axis.new) / _real(axis.old) if axis.scale is None else axis.scale
+        scale = _scale_of(axis)
         squeeze = op.minimum(op.where(scale > 0, scale, 1), 1)
         (reach,) = node.sizes(op.ceil(_real(reach) / squeeze))
     at = op.expand_dims(at, 1)

@@ -7,15 +7,14 @@ from itertools import product
 from twinvm.importers.onnx.bindings import tensor_of
 from twinvm.importers.onnx.loops import Step, loop
 from twinvm.importers.onnx.node import Node, converts
-from twinvm.importers.onnx.operators.elementwise import cast, widened
+from twinvm.importers.onnx.operators.elementwise import as_real, cast, widened
 from twinvm.importers.onnx.operators.resize import cubic_weight
 from twinvm.importers.onnx.operators.shapes import along, moved, reshaped
-from twinvm.importers.onnx.operators.windows import stated_windows
+from twinvm.importers.onnx.operators.windows import kernel_of, stated_windows
 from twinvm.ir import dims
 from twinvm.ir.builder.expressions import Expr, const
 from twinvm.ir.builder.operators import op
 from twinvm.ir.dims import Dim
-from twinvm.ir.dtypes import FLOAT
 
 Taps = list[tuple[Expr, Expr]]
 """Along one axis, the whole coordinates to read and the weight of each."""
@@ -59,9 +58,7 @@ def _columns(x: Expr, count: int) -> list[Expr]:
 
 @converts("GridSample")
 def _grid_sample(node: Node, x: Expr, grid: Expr) -> Expr:
-    method = {"nearest": "nearest", "linear": "linear", "cubic": "cubic"}[
-        node["mode"].removeprefix("bi")
-    ]
+    method = node["mode"].removeprefix("bi")
     margin = 0.0 if node["align_corners"] else 0.5
 
     def axis_taps(unit: Expr, size: Dim) -> Taps:
@@ -79,8 +76,8 @@ def _grid_sample(node: Node, x: Expr, grid: Expr) -> Expr:
         return _taps(padded(at), method)
 
     units = _columns(widened(grid), len(x.shape) - 2)[::-1]
-    real = widened(x) if x.dtype in FLOAT else cast(x, "float64")
-    return cast(reduce(op.add, _weighted(real, list(map(axis_taps, units, x.shape[2:])))), x.dtype)
+    shares = _weighted(as_real(x), list(map(axis_taps, units, x.shape[2:])))
+    return cast(reduce(op.add, shares), x.dtype)
 
 
 @converts("AffineGrid")
@@ -108,7 +105,7 @@ def _deformable_convolution(
     bias: Expr | None = None,
     mask: Expr | None = None,
 ) -> Expr:
-    (batch, channels, *space), (outputs, _, *kernel) = x.shape, weights.shape
+    (batch, channels, *space), outputs, kernel = x.shape, weights.shape[0], kernel_of(node, weights)
     rank, sizes, parts, groups = len(space), offsets.shape[2:], node["offset_group"], node["group"]
     shifts = reshaped(offsets, [batch * parts, *kernel, rank, *sizes])
     taps = []
@@ -133,6 +130,8 @@ def _roi_align(node: Node, x: Expr, regions: Expr, images: Expr) -> Expr:
     is_centred = node["coordinate_transformation_mode"] == "half_pixel"
     corners = node.bind(widened(regions) * node["spatial_scale"] - 0.5 * is_centred)
     bins = node["output_height"], node["output_width"]
+    if regions.shape[0] == 0:
+        return op.zeros([0, x.shape[1], *bins], x.dtype)
 
     def axis_taps(start: Expr, end: Expr, axis: int) -> Taps:
         """Of shape (1, bins, samples, 1, 1) for rows, and (1, 1, 1, bins, samples) for columns."""
@@ -170,6 +169,8 @@ def _suppress(node: Node, boxes: Expr, scores: Expr, *options: Expr | None) -> E
         None if each is None or 0 in each.shape else op.reshape(each, [])
         for each in [*options, None, None, None][:3]
     )
+    if 0 in scores.shape:
+        return op.zeros([0, 3], "int64")
     first, second = op.split(op.expand_dims(boxes, 1), 2, -1)
     if node["center_point_box"]:
         first, second = first - second / 2, first + second / 2

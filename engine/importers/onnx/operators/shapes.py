@@ -98,7 +98,7 @@ def _flatten(node: Node, x: Expr) -> Expr:
 
 @converts("Squeeze")
 def _squeeze(node: Node, x: Expr, axes: Expr | None = None) -> Expr:
-    named = node.integers(axes, "axes")
+    named = None if node["axes"] == [] else node.integers(axes, "axes")
     if named is None and dims.symbols_of(*x.shape):
         raise Unsupported("needs `axes`, as it would drop a symbolic size that turns out to be 1")
     return op.squeeze(x, named)

@@ -24,6 +24,9 @@ def _spatial_rank(x: Expr) -> int:
 
 def stated_windows(node: Node, taps: Sequence[Dim]) -> list[Window]:
     rank = len(taps)
+    for name, count in [("strides", rank), ("dilations", rank), ("pads", 2 * rank)]:
+        if node[name] and len(node[name]) != count:
+            raise ValueError(f"it needs {count} values of `{name}`, found {len(node[name])}")
     strides, dilations = node["strides"] or [1] * rank, node["dilations"] or [1] * rank
     pads = node["pads"] if node["pads"] and node["auto_pad"] != "VALID" else [0] * 2 * rank
     parts = zip(taps, strides, dilations, pads[:rank], pads[rank:], strict=True)
@@ -54,8 +57,15 @@ def _geometry(windows: Sequence[Window]) -> dict[str, Sequence[Dim]]:
     }
 
 
+def kernel_of(node: Node, weights: Expr) -> Sequence[Dim]:
+    kernel, stated = weights.shape[2:], node["kernel_shape"]
+    if stated and not dims.symbols_of(*kernel) and tuple(stated) != kernel:
+        raise ValueError(f"its `kernel_shape` is {stated}, but that of its weights {list(kernel)}")
+    return kernel
+
+
 def convolved(node: Node, x: Expr, weights: Expr) -> Expr:
-    geometry = _geometry(_windows(node, x, weights.shape[2:]))
+    geometry = _geometry(_windows(node, x, kernel_of(node, weights)))
     return op.nn[f"conv{_spatial_rank(x)}d"](x, weights, groups=node["group"], **geometry)
 
 
@@ -67,7 +77,7 @@ def _conv(node: Node, x: Expr, weights: Expr, bias: Expr | None = None) -> Expr:
 
 @converts("ConvTranspose")
 def _conv_transpose(node: Node, x: Expr, weights: Expr, bias: Expr | None = None) -> Expr:
-    rank, windows, margins = _spatial_rank(x), stated_windows(node, weights.shape[2:]), []
+    rank, windows, margins = _spatial_rank(x), stated_windows(node, kernel_of(node, weights)), []
     for k, (window, size) in enumerate(zip(windows, x.shape[2:], strict=True)):
         extra = node["output_padding"][k] if node["output_padding"] else 0
         if node["output_shape"] or node["auto_pad"] in ("SAME_UPPER", "SAME_LOWER"):
@@ -96,7 +106,7 @@ def _count(window: Window, size: Dim, ceil_mode: bool = False) -> Dim:
 
 
 def _rounds_up(node: Node) -> bool:
-    return bool(node["ceil_mode"]) and node["auto_pad"] == "NOTSET"
+    return bool(node["ceil_mode"]) and node["auto_pad"] in ("NOTSET", "")
 
 
 def _pooled(node: Node, x: Expr, kind: str, **options: bool) -> Expr:
