@@ -1,0 +1,267 @@
+"""The differences and refusals that docs/importing.md lists, each under the name that it has there.
+
+A difference is excused only by evidence from the case itself: `onnx.reference` or a formula gives
+our result, or the results differ only where ONNX defines none.
+"""
+
+import math
+from fractions import Fraction
+
+import numpy as np
+
+from tests.support.onnx_fuzz.comparison import difference
+
+REFUSALS = {
+    "may be in training mode": "`Dropout` in training",
+    "needs `axes`, as it would drop a symbolic size": "`Squeeze` needs `axes`",
+    "needs a last axis of size 1": "last axis must be static",
+    "cannot fit a window": "A pooling window must fit",
+    "`CausalConvWithState` has no definition": "`CausalConvWithState` needs a static kernel",
+    "`argmax` needs at least one element": "`ArgMax`, `ArgMin` and `Hardmax` need",
+    "`argmin` needs at least one element": "`ArgMax`, `ArgMin` and `Hardmax` need",
+}
+SPOILT = "An attribute with a value that ONNX does not define"
+DIFFERENCES = {}
+
+
+def listed_refusal(node, error):
+    if node.spoilt and f"`{node.spoilt}`" in error.message:
+        return SPOILT
+    if "cannot fit a window" in error.message and _windows_fit(node):
+        return None
+    return next((name for words, name in REFUSALS.items() if words in error.message), None)
+
+
+def listed_difference(trial):
+    with np.errstate(all="ignore"):
+        for name, (operators, explains) in DIFFERENCES.items():
+            if trial.node.op_type in operators and explains(trial):
+                return name
+    return None
+
+
+def _listed(name, operators):
+    def declare(explains):
+        DIFFERENCES[name] = operators.split(), explains
+        return explains
+
+    return declare
+
+
+def _per_axis(node):
+    """For each spatial axis, its size, its window's extent and its stride."""
+    space = np.array(node.operands[0].value.shape[2:])
+    kernel = np.array(node["kernel_shape"] or node.operands[1].value.shape[2:])
+    return space, (kernel - 1) * (node["dilations"] or 1) + 1, np.array(node["strides"] or 1)
+
+
+def _windows_fit(node):
+    space, extents, _ = _per_axis(node)
+    pads = np.reshape(node["pads"] or [0, 0], (2, -1)).sum(0)
+    return "SAME" in node["auto_pad"] or np.all(extents <= space + pads)
+
+
+# What ONNX leaves open.
+
+
+@_listed(
+    "NaN in a maximum",
+    """ArgMax ArgMin GlobalMaxPool Hardmax LogSoftmax MaxPool ReduceLogSumExp ReduceMax ReduceMin
+    ScatterElements ScatterND Softmax Unique""",
+)
+def _nan_in_a_maximum(trial):
+    x = trial.operands[0]
+    return np.isnan(x).any() and trial.both_agree_given({0: np.where(np.isnan(x), 0, x)})
+
+
+@_listed("Infinity in a softmax", "LogSoftmax Softmax ReduceLogSumExp")
+def _infinite_softmax(trial):
+    return np.isinf(trial.operands[0]).any() and trial.agrees_except(np.isnan(trial.found[0]))
+
+
+@_listed("A formula that gives `0 * inf` or `inf / inf`", "Celu Gelu HardSwish Mish Softsign")
+def _limit(trial):
+    is_extreme = np.isinf(trial.operands[0]) | (trial.node["alpha"] == 0)
+    return trial.agrees_except(is_extreme & np.isnan(trial.expected[0]) & ~np.isnan(trial.found[0]))
+
+
+@_listed(
+    "An integer result out of range",
+    """Cast CastLike Pow Shrink ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMean ReduceProd
+    ReduceSum ReduceSumSquare""",
+)
+def _out_of_range(trial):
+    (ours,), x = trial.found, trial.operands[0]
+    is_cast = "Cast" in trial.node.op_type
+    if ours.dtype.kind not in "iu" or (is_cast and x.dtype.kind != "f"):
+        return False
+    exact, limits = x.astype("float64") if is_cast else _in_float64(trial), np.iinfo(ours.dtype)
+    return trial.agrees_except(~((exact > limits.min - 1.0) & (exact < limits.max + 1.0)))
+
+
+def _in_float64(trial):
+    return trial.results_given({0: trial.operands[0].astype("float64")})[0]
+
+
+@_listed("NaN in `QuantizeLinear`", "QuantizeLinear")
+def _quantized_nan(trial):
+    return trial.agrees_except(np.isnan(trial.operands[0]))
+
+
+@_listed("A grid of one row with `align_corners`", "AffineGrid")
+def _lone_corner(trial):
+    is_lone = trial.node["align_corners"] and 1 in trial.operands[1][2:]
+    return is_lone and trial.reference_agrees()
+
+
+@_listed("The mask of `Dropout`", "Dropout")
+def _dropout_mask(trial):
+    is_same = difference(trial.found[0], trial.expected[0]) is None
+    return trial.node.version < 12 and is_same and trial.found[1].all()
+
+
+@_listed("Interpolated integers", "Resize Upsample")
+def _interpolated_integers(trial):
+    x, (ours,), (theirs,) = trial.operands[0], trial.found, trial.expected
+    if x.dtype.kind not in "iu" or trial.node["mode"] == "nearest" or ours.shape != theirs.shape:
+        return False
+    return trial.agrees_except(abs(ours.astype("int64") - theirs) <= 1)
+
+
+@_listed("Activations with no parameters", "GRU LSTM RNN")
+def _unstated_parameters(trial):
+    node, names = trial.node, ("activation_alpha", "activation_beta")
+    is_affected = {"Affine", "ScaledTanh", "ThresholdedRelu"} & {*(node["activations"] or ())}
+    return is_affected and trial.both_agree_given(**{k: node[k] or [0.5] * 6 for k in names})
+
+
+# Where ONNX Runtime departs from ONNX.
+
+
+@_listed(
+    "float32 steps in a float64 result",
+    "BlackmanWindow HammingWindow HannWindow GroupNormalization Shrink DFT Gelu STFT",
+)
+def _float32_steps(trial):
+    narrow = [[each[0].astype("float32")] for each in (trial.found, trial.expected)]
+    return trial.found[0].dtype == "float64" and difference(*narrow) is None
+
+
+@_listed("Cancellation in a normalisation", "InstanceNormalization LRN MeanVarianceNormalization")
+def _cancellation(trial):
+    return trial.reference_agrees()
+
+
+@_listed("`ceil_mode` with `VALID`", "AveragePool LpPool MaxPool")
+def _valid_ceiling(trial):
+    is_both = trial.node["auto_pad"] == "VALID" and trial.node["ceil_mode"]
+    return is_both and trial.peer_agrees_given(ceil_mode=0)
+
+
+@_listed("`SAME` padding of a pool", "AveragePool LpPool MaxPool")
+def _same_padding(trial):
+    space, extents, strides = _per_axis(trial.node)
+    if "SAME" not in (auto_pad := trial.node["auto_pad"]):
+        return False
+    total = np.maximum((-(-space // strides) - 1) * strides + extents - space, 0)
+    pads = [total // 2, total - total // 2][:: 1 if auto_pad == "SAME_UPPER" else -1]
+    stated = {"auto_pad": None, "ceil_mode": None, "pads": np.ravel(pads).tolist()}
+    return trial.peer_agrees_given(**stated)
+
+
+@_listed("`SAME` padding of `ConvTranspose`", "ConvTranspose")
+def _same_transposed(trial):
+    space, _, strides = _per_axis(trial.node)
+    (ours,), (theirs,) = trial.found, trial.expected
+    is_as_defined = "SAME" in trial.node["auto_pad"] and ours.shape[2:] == tuple(space * strides)
+    shared = ours[tuple(map(slice, theirs.shape))]
+    return is_as_defined and difference(shared, theirs) is None
+
+
+@_listed("`is_causal` with one query and a past", "Attention")
+def _causal_query(trial):
+    is_single = trial.operands[0].shape[-2] == 1
+    return trial.node["is_causal"] and is_single and trial.reference_agrees()
+
+
+@_listed("`NonZero` of a scalar", "NonZero")
+def _non_zero_scalar(trial):
+    return trial.found[0].shape == (0, int(trial.operands[0].all())) and not trial.operands[0].ndim
+
+
+@_listed("Negative indices in `OneHot` 9", "OneHot")
+def _negative_one_hot(trial):
+    x = trial.operands[0]
+    return trial.node.version < 11 and trial.peer_agrees_given({0: np.where(x < 0, 100, x)})
+
+
+@_listed("`keepdims` beside `split`", "SplitToSequence")
+def _ignored_keepdims(trial):
+    return trial.operands[1] is not None and trial.peer_agrees_given(keepdims=1)
+
+
+@_listed("`Squeeze` of no axes", "Squeeze")
+def _no_axes(trial):
+    x, *axes = trial.operands
+    return axes and not axes[0].size and difference(trial.found, [x]) is None
+
+
+@_listed("`Slice` backward to the largest integer", "Slice")
+def _backward_to_the_end(trial):
+    if trial.node.version < 10:
+        return False
+    ends = trial.operands[2]
+    return trial.peer_agrees_given({2: np.minimum(ends, 100)})
+
+
+@_listed("An inverse one-sided `DFT` of too many frequencies", "DFT")
+def _extra_frequencies(trial):
+    return trial.node["inverse"] and trial.node["onesided"] and trial.reference_agrees()
+
+
+@_listed("Integers reduced by rounded steps", "Pow ReduceL2 ReduceLogSumExp ReduceMean ReduceProd")
+def _rounded_steps(trial):
+    (ours,) = trial.found
+    if ours.dtype.kind not in "iu":
+        return False
+    exact, limits = np.trunc(_in_float64(trial)), np.iinfo(ours.dtype)
+    is_open = ~((exact >= limits.min) & (exact < limits.max + 1.0))
+    return trial.agrees_except(is_open | np.isclose(ours, exact, rtol=1e-13, atol=0))
+
+
+@_listed("A crop along an axis that keeps its size", "Resize")
+def _crop_in_place(trial):
+    is_kept = np.equal(trial.operands[0].shape, trial.found[0].shape).any()
+    is_crop = trial.node["coordinate_transformation_mode"] == "tf_crop_and_resize"
+    return is_crop and is_kept and trial.reference_agrees()
+
+
+@_listed("Nearest `Resize` to `sizes`", "Resize")
+def _exact_ratio(trial):
+    node, x, (ours,) = trial.node, trial.operands[0], trial.found
+    is_stretched = node["keep_aspect_ratio_policy"] in (None, "stretch")
+    if len(trial.operands) < 4 or node["mode"] != "nearest" or not is_stretched:
+        return False
+    rounded = _ROUNDINGS[node["nearest_mode"] or "round_prefer_floor"]
+    if (place := _PLACES.get(node["coordinate_transformation_mode"])) is None:
+        return False
+    for axis, (old, new) in enumerate(zip(x.shape, ours.shape, strict=True)):
+        picks = [rounded(place(Fraction(i), old, new)) for i in range(new)]
+        x = x.take(np.array(picks, int), axis, mode="clip")
+    return ours.shape == trial.expected[0].shape and difference(ours, x) is None
+
+
+_HALF = Fraction(1, 2)
+_ROUNDINGS = {
+    "floor": math.floor,
+    "ceil": math.ceil,
+    "round_prefer_floor": lambda at: math.ceil(at - _HALF),
+    "round_prefer_ceil": lambda at: math.floor(at + _HALF),
+}
+_PLACES = {
+    "asymmetric": lambda i, old, new: i * old / new,
+    "half_pixel": lambda i, old, new: (i + _HALF) * old / new - _HALF,
+    "half_pixel_symmetric": lambda i, old, new: (i + _HALF) * old / new - _HALF,
+    "pytorch_half_pixel": lambda i, old, new: ((i + _HALF) * old / new - _HALF) * (new > 1),
+    "tf_half_pixel_for_nn": lambda i, old, new: (i + _HALF) * old / new,
+}
