@@ -5,6 +5,8 @@ from functools import cache
 
 import attrs
 
+CACHE_LINE = 64
+
 _AVX2 = "+sse3,+ssse3,+sse4.1,+sse4.2,+popcnt,+avx,+avx2,+fma,+f16c,+bmi,+bmi2,+lzcnt"
 _AVX512 = _AVX2 + ",+avx512f,+avx512vl,+avx512bw,+avx512dq,+avx512cd"
 _FEATURES = {

@@ -2,9 +2,9 @@
 
 import attrs
 
+from twinvm.vm.llvm.machine import CACHE_LINE
 from twinvm.vm.llvm.text import Reg, byte_array, pointer
 
-CACHE_LINE = 64
 _WIDEST_VECTOR = 1024  # Bytes.
 
 

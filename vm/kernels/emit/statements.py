@@ -13,9 +13,10 @@ from twinvm.ir.primitives.elementwise import cast
 from twinvm.vm.kernels.emit import elementwise
 from twinvm.vm.kernels.emit.half import cast_with_half
 from twinvm.vm.kernels.emit.memory import Memory
-from twinvm.vm.kernels.emit.module import CACHE_LINE, ModuleText
+from twinvm.vm.kernels.emit.module import ModuleText
 from twinvm.vm.kernels.emit.positions import Positions
 from twinvm.vm.kernels.kernel import FINISHED, FIRST_FAILURE, STOPPED
+from twinvm.vm.llvm.machine import CACHE_LINE
 from twinvm.vm.llvm.text import (
     CONTEXT,
     FunctionText,

@@ -106,5 +106,6 @@ def _flops(stage: Stage) -> Dim:
         a, b = stage.operands
         chain = a.shape[-1:] if stage.primitive is contraction.matmul else b.shape[:-1]
         return count + 2 * dims.product((*stage.epilogue.shape, *chain))
-    combines = stage.primitive in (reduction.fold, reduction.blocked_sum, reduction.scan)
-    return count + combines * dims.product(stage.operands[0].shape)
+    if stage.primitive in (reduction.fold, reduction.blocked_sum, reduction.scan):
+        return count + dims.product(stage.operands[0].shape)
+    return count

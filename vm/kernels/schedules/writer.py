@@ -25,7 +25,7 @@ from twinvm.ir.types import TensorType
 from twinvm.vm.kernels.formula import Accumulated, Apply, Formula, Name, Position, Read
 from twinvm.vm.kernels.group import Group
 from twinvm.vm.kernels.index_algebra import Index, by_axis, simplify, varies
-from twinvm.vm.llvm.machine import Machine
+from twinvm.vm.llvm.machine import CACHE_LINE, Machine
 
 Argument: TypeAlias = int | Callable[[Mapping[int, Array]], Array]
 """A slot, or how to make a new constant, at compile time, from those in the slots."""
@@ -36,7 +36,6 @@ STREAMS = 8
 """How many rows, each in pages of its own, the processor prefetches well side by side."""
 _POLL_COST = 1 << 26
 _CACHED_BYTES = 256 * 1024
-_CACHE_LINE = 64
 _LEAD_BYTES = 2048
 
 
@@ -166,8 +165,11 @@ class KernelWriter(LoopBuilder):
             return
         size = dtypes.itemsize(buffer.type.dtype)
         if not dims.provably_at_most(buffer.type.size * size, _CACHED_BYTES):
-            for lane in range(0, lanes.width, _CACHE_LINE // size):
-                self.add(Prefetch(buffer, start + lane))
+            self.prefetch(buffer, start, lanes.width)
+
+    def prefetch(self, buffer: Buffer, start: Dim, count: int) -> None:
+        for offset in range(0, count, CACHE_LINE // dtypes.itemsize(buffer.type.dtype)):
+            self.add(Prefetch(buffer, start + offset))
 
     def width_for(self, formula: Formula, extent: Dim, registers: int = 2) -> int:
         """Lanes to fill a few registers, whose independent instructions then overlap."""

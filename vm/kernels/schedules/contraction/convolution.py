@@ -65,10 +65,10 @@ def _convolve(writer: KernelWriter, *, skips: bool) -> None:
     arithmetic = choose_arithmetic(writer, x, weights, may_shift=not skips)
 
     # Where a row of the window lies end to end in memory, it is all one run.
-    run, joins = depth, not skips and groups == 1 and axes[-1].dilation == 1 and window[-1] != 1
-    if joins:
-        run, window[-1] = depth * window[-1], 1
-    left = source_of(writer, x, arithmetic, 1 + joins, () if skips else borders_of(axes))
+    run, dense_axes = depth, 1
+    if not skips and groups == 1 and axes[-1].dilation == 1 and window[-1] != 1:
+        run, dense_axes, window[-1] = depth * window[-1], 2, 1
+    left = source_of(writer, x, arithmetic, dense_axes, () if skips else borders_of(axes))
 
     def taps_of(row: Dim, segment: Dim) -> tuple[Dim, list[tuple[Axis, Dim, Dim]]]:
         image, *place = delinearise(row, pixels)

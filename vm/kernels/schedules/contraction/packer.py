@@ -65,15 +65,11 @@ class Packer:
             with writer.loop(self.steps.count) as step:
                 last = self._place(step, (panels.count - 1) * tile.vectors)
                 writer.store(self.target.buffer, last + LANE, 0, Lanes(tile.columns))
-        width = tile.width * (2 - tile.vectors % 2)
-        first, end = (n * (tile.columns // width) for n in (panels.first, panels.end))
         with writer.loop(self.steps.count) as step:
-            for column, lanes in writer.vectors(self.plan.product.columns, width, (first, end)):
+            for column, lanes in self.plan.columns_of(writer, panels):
                 vector = writer.named((column - LANE) // tile.width - panels.first * tile.vectors)
-                value = self._read(step, column, lanes)
-                writer.store(
-                    self.target.buffer, self._place(step, vector) + LANE, value, Lanes(width)
-                )
+                value, offset = self._read(step, column, lanes), self._place(step, vector) + LANE
+                writer.store(self.target.buffer, offset, value, Lanes(lanes.width))
 
     def _transpose(self) -> None:
         writer, tile, width = self.writer, self.plan.tile, self.plan.tile.width

@@ -13,18 +13,13 @@ from twinvm.ir.loops.nodes import Buffer
 from twinvm.ir.types import TensorType
 from twinvm.vm.kernels.index_algebra import Index, linearise
 from twinvm.vm.kernels.schedules.contraction.blocking import packed_lines
-from twinvm.vm.kernels.schedules.contraction.operands import (
-    fits,
-    guess,
-    range_of,
-    value_of,
-)
+from twinvm.vm.kernels.schedules.contraction.operands import fits, guess, range_of, value_of
 from twinvm.vm.kernels.schedules.contraction.packer import Packer, Piece, transposes
 from twinvm.vm.kernels.schedules.contraction.plan import Packing, Part, ProductPlan
 from twinvm.vm.kernels.schedules.contraction.product import Product
 from twinvm.vm.kernels.schedules.writer import KernelWriter
+from twinvm.vm.llvm.machine import CACHE_LINE
 
-CACHE_LINE = 64
 _MEMORY_BOUND_ROWS = 4
 _PACKING_BLOCK = (64, 32)
 """For packing ahead: the steps and panels that one task copies."""

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import enum
 import math
+from collections.abc import Iterator
 
 import attrs
 
 from twinvm.ir import dims
 from twinvm.ir.dims import Dim
 from twinvm.ir.loops.builder import LoopBuilder
+from twinvm.ir.loops.nodes import Lanes
 from twinvm.vm.kernels.schedules.contraction.product import Product
 from twinvm.vm.kernels.schedules.contraction.tiles import SUMS_IN_FLIGHT, Tile
 
@@ -55,6 +57,13 @@ class ProductPlan:
         if may_be_lone and self.packing.is_whole and not self.blocking.pass_steps:
             return min(math.ceil(SUMS_IN_FLIGHT / self.tile.vectors), self.tile.rows)
         return 1
+
+    def columns_of(self, loops: LoopBuilder, panels: Part) -> Iterator[tuple[Dim, Lanes]]:
+        """Cover the columns of `panels`, two registers at a time if a panel's are in pairs."""
+        tile = self.tile
+        width = 2 * tile.width if tile.vectors % 2 == 0 else tile.width
+        first, end = (n * (tile.columns // width) for n in (panels.first, panels.end))
+        return loops.vectors(self.product.columns, width, (first, end))
 
 
 @attrs.frozen

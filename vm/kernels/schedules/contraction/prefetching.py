@@ -6,12 +6,11 @@ from typing import TypeAlias
 
 from twinvm.ir import dtypes
 from twinvm.ir.dims import Dim
-from twinvm.ir.loops.nodes import Buffer, Prefetch
+from twinvm.ir.loops.nodes import Buffer
 from twinvm.ir.primitives import elementwise as prim
 from twinvm.vm.kernels.index_algebra import Index
 from twinvm.vm.kernels.schedules.contraction.operands import guess
 from twinvm.vm.kernels.schedules.contraction.packer import Piece
-from twinvm.vm.kernels.schedules.contraction.panels import CACHE_LINE
 from twinvm.vm.kernels.schedules.contraction.plan import Part, ProductPlan
 from twinvm.vm.kernels.schedules.writer import KernelWriter, stream_lead
 
@@ -30,11 +29,6 @@ _SHORT_RUN = 512
 
 def _is_large(buffer: Buffer, cache: int = _STAYS_CACHED) -> bool:
     return guess(buffer.type.size) * dtypes.itemsize(buffer.type.dtype) > cache
-
-
-def _fetch(writer: KernelWriter, buffer: Buffer, start: Dim, count: int) -> None:
-    for offset in range(0, count, CACHE_LINE // dtypes.itemsize(buffer.type.dtype)):
-        writer.add(Prefetch(buffer, start + offset))
 
 
 def next_piece(
@@ -63,7 +57,7 @@ def next_piece(
     pace = guess(piece.line) // shares
 
     def hint(step: Dim, count: int) -> None:
-        _fetch(writer, piece.buffer, share + step * pace, count * pace)
+        writer.prefetch(piece.buffer, share + step * pace, count * pace)
 
     return hint
 
@@ -76,7 +70,7 @@ def _streams(writer: KernelWriter, piece: Piece, tops: list[Dim]) -> Hint:
 
     def hint(step: Dim, count: int) -> None:
         for top in tops:
-            _fetch(writer, piece.buffer, top + step * piece.line + lead, count * guess(piece.line))
+            writer.prefetch(piece.buffer, top + step * piece.line + lead, count * guess(piece.line))
 
     return hint
 
@@ -94,7 +88,7 @@ def next_rows(
         return lambda *_: None
     pace = height * product.arithmetic.depth
     following = writer.named(start + height * product.run)
-    return lambda step, count: _fetch(writer, product.left, following + step * pace, count * pace)
+    return lambda step, count: writer.prefetch(product.left, following + step * pace, count * pace)
 
 
 def results(writer: KernelWriter, plan: ProductPlan, batch: Index, rows: Part, panel: Dim) -> None:
@@ -109,4 +103,4 @@ def results(writer: KernelWriter, plan: ProductPlan, batch: Index, rows: Part, p
     with writer.loop(rows.count) as row:
         index = plan.product.result_index(batch, rows.first + row, panel * plan.tile.columns)
         for slot, offset in places:
-            _fetch(writer, writer.buffer(slot), writer.at(offset, index), plan.tile.columns)
+            writer.prefetch(writer.buffer(slot), writer.at(offset, index), plan.tile.columns)

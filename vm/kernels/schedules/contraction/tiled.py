@@ -6,7 +6,7 @@ in memory; and since each pass has its own list, a row can skip the passes that 
 """
 
 from collections.abc import Iterator
-from contextlib import nullcontext
+from contextlib import AbstractContextManager
 from functools import cached_property
 
 import attrs
@@ -38,8 +38,9 @@ def multiply(writer: KernelWriter, product: Product) -> None:
     if not isinstance(product.rows, int):
         even = dims.ceil_divide(product.rows, bands)  # So that the last band is no sliver.
         height = writer.named(dims.maximum(dims.ceil_divide(even, tile.rows), 1)) * tile.rows
-    is_lone = writer.named(dims.maximum(2 - product.rows, 0) if plan.lone_row_span > 1 else 0)
-    width = writer.named(blocking.panels + is_lone * (-blocking.panels % plan.lone_row_span))
+    lone_row = _LoneRow.of(writer, plan)
+    whole_spans = dims.ceil_divide(blocking.panels, plan.lone_row_span) * plan.lone_row_span
+    width = lone_row.choose(whole_spans, otherwise=blocking.panels)
     area = dims.minimum(height, product.rows + tile.rows) * dims.minimum(width, plan.panels)
     cost = writer.named(area * tile.columns * (product.chain // 2 + stage.epilogue.cost))
     pieces = panels_for(writer, plan)
@@ -47,7 +48,33 @@ def multiply(writer: KernelWriter, product: Product) -> None:
     with writer.parallel(tasks, cost) as (*batch, band, strip):
         rows = Part.of(writer, product.rows, height, band)
         panels = Part.of(writer, plan.panels, width, strip)
-        _Task(writer, plan, pieces, tuple(batch), rows, panels, is_lone).write()
+        _Task(writer, plan, pieces, tuple(batch), rows, panels, lone_row).write()
+
+
+@attrs.frozen
+class _LoneRow:
+    """Whether the product turns out to have a single row, which then takes several panels at once.
+
+    Loop bounds depend on the answer, and a dimension cannot branch, so it is kept as a number.
+    """
+
+    writer: KernelWriter
+    _flag: Dim
+
+    @staticmethod
+    def of(writer: KernelWriter, plan: ProductPlan) -> "_LoneRow":
+        one_if_lone = dims.maximum(2 - plan.product.rows, 0)  # With no rows, no task runs.
+        return _LoneRow(writer, writer.named(one_if_lone) if plan.lone_row_span > 1 else 0)
+
+    @property
+    def is_possible(self) -> bool:
+        return self._flag != 0
+
+    def choose(self, if_lone: Dim, otherwise: Dim) -> Dim:
+        return self.writer.named(otherwise + self._flag * (if_lone - otherwise))
+
+    def branch(self) -> AbstractContextManager[None]:
+        return self.writer.when_positive(self._flag)
 
 
 @attrs.frozen
@@ -60,8 +87,7 @@ class _Task:
     batch: Index
     rows: Part
     panels: Part
-    is_lone: Dim
-    """1 if the product has turned out to have a single row, and otherwise 0."""
+    lone_row: _LoneRow
 
     @property
     def _resumes(self) -> bool:
@@ -98,7 +124,7 @@ class _Task:
         listed = list_rows(writer, plan, self.batch, self.rows, segments.first)
         work = _Pass(self, self._sums, self._pitch, listed, piece, segments, steps)
         tiling = Tiling.of(writer, plan, listed.count)
-        span = writer.named(1 + self.is_lone * (plan.lone_row_span - 1))
+        span = self.lone_row.choose(plan.lone_row_span, otherwise=1)
         with writer.loop(tiling.count) as number:
             entries = tiling.entries(writer, number)
             rows = Part(self.rows.first + entries.first, entries.count)
@@ -116,22 +142,22 @@ class _Task:
 
     def _shapes(self, tiling: Tiling, number: Dim) -> Iterator[tuple[int, int]]:
         """Yields inside a branch for each number of rows and of panels that a tile may cover."""
-        if self.is_lone != 0:
-            with self.writer.when_positive(self.is_lone):
-                yield 1, self.plan.lone_row_span
-        with self.writer.otherwise() if self.is_lone != 0 else nullcontext():
-            for height in tiling.heights(self.writer, number):
-                yield height, 1
+        one_panel = ((height, 1) for height in tiling.heights(self.writer, number))
+        if not self.lone_row.is_possible:
+            yield from one_panel
+            return
+        with self.lone_row.branch():
+            yield 1, self.plan.lone_row_span
+        with self.writer.otherwise():
+            yield from one_panel
 
     def _finish(self, rows: Part, panels: Part) -> None:
         """Put the finished sums of these rows and panels through the epilogue."""
         writer, product, tile = self.writer, self.plan.product, self.plan.tile
-        width = tile.width * (2 - tile.vectors % 2)
-        first, end = (n * (tile.columns // width) for n in (panels.first, panels.end))
-        for column, lanes in writer.vectors(product.columns, width, (first, end)):
+        for column, lanes in self.plan.columns_of(writer, panels):
             with writer.loop(rows.count) as row:
                 held = row * self._pitch + column - panels.first * tile.columns
-                total: Operand = writer.load(self._sums, held, Lanes(width))
+                total: Operand = writer.load(self._sums, held, Lanes(lanes.width))
                 if product.arithmetic.shift:
                     at = linearise((*self.batch, column), (*product.batch, product.columns))
                     ones = writer.load(column_totals(writer, product), at, lanes)
