@@ -106,10 +106,7 @@ class ExternalFunction(Definition):
         sizes = solve_symbols(self._inputs.types, found) if self._inputs.types else {}
 
         def sized(types: Types) -> Types:
-            return tuple(
-                TensorType(tuple(dims.substitute(d, sizes) for d in t.shape), t.dtype)
-                for t in types
-            )
+            return tuple(type_.with_sizes(sizes) for type_ in types)
 
         for index, declared in enumerate(sized(self._inputs.types or ())):
             contract.match(declared, found[index], "passes", f" as argument {index + 1}")

@@ -27,10 +27,7 @@ def run_routine(
     """The outputs. `zeros` makes a tensor of a static type."""
     procedure, sizes = routine.procedure, routine.sizes([arg.shape for arg in args])
     made = {
-        each: zeros(
-            TensorType(tuple(dims.substitute(d, sizes) for d in each.type.shape), each.type.dtype)
-        )
-        for each in procedure.outputs + procedure.scratch
+        each: zeros(each.type.with_sizes(sizes)) for each in procedure.outputs + procedure.scratch
     }
     arrays = dict(zip(procedure.inputs, args, strict=True)) | made
     symbols = {name: _position(size)({}) for name, size in sizes.items()}

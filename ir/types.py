@@ -40,6 +40,10 @@ class TensorType:
     def size(self) -> Dim:
         return dims.product(self.shape)
 
+    def with_sizes(self, sizes: Mapping[str, Dim]) -> TensorType:
+        """With the symbols that `sizes` names replaced."""
+        return TensorType(tuple(dims.substitute(dim, sizes) for dim in self.shape), self.dtype)
+
     def __str__(self) -> str:
         return f"Tensor[{shape_text(self.shape)}, {self.dtype}]" if self.shape else self.dtype
 

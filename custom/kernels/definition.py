@@ -40,10 +40,7 @@ class LoopKernel(Definition):
             message = f"needs {assertion.text}, as {assertion.span} asserts"
             for fact in assertion.facts:
                 require([dims.minimum(dims.substitute(fact, sizes), 0)], message)
-        types = [
-            TensorType(tuple(dims.substitute(d, sizes) for d in each.type.shape), each.type.dtype)
-            for each in procedure.outputs + procedure.scratch
-        ]
+        types = [each.type.with_sizes(sizes) for each in procedure.outputs + procedure.scratch]
         for size in dict.fromkeys(size for type_ in types for size in type_.shape):
             require_at_most(0, size, "would make a tensor with the negative size ", size)
         trace = current_trace()

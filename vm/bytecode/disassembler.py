@@ -16,11 +16,8 @@ _MOST_ELEMENTS_SHOWN = 4
 
 
 def disassemble(program: Bytecode) -> str:
-    return "\n\n".join(function_text(each, program) for each in program.functions.values()) + "\n"
-
-
-def function_text(function: Function, program: Bytecode) -> str:
-    return "\n".join(_lines(function, program))
+    functions = ("\n".join(_lines(each, program)) for each in program.functions.values())
+    return "\n\n".join(functions) + "\n"
 
 
 def instruction_text(instruction: Instruction, program: Bytecode) -> str:

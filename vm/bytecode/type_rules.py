@@ -117,8 +117,7 @@ class TypeRules:
         ):
             expect(len(buffers) == len(declared), f"the kernel has {len(declared)} {kind}")
             for buffer, type_ in zip(buffers, declared, strict=True):
-                shape = tuple(dims.substitute(dim, sizes) for dim in type_.shape)
-                _same_elements(_tensor(buffer), TensorType(shape, type_.dtype))
+                _same_elements(_tensor(buffer), type_.with_sizes(sizes))
 
     def _function(self, name: str, sizes: Sequence[Dim]) -> FunctionType:
         expect(name in self.program.functions, "there is no such function")

@@ -90,10 +90,11 @@ class _Planner:
             return output not in local and donor not in local and donor.type == output.type
 
         donors: dict[Register, Register] = {}
-        for position, instruction in zip(stretch, code, strict=True):
-            dying = self.liveness.dying[position]
-            donors.update(self.placer.updates(instruction, dying, can_recycle))
-        return self._rewritten(code, self.placer.place(code, local), donors)
+        for position in stretch:
+            if isinstance(call := self.code[position], op.CallKernel):
+                donors.update(self.placer.updates(call, self.liveness.dying[position], can_recycle))
+        users = [each for each in code if not isinstance(each, op.Allocate)] if local else []
+        return self._rewritten(code, self.placer.place(users, local), donors)
 
     def _local_buffers(self, stretch: range) -> dict[Register, int]:
         """The sizes of the buffers that can live in the arena of `stretch`."""

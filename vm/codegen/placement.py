@@ -60,7 +60,7 @@ class Placer:
         suits: Callable[[Register, Register], bool],
     ) -> list[tuple[Register, Register]]:
         """Pairs of an output and a `dying` input for it to overwrite, with neither in two pairs."""
-        if not isinstance(call, CallKernel):
+        if not (dying and isinstance(call, CallKernel)):
             return []
         inputs = list(map(self.root, call.inputs))
         donors: dict[Register, Register] = {}

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from twinvm.base.errors import CompileError, counted
-from twinvm.ir import dims
 from twinvm.ir.types import TensorType, TupleType, Type
 from twinvm.vm.kernels.kernel import KernelCall
 
@@ -13,10 +12,7 @@ def buffer_types(call: KernelCall, declared: Sequence[TensorType]) -> list[Tenso
     if not call.kernel.dims:
         return list(declared)
     values = dict(zip(call.kernel.dims, call.dim_args, strict=True))
-    return [
-        TensorType(tuple(dims.substitute(size, values) for size in type_.shape), type_.dtype)
-        for type_ in declared
-    ]
+    return [type_.with_sizes(values) for type_ in declared]
 
 
 def check_signature(call: KernelCall, result: Type) -> None:

@@ -1,12 +1,10 @@
 """Replaces each call of a user's kernel with a call of a kernel made for its shapes."""
 
 import re
-from collections.abc import Mapping
 
 import attrs
 
 from twinvm.ir import dims
-from twinvm.ir.dims import Dim
 from twinvm.ir.loops.nodes import Buffer
 from twinvm.ir.loops.proofs import Knowledge
 from twinvm.ir.module import Module
@@ -47,7 +45,7 @@ class _Lowering:
         types = [*map(tensor_type, call.args), *outputs]
         symbols = dims.symbols_of(*(size for type_ in types for size in type_.shape))
         own = {name: dims.symbol(f"d{index}") for index, name in enumerate(symbols)}
-        key = call.routine, call.reason, tuple(_sized(type_, own) for type_ in types)
+        key = call.routine, call.reason, tuple(type_.with_sizes(own) for type_ in types)
         if key not in self.kernels:
             self.kernels[key] = self._kernel(*key, tuple(map(str, own.values())))
         sizes = tuple(map(dims.symbol, symbols))
@@ -63,7 +61,9 @@ class _Lowering:
         sizes = routine.sizes([type_.shape for type_ in types[: len(generic.inputs)]])
         typed = zip(generic.inputs + generic.outputs, types, strict=True)
         buffers = {each: Buffer(each.name, type_) for each, type_ in typed}
-        buffers |= {each: Buffer(each.name, _sized(each.type, sizes)) for each in generic.scratch}
+        buffers |= {
+            each: Buffer(each.name, each.type.with_sizes(sizes)) for each in generic.scratch
+        }
         facts = [dims.substitute(f, sizes) for each in routine.assertions for f in each.facts]
         body = Specialiser(sizes, buffers).body(generic.body, Knowledge().given(*facts))
         body = Vectoriser(self.machine.vector_bytes).rewritten(body)
@@ -77,7 +77,3 @@ class _Lowering:
         )
         name = re.sub(r"\W", "_", routine.name, flags=re.ASCII)
         return Kernel(f"u{len(self.kernels)}_{name}", procedure, schedule=reason)
-
-
-def _sized(type_: TensorType, sizes: Mapping[str, Dim]) -> TensorType:
-    return TensorType(tuple(dims.substitute(size, sizes) for size in type_.shape), type_.dtype)

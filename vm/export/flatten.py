@@ -30,8 +30,7 @@ class Port:
         return all(isinstance(size, int) for size in self.type.shape)
 
     def fixed(self, sizes: Mapping[str, int]) -> "Port":
-        shape = tuple(dims.substitute(size, sizes) for size in self.type.shape)
-        return Port(self.path, TensorType(shape, self.type.dtype))
+        return Port(self.path, self.type.with_sizes(sizes))
 
 
 @attrs.frozen

@@ -50,7 +50,8 @@ class Reg(NamedTuple):
         return Reg(name, self.element, self.width)
 
     def __str__(self) -> str:
-        return f"{self.type} {self.name}"
+        name, element, width = self  # Not through `type`: this runs for every operand written.
+        return f"{element} {name}" if width == 1 else f"<{width} x {element}> {name}"
 
 
 def integer(value: int, element: str = "i64") -> Reg:
