@@ -48,6 +48,7 @@ def load(
     *,
     outputs: str | Sequence[str] | None = None,
     float16: Literal["strict"] | None = None,
+    state: Literal["reset", "carry"] | None = None,
 ) -> Module | Program:
     """The checked module in a program or model file, or the executable saved in a `.twx` file.
 
@@ -55,8 +56,11 @@ def load(
     names, or with "*" every tensor that the model computes. `Module.output_names` lists them.
 
     An ONNX model's float16 values stay float32 between nodes, unless `float16` is "strict".
+
+    A TFLite model that keeps state needs `state`. With "reset" every call starts afresh. With
+    "carry", `@main(inputs..., state)` returns `(result, state)`, and `@initial_state()` the first.
     """
-    path, options = as_path(path), LoadOptions(outputs=outputs, float16=float16)
+    path, options = as_path(path), LoadOptions(outputs=outputs, float16=float16, state=state)
     suffix = path.suffix.lower()
     with reporting("read", path):
         if suffix not in _LOADERS and format_of(path) not in MODEL_FORMATS:

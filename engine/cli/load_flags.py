@@ -30,6 +30,11 @@ def load_flags(callback: Callable[..., None]) -> Callable[..., None]:
         type=click.Choice(["strict"]),
         help="Round an ONNX model's float16 values after every node.",
     )
+    @click.option(
+        "--state",
+        type=click.Choice(["reset", "carry"]),
+        help="Have a TFLite model start each call afresh, or take and return its state.",
+    )
     @functools.wraps(callback)
     def grouped(**values: Any) -> None:
         own = {name: values.pop(name) for name in attrs.fields_dict(LoadOptions)}

@@ -54,6 +54,12 @@ class ProgramFile:
         with progress(f"loading {self.path}"):
             return load(self.path, **attrs.asdict(self.options, recurse=False))
 
+    def load_for_one_call(self) -> Module | Program:
+        """One call starts from the initial state, whatever the next one would."""
+        if "state" in self.options.applying_to(self.path) and not self.options.state:
+            return ProgramFile(self.path, attrs.evolve(self.options, state="reset")).load()
+        return self.load()
+
 
 def _vm_options(opt_level: int, threads: int | None, target: str, cpu: str | None) -> VmOptions:
     return VmOptions(opt_level, threads, Target(target, cpu=cpu))

@@ -36,6 +36,9 @@ class LoadOptions:
     float16: Literal["strict"] | None = attrs.field(
         default=None, validator=_one_of("strict"), metadata={"formats": ("onnx",)}
     )
+    state: Literal["reset", "carry"] | None = attrs.field(
+        default=None, validator=_one_of("reset", "carry"), metadata={"formats": ("tflite",)}
+    )
 
     def applying_to(self, path: Path) -> dict[str, Any]:
         """The options that mean something for this file, by name."""

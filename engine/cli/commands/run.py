@@ -66,7 +66,7 @@ def command(
     """Run a program or model, and print its result."""
     if output:
         check_suffix(output, "a result", ".npz", ".npy")
-    loaded = file.load()
+    loaded = file.load_for_one_call()
     module = module_of(loaded)
     args = inputs.arguments(global_signature(module, function))
     if output:

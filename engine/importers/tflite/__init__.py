@@ -2,24 +2,46 @@
 
 from pathlib import Path
 
+import attrs
+
+from twinvm.base.errors import LoadError
 from twinvm.importers.common import Selection, refuse_unsupported
 from twinvm.importers.options import LoadOptions
-from twinvm.importers.tflite.graphs import Importer, needed_for, unsupported_uses
-from twinvm.importers.tflite.model import read_model
+from twinvm.importers.tflite.graphs import Importer, unsupported_uses
+from twinvm.importers.tflite.model import Graph, Tensor, read_model
+from twinvm.importers.tflite.state import Budget, without_effects
 from twinvm.ir.builder.location import label
 from twinvm.ir.module import Module
 
 
 def load(path: Path, options: LoadOptions) -> Module:
     source = str(path)
-    graphs = read_model(path.read_bytes(), source)
-    main = graphs[0]
-    computed = {each.name: each for operator in main.operators for each in operator.outputs}
-    declared = {each.name: each for each in main.outputs}
-    selection = Selection.of(options.outputs, [each.name for each in main.outputs], list(computed))
-    by_name = computed | declared
-    main = needed_for(main, [by_name[name] for name in selection.names])
-    refuse_unsupported(source, unsupported_uses(main, graphs))
+    main, *others = read_model(path.read_bytes(), source)
+    selection, chosen = _selected(main, options)
+    budget = Budget([main, *others])
     with label("", source):
-        inputs, body = Importer(graphs, source).main(main, selection)
-        return selection.module(inputs, body)
+        model = without_effects([attrs.evolve(main, outputs=chosen), *others], budget)
+        graph, kept = model.main, model.kept_state()
+        refuse_unsupported(
+            source, unsupported_uses(graph.computing([*graph.outputs, *kept.values()]))
+        )
+        if kept and options.state is None:
+            raise LoadError(
+                f"{source} keeps state, and does not say whether one call should see the last one's",
+                help='load it with state="reset" (--state reset) to start every call afresh, or '
+                'with state="carry" (--state carry) to pass the state in and get it back',
+            )
+        importer = Importer(source, budget)
+        if options.state != "carry":
+            return importer.main(graph.computing(graph.outputs), selection)
+        call = graph.computing([*graph.outputs, *kept.values()], given=list(kept))
+        start = attrs.evolve(graph.computing(list(kept)), inputs=())
+        return importer.carrying(call, start, selection)
+
+
+def _selected(main: Graph, options: LoadOptions) -> tuple[Selection, tuple[Tensor, ...]]:
+    results = (each for operator in main.operators for each in operator.outputs)
+    computed = {each.name: each for each in results if each.kind != "resource"}
+    by_name = computed | {each.name: each for each in main.outputs}
+    selection = Selection.of(options.outputs, [each.name for each in main.outputs], list(computed))
+    return selection, tuple(by_name[name] for name in selection.names)

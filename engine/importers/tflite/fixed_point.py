@@ -11,7 +11,6 @@ from typing import NamedTuple
 import numpy as np
 
 from twinvm.importers.tflite.model import Tensor
-from twinvm.ir import dtypes
 from twinvm.ir.builder.expressions import Expr, const
 from twinvm.ir.builder.operators import op
 
@@ -54,7 +53,7 @@ def packed(steps: Expr, output: Tensor, bounds: Iterable[float] = (-math.inf, ma
 
 
 def quantized_bounds(tensor: Tensor, bounds: Iterable[float]) -> list[float]:
-    lowest, highest = dtypes.lowest(tensor.dtype), dtypes.highest(tensor.dtype)
+    lowest, highest = tensor.limits
     steps = [float(np.float32(bound) / tensor.scale) for bound in bounds]
     whole = [float(np.trunc(each + math.copysign(0.5, each))) for each in steps]
     return [min(max(each + tensor.zero_point, lowest), highest) for each in whole]

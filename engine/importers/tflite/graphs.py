@@ -10,31 +10,19 @@ from twinvm.importers.common import Selection
 from twinvm.importers.tflite.folding import as_expr, converted
 from twinvm.importers.tflite.model import DAMAGE, Graph, Operator, Tensor
 from twinvm.importers.tflite.node import CONVERTERS, Node, Operand, Result
+from twinvm.importers.tflite.operators.control import settled
+from twinvm.importers.tflite.state import Budget
 from twinvm.ir import dims
-from twinvm.ir.builder.control import Scope
+from twinvm.ir.builder.control import Function, Scope
 from twinvm.ir.builder.expressions import Expr, ascribe, const, var
 from twinvm.ir.builder.location import here, label
 from twinvm.ir.builder.operators import op
 from twinvm.ir.dims import Dim
-from twinvm.ir.types import TensorType
-
-MOST_NESTED = 16
-_CONVERSIONS_PER_OPERATOR = 64
-"""Subgraphs are inlined, and a loop's again when its shapes change. This bounds that work."""
+from twinvm.ir.module import Module
+from twinvm.ir.types import TensorType, TupleType
 
 
-def needed_for(graph: Graph, outputs: Sequence[Tensor]) -> Graph:
-    """The part of `graph` that computes `outputs`."""
-    needed: set[Tensor | None] = set(outputs)
-    kept = []
-    for operator in reversed(graph.operators):
-        if not needed.isdisjoint(operator.outputs):
-            needed.update(operator.inputs)
-            kept.append(operator)
-    return Graph(graph.inputs, tuple(outputs), tuple(reversed(kept)))
-
-
-def unsupported_uses(main: Graph, graphs: Sequence[Graph]) -> Iterator[str]:
+def unsupported_uses(main: Graph) -> Iterator[str]:
     """A description of each operator that `main` may run and we cannot."""
     reached = [main]
     for graph in reached:
@@ -45,25 +33,45 @@ def unsupported_uses(main: Graph, graphs: Sequence[Graph]) -> Iterator[str]:
                 yield operator.name
             elif kinds:
                 yield f"{operator.name} on {kinds[0]}"
-            called = [k for name, k in operator.options.items() if name.endswith("subgraph_index")]
-            reached += [g for k, g in enumerate(graphs) if k in called and g not in reached]
+            reached += operator.subgraphs
 
 
 class Importer:
-    def __init__(self, graphs: Sequence[Graph], source: str) -> None:
-        self._graphs = graphs
+    def __init__(self, source: str, budget: Budget) -> None:
         self._source = source
+        self._budget = budget
         self._numbers = count(1)
-        self._depth = 0
-        self._budget = _CONVERSIONS_PER_OPERATOR * sum(len(each.operators) for each in graphs)
 
-    def main(self, graph: Graph, selection: Selection) -> tuple[list[Expr], Expr]:
-        """The parameters and the body of `@main`."""
-        if len(set(graph.inputs)) < len(graph.inputs):
+    def main(self, graph: Graph, selection: Selection) -> Module:
+        inputs, scope = self._parameters(graph.inputs), Scope()
+        body = scope.ret(selection.result(self._run(graph, inputs, scope)))
+        return selection.module(inputs, body)
+
+    def carrying(self, graph: Graph, start: Graph, selection: Selection) -> Module:
+        """The last inputs and outputs of `graph` are a state, whose first value `start` gives."""
+        first, own = self._inline(start, []), len(graph.inputs) - len(start.outputs)
+        inputs, name = self._parameters(graph.inputs[:own]), "state"
+        while name in {each.name for each in graph.inputs[:own]}:
+            name += "_"
+
+        def call(kept: TupleType) -> tuple[Sequence[Expr], tuple[Expr, Expr]]:
+            state, scope = var(name, kept), Scope()
+            cells = zip(graph.inputs[own:], state, strict=True)
+            results = self._run(graph, [*inputs, *(self._named(scope, *c) for c in cells)], scope)
+            result, after = results[: len(selection.names)], results[len(selection.names) :]
+            return after, (state, scope.ret((selection.result(result), tuple(after))))
+
+        kept, (state, body) = settled(first, call)
+        result, after = body
+        initial_state = Function([], ascribe(first, kept))
+        return selection.module(
+            [*inputs, state], (result, ascribe(after, kept)), initial_state=initial_state
+        )
+
+    def _parameters(self, tensors: Sequence[Tensor]) -> list[Expr]:
+        if len(set(tensors)) < len(tensors):
             raise LoadError("the model lists an input twice", here())
-        inputs = [self._parameter(each, k) for k, each in enumerate(graph.inputs)]
-        scope = Scope()
-        return inputs, scope.ret(selection.result(self._run(graph, inputs, scope)))
+        return [self._parameter(each, k) for k, each in enumerate(tensors)]
 
     def _parameter(self, tensor: Tensor, position: int) -> Expr:
         if not tensor.is_supported or tensor.kind == "complex64":
@@ -77,15 +85,10 @@ class Importer:
         ]
         return var(tensor.name, shape=shape, dtype=tensor.dtype)
 
-    def _inline(self, index: int, args: Sequence[Expr]) -> Expr:
-        if self._depth >= MOST_NESTED:
-            raise LoadError(f"subgraphs are nested more than {MOST_NESTED} deep", here())
-        graph, scope = self._graphs[index], Scope()
-        self._depth += 1
+    def _inline(self, graph: Graph, args: Sequence[Expr]) -> Expr:
+        scope = Scope()
         named = [self._named(scope, *pair) for pair in zip(graph.inputs, args, strict=True)]
-        results = self._run(graph, named, scope)
-        self._depth -= 1
-        return scope.ret(tuple(results))
+        return scope.ret(tuple(self._run(graph, named, scope)))
 
     def _run(self, graph: Graph, inputs: Sequence[Expr], scope: Scope) -> list[Expr]:
         values = {
@@ -111,9 +114,7 @@ class Importer:
         self, operator: Operator, inputs: tuple[Operand | None, ...]
     ) -> list[tuple[Tensor, Result]]:
         node = Node(operator, inputs, self._inline)
-        self._budget -= 1
-        if self._budget < 0:
-            raise LoadError("the subgraphs are used too many times over to be inlined", here())
+        self._budget.spend()
         try:
             results = converted(node, CONVERTERS.by_name[node.name])
             pairs = list(zip(operator.outputs, results, strict=True))
@@ -139,8 +140,8 @@ class Importer:
 
 def _stored(tensor: Tensor) -> Operand:
     if tensor.is_state:
-        start = np.array(tensor.zero_point, tensor.dtype)
-        return Operand(tensor, op.full(start, shape=tensor.shape))
+        zeros = np.broadcast_to(tensor.blank, tensor.shape)
+        return Operand(tensor, op.full(tensor.blank, shape=tensor.shape), zeros)
     if tensor.data is None:
         raise LoadError(f"the tensor {tensor.name!r} is used before anything computes it", here())
     return Operand(tensor, const(tensor.data), tensor.data)

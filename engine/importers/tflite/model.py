@@ -57,6 +57,12 @@ class Tensor:
         return _CARRIERS[self.kind]
 
     @property
+    def limits(self) -> tuple[float, float]:
+        if self.kind == "int4":
+            return -8, 7
+        return dtypes.lowest(self.dtype), dtypes.highest(self.dtype)
+
+    @property
     def is_quantized(self) -> bool:
         return self.dtype in ("int8", "uint8", "int16") and bool(self.scales.any())
 
@@ -74,6 +80,11 @@ class Tensor:
     def zero_point(self) -> int:
         return int(self.zero_points[0]) if len(self.zero_points) else 0
 
+    @property
+    def blank(self) -> Array:
+        """What fills a state that has been reset. LiteRT heeds a zero point only for int8."""
+        return np.array(self.zero_point if self.dtype == "int8" else 0, self.dtype)
+
 
 @attrs.frozen(eq=False)
 class Operator:
@@ -83,6 +94,8 @@ class Operator:
     intermediates: tuple[Tensor, ...]
     options: Mapping[str, Any]
     """By the schema's names. As in LiteRT, all are 0 if the file has none."""
+    subgraphs: tuple["Graph", ...] = ()
+    """IF's two branches, or WHILE's condition and body, once `without_effects` has found them."""
 
 
 @attrs.frozen(eq=False)
@@ -90,6 +103,16 @@ class Graph:
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
     operators: tuple[Operator, ...]
+
+    def computing(self, outputs: Sequence[Tensor], given: Sequence[Tensor] = ()) -> "Graph":
+        """The part that computes `outputs`, when the tensors `given` are further inputs."""
+        needed: set[Tensor | None] = set(outputs)
+        supplied, kept = set(given), []
+        for operator in reversed(self.operators):
+            if any(each in needed and each not in supplied for each in operator.outputs):
+                needed.update(operator.inputs)
+                kept.append(operator)
+        return Graph((*self.inputs, *given), tuple(outputs), tuple(reversed(kept)))
 
 
 def read_model(content: bytes, source: str) -> tuple[Graph, ...]:

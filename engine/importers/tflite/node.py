@@ -8,7 +8,7 @@ import attrs
 from twinvm.base.errors import LoadError
 from twinvm.importers.common import ConverterTable
 from twinvm.importers.tflite import operators
-from twinvm.importers.tflite.model import Operator, Tensor
+from twinvm.importers.tflite.model import Graph, Operator, Tensor
 from twinvm.ir.builder.expressions import Expr
 from twinvm.ir.builder.location import here
 from twinvm.ir.dims import Dim
@@ -33,6 +33,10 @@ class Operand:
         return len(self.shape)
 
     @property
+    def value(self) -> "Result":
+        return self.expr if self.known is None else self.known
+
+    @property
     def sizes(self) -> list[Dim] | None:
         """The elements in a flat list, if they are known."""
         return None if self.known is None else list(self.known.ravel().tolist())
@@ -45,7 +49,7 @@ class Operand:
 
 Result: TypeAlias = Expr | Array
 """An array is a result that is known at import."""
-Inliner: TypeAlias = Callable[[int, Sequence[Expr]], Expr]
+Inliner: TypeAlias = Callable[[Graph, Sequence[Expr]], Expr]
 
 
 @attrs.frozen(eq=False)
@@ -55,7 +59,7 @@ class Node:
     operator: Operator
     inputs: tuple[Operand | None, ...]
     inline: Inliner
-    """Gives the tuple that the subgraph of some index computes from some arguments."""
+    """Gives the tuple that a subgraph computes from some arguments."""
 
     @property
     def name(self) -> str:

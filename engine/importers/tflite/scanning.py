@@ -13,8 +13,11 @@ Step: TypeAlias = Callable[[Sequence[Expr], Sequence[Expr]], Sequence[Expr]]
 """From one step of each sequence, and the state, to the next state. That starts with the output."""
 
 
-def scan(step: Step, sequences: Sequence[Expr], state: Sequence[Expr], axis: int) -> Expr:
-    """The outputs along `axis`. Joining halves copies each only a logarithmic number of times."""
+def scan(step: Step, sequences: Sequence[Expr], state: Sequence[Expr], axis: int) -> list[Expr]:
+    """The outputs along `axis`, and then the last state.
+
+    Joining halves copies each output only a logarithmic number of times.
+    """
     length, first = sequences[0].shape[axis], state[0]
 
     def outputs(count: dims.Dim) -> TensorType:
@@ -33,7 +36,6 @@ def scan(step: Step, sequences: Sequence[Expr], state: Sequence[Expr], axis: int
         ascribe((op.expand_dims(after[0], axis), *after), result),
         (op.concatenate((left, right), axis), *last),
     )
-    whole = run(0, op.dimensions(length, "int32"), *state)[0]
-    return ascribe(
-        Let(run, Function([start, count, *before], body, result), whole), outputs(length)
-    )
+    started = run(0, op.dimensions(length, "int32"), *state)
+    whole, *last = Let(run, Function([start, count, *before], body, result), started)
+    return [ascribe(whole, outputs(length)), *last]

@@ -18,7 +18,13 @@ def _cast(node: Node) -> Expr:
     if node.output.kind == "complex64":
         real = x.astype("float32")
         return x if was_complex else complex_of(real, op.zeros_like(real))
-    return (parts_of(x)[0] if was_complex else x).astype(node.output.dtype)
+    x = parts_of(x)[0] if was_complex else x
+    return _narrowed(x.astype(node.output.dtype), node.output)
+
+
+def _narrowed(x: Expr, output: Tensor) -> Expr:
+    """Four-bit integers are held in eight bits, so their own limits need enforcing."""
+    return op.clip(x, *output.limits) if output.kind == "int4" else x
 
 
 @converts("BITCAST")
@@ -46,7 +52,8 @@ def quantization_of(tensor: Tensor) -> dict[str, Array | np.generic | int]:
 def _quantize(node: Node) -> Expr:
     x, output = node[0], node.output
     if x.tensor.dtype == "float32":
-        return op.qnn.quantize(x.expr, **quantization_of(output), out_dtype=output.dtype)
+        steps = op.qnn.quantize(x.expr, **quantization_of(output), out_dtype=output.dtype)
+        return _narrowed(steps, output)
     return packed(rescaled(x.centred(), x.tensor.unit / output.unit), output)
 
 
@@ -55,13 +62,13 @@ def _dequantize(node: Node) -> Result:
     x = node[0]
     if x.tensor.dtype != "float16":
         return op.qnn.dequantize(x.expr, **quantization_of(x.tensor))
-    return (x.expr if x.known is None else x.known).astype("float32")
+    return x.value.astype("float32")
 
 
 @converts("DENSIFY")
 def _densify(node: Node) -> Result:
     """Sparse tensors were expanded as they were read."""
-    return node[0].expr if node[0].known is None else node[0].known
+    return node[0].value
 
 
 @converts("FAKE_QUANT")

@@ -40,7 +40,7 @@ def _greedy(boxes: Expr, scores: Expr, rounds: Dim, rescore: Rescore) -> tuple[E
         return [choice, op.where(op.iota(left.shape, 1) == best, _OUT, rescored)]
 
     start = [op.zeros([scores.shape[0], 2], "float64"), scores]
-    choices = scan(choose, [op.iota([dims.maximum(rounds, 1)])], start, axis=0)
+    choices = scan(choose, [op.iota([dims.maximum(rounds, 1)])], start, axis=0)[0]
     indices, best = (op.transpose(op.take(choices, k, axis=2)) for k in range(2))
     return indices.astype("int32"), best.astype("float32")
 

@@ -87,7 +87,7 @@ def _log_softmax(node: Node) -> Expr:
     _, total = _exponentials(table, distance)
     logarithm = fixed_point.logarithm(total, _SUM_BITS, _EXPONENT_BITS)
     steps = halved(op.take(exponents, distance, axis=0) - logarithm, 31 - _EXPONENT_BITS - 4)
-    return packed(op.where(distance < _reach(factor), steps, -255), node.output)
+    return packed(op.where(distance <= _reach(factor), steps, -255), node.output)
 
 
 @converts("L2_NORMALIZATION")
