@@ -14,7 +14,7 @@ from twinvm.cli.plugins import plugin_option
 from twinvm.fuzz.compare.inputs import Fill
 from twinvm.importers.options import LoadOptions
 from twinvm.ir.module import Module
-from twinvm.ir.target import Target
+from twinvm.ir.target import Target, as_target
 from twinvm.ir.values.limits import Limits
 from twinvm.ir.values.program import Program
 from twinvm.loading import load
@@ -62,7 +62,7 @@ class ProgramFile:
 
 
 def _vm_options(opt_level: int, threads: int | None, target: str, cpu: str | None) -> VmOptions:
-    return VmOptions(opt_level, threads, Target(target, cpu=cpu))
+    return VmOptions(opt_level, threads, as_target(Target(target, cpu=cpu)))
 
 
 def program_file(callback: Callback) -> Callback:

@@ -71,11 +71,9 @@ class Selection:
         """What to return, given a value for each of `names`."""
         return tuple(values) if self.is_tuple else values[0]
 
-    def module(
-        self, inputs: Sequence[Expr], body: Expr | tuple[Expr, ...], **others: Expr
-    ) -> Module:
+    def module(self, inputs: Sequence[Expr], body: Expr | tuple[Expr, ...]) -> Module:
         """The checked module whose `@main` computes `body` and remembers its outputs' names."""
-        built = module({"main": Function(inputs, body), **others})
+        built = module(Function(inputs, body))
         main = attrs.evolve(built.functions["main"], attributes={OUTPUT_NAMES: self.names})
         return attrs.evolve(built, functions={**built.functions, "main": main})
 

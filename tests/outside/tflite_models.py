@@ -44,7 +44,7 @@ def differing_layers(path, inputs):
     oracle = reference_interpreter(path, experimental_preserve_all_tensors=True)
     invoke(oracle, inputs)
     indices = {each["name"]: each["index"] for each in oracle.get_tensor_details()}
-    module = tw.load(path, outputs="*")
+    module = tw.load(path, outputs="*", state="reset")
     for name, found in zip(module.output_names, tw.compile(module)(*inputs), strict=True):
         if found.dtype.kind != "f" and distance(found, oracle.get_tensor(indices[name])):
             yield f"the tensor {name!r} differs"
@@ -52,7 +52,11 @@ def differing_layers(path, inputs):
 
 def check(path, count):
     """The worst distance from LiteRT, and what else is wrong."""
-    module, oracle, rng = tw.load(path), reference_interpreter(path), np.random.default_rng(0)
+    module, oracle, rng = (
+        tw.load(path, state="reset"),
+        reference_interpreter(path),
+        np.random.default_rng(0),
+    )
     compiled, cases = tw.compile(module), [draw_inputs(rng, oracle) for _ in range(count)]
     worst = max(
         distance(*pair)

@@ -1,4 +1,10 @@
-"""Writes small TFLite models, and compares what we and LiteRT's reference kernels make of them."""
+"""Writes small TFLite models, and runs them on LiteRT's reference kernels."""
+
+import os
+import pickle
+import signal
+import subprocess
+import sys
 
 import attrs
 import flatbuffers
@@ -14,23 +20,90 @@ def reference_interpreter(path, resolver=OpResolverType.BUILTIN_REF, **options):
 
 def invoke(interpreter, inputs):
     """The outputs of a first run on `inputs`."""
+    return stream(interpreter, [inputs])[0]
+
+
+def stream(interpreter, frames):
+    """The outputs for each list of inputs in turn, starting from a fresh state."""
     details = interpreter.get_input_details()
-    for each, value in zip(details, inputs, strict=True):
+    for each, value in zip(details, frames[0], strict=True):
         if tuple(each["shape"]) != value.shape:
             interpreter.resize_tensor_input(each["index"], value.shape)
     interpreter.allocate_tensors()
     interpreter.reset_all_variables()
-    for each, value in zip(details, inputs, strict=True):
-        interpreter.set_tensor(each["index"], value)
-    interpreter.invoke()
-    return tuple(interpreter.get_tensor(each["index"]) for each in interpreter.get_output_details())
+    results = []
+    for inputs in frames:
+        for each, value in zip(details, inputs, strict=True):
+            interpreter.set_tensor(each["index"], value)
+        interpreter.invoke()
+        outputs = interpreter.get_output_details()
+        results.append(tuple(interpreter.get_tensor(each["index"]) for each in outputs))
+    return results
+
+
+class Peer:
+    """LiteRT in another process, since it aborts on many of the models that it does not accept."""
+
+    def __enter__(self):
+        self._server = subprocess.Popen(
+            [sys.executable, __file__],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+        )
+        return self
+
+    def __exit__(self, *error):
+        self._server.communicate()
+
+    def stream(self, content, frames, resolver=OpResolverType.BUILTIN_REF):
+        """As `stream`, or the reason why LiteRT gives nothing."""
+        return self._ask((content, frames, resolver))
+
+    def restart(self):
+        """Leave behind any memory that a model has damaged."""
+        self._ask(None)
+
+    def _ask(self, request):
+        pickle.dump(request, self._server.stdin)
+        self._server.stdin.flush()
+        return pickle.load(self._server.stdout)
+
+
+def _serve():
+    """A child answers until it dies. Then this answers for it, and forks the next."""
+    answers = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+
+    def answer(result):
+        answers.write(pickle.dumps(result))
+        answers.flush()
+
+    while os.fork():
+        if not os.wait()[1]:
+            return
+        answer("LiteRT aborted")
+    while sys.stdin.buffer.peek():
+        content, frames, resolver = pickle.load(sys.stdin.buffer) or os._exit(1)
+        signal.alarm(30)
+        try:
+            result = stream(
+                Interpreter(model_content=content, experimental_op_resolver_type=resolver), frames
+            )
+        except (RuntimeError, ValueError) as error:
+            result = str(error)
+        signal.alarm(0)
+        answer(result)
+    os._exit(0)
 
 
 def random_array(rng, shape, dtype, low=None, high=None):
     """Integers span their dtype, unless it has 32 bits or more."""
     dtype = np.dtype(dtype)
     if dtype.kind == "f":
-        return rng.uniform(-2 if low is None else low, high or 2, shape).astype(dtype)
+        return rng.uniform(-2 if low is None else low, 2 if high is None else high, shape).astype(
+            dtype
+        )
     if dtype.kind == "b":
         return np.asarray(rng.random(shape) < 0.5)
     limits = (np.iinfo(dtype).min, np.iinfo(dtype).max) if dtype.itemsize < 4 else (-9, 9)
@@ -141,7 +214,7 @@ def _subgraph(graph, names, buffers):
         "SubGraph",
         tensors=[_tensor(each, number, buffers) for number, each in enumerate(tensors)],
         inputs=indices(graph.parameters()),
-        outputs=indices(graph.outputs or graph.operators[-1].outputs),
+        outputs=indices(graph.operators[-1].outputs if graph.outputs is None else graph.outputs),
         operators=operators,
     )
 
@@ -158,13 +231,25 @@ def _tensor(tensor, number, buffers):
     )
     if tensor.value is not None and not tensor.is_input:
         made.buffer = len(buffers)
-        buffers.append(table("Buffer", data=np.frombuffer(tensor.value.tobytes(), "uint8")))
+        buffers.append(table("Buffer", data=_stored(tensor)))
     if tensor.scale is not None:
         scales = np.ravel(tensor.scale).tolist()
         made.quantization = table(
             "QuantizationParameters",
             scale=scales,
-            zeroPoint=[tensor.zero] * len(scales),
+            zeroPoint=np.broadcast_to(tensor.zero, len(scales)).tolist(),
             quantizedDimension=tensor.axis,
         )
     return made
+
+
+def _stored(tensor):
+    raw = np.frombuffer(tensor.value.tobytes(), "uint8")
+    if tensor.dtype != "int4":
+        return raw
+    pairs = np.pad(raw & 15, (0, raw.size % 2))
+    return pairs[::2] | pairs[1::2] << 4
+
+
+if __name__ == "__main__":
+    _serve()

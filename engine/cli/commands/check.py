@@ -32,7 +32,7 @@ def command(file: ProgramFile, function: str, inputs: Inputs, target: str, limit
     engines disagree, this names the first operator that differs. Engines that all fail in the same
     way on your own inputs agree; on made-up ones, that is inconclusive.
     """
-    loaded = file.load()
+    loaded = file.load_for_one_call()
     recipe = inputs.recipe(global_signature(module_of(loaded), function))
     with progress("running every engine"):
         report = compare_on(recipe, engines_to_check(loaded, target), limits)

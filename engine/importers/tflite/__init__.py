@@ -27,7 +27,7 @@ def load(path: Path, options: LoadOptions) -> Module:
         )
         if kept and options.state is None:
             raise LoadError(
-                f"{source} keeps state, and does not say whether one call should see the last one's",
+                f"{source} keeps state, and does not say whether it lasts between calls",
                 help='load it with state="reset" (--state reset) to start every call afresh, or '
                 'with state="carry" (--state carry) to pass the state in and get it back',
             )

@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Sequence
 from itertools import count
 
+import attrs
 import numpy as np
 
 from twinvm.base.errors import ArgumentError, LoadError, TypeCheckError
-from twinvm.importers.common import Selection
+from twinvm.importers.common import Selection, needs_name
 from twinvm.importers.tflite.folding import as_expr, converted
 from twinvm.importers.tflite.model import DAMAGE, Graph, Operator, Tensor
 from twinvm.importers.tflite.node import CONVERTERS, Node, Operand, Result
@@ -16,6 +17,7 @@ from twinvm.ir import dims
 from twinvm.ir.builder.control import Function, Scope
 from twinvm.ir.builder.expressions import Expr, ascribe, const, var
 from twinvm.ir.builder.location import here, label
+from twinvm.ir.builder.modules import module
 from twinvm.ir.builder.operators import op
 from twinvm.ir.dims import Dim
 from twinvm.ir.module import Module
@@ -63,10 +65,9 @@ class Importer:
 
         kept, (state, body) = settled(first, call)
         result, after = body
-        initial_state = Function([], ascribe(first, kept))
-        return selection.module(
-            [*inputs, state], (result, ascribe(after, kept)), initial_state=initial_state
-        )
+        built = selection.module([*inputs, state], (result, ascribe(after, kept)))
+        initial = module({"initial_state": Function([], ascribe(first, kept))})
+        return attrs.evolve(built, functions={**built.functions, **initial.functions})
 
     def _parameters(self, tensors: Sequence[Tensor]) -> list[Expr]:
         if len(set(tensors)) < len(tensors):
@@ -128,14 +129,14 @@ class Importer:
         return pairs
 
     def _named(self, scope: Scope, tensor: Tensor, value: Expr) -> Expr:
-        """Bind `value`, with a symbol for each size that depends on data."""
-        if dims.ANY in value.shape:
+        """Bind `value`, with a symbol for each size that depends on data or is a long formula."""
+        if any(map(needs_name, value.shape)):
             shape = tuple(map(self._measured, value.shape))
             value = ascribe(value, TensorType(shape, value.dtype))
         return scope.let(tensor.name, value)
 
     def _measured(self, size: Dim) -> Dim:
-        return dims.symbol(f"size{next(self._numbers)}") if size == dims.ANY else size
+        return dims.symbol(f"size{next(self._numbers)}") if needs_name(size) else size
 
 
 def _stored(tensor: Tensor) -> Operand:

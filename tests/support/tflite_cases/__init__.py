@@ -1,6 +1,6 @@
-"""Small models that between them use every TFLite operator, in each kind of arithmetic it has."""
+"""Random models around each TFLite operator, and their comparison with LiteRT."""
 
 from tflite_cases import elementwise, layers, movement, sequential
-from tflite_cases.model import FAMILIES, Model, fixed
+from tflite_cases.case import RECIPES, Case, fixed
 
-__all__ = ["FAMILIES", "Model", "elementwise", "fixed", "layers", "movement", "sequential"]
+__all__ = ["RECIPES", "Case", "elementwise", "fixed", "layers", "movement", "sequential"]

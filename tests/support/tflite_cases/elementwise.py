@@ -1,153 +1,204 @@
 """Functions of single elements, and conversions."""
 
-import itertools
-
+import attrs
 import numpy as np
 from litert import Tensor, table
 
-from tflite_cases.model import (
-    NONE,
-    QUANTIZED,
-    RELU,
-    RELU6,
-    RELU_N1_TO_1,
-    family,
-    fixed,
-    given,
-)
+from tflite_cases.case import QUANTIZED, UNQUANTIZED, limits, recipe
 
 
-@family
-def real_functions(m):
-    for name in (
-        *("ABS", "CEIL", "COS", "ELU", "EXP", "FLOOR", "HARD_SWISH", "LOGISTIC", "NEG", "RELU"),
-        *("RELU6", "RELU_0_TO_1", "RELU_N1_TO_1", "SIGN", "SIN", "SQUARE", "TANH", "ZEROS_LIKE"),
-    ):
-        m.add(name, [m.input("float32", 3, 11, low=-7, high=7)])
-    for name in ("LOG", "SQRT", "RSQRT"):
-        m.add(name, [m.input("float32", 3, 11, low=0.01, high=9)])
-    m.add("ROUND", [given([-2.5, -0.5, 0.5, 1.5, 2.4], "float32")])
-    x = m.input("float32", 3, 11)
-    m.add("LEAKY_RELU", [x], table="LeakyRelu", alpha=0.2)
-    m.add("PRELU", [x, m.weights("float32", 11)])
-    m.add("GELU", [x], table="Gelu")
-    m.add("GELU", [x], table="Gelu", approximate=True)
-    m.add("FAKE_QUANT", [x], table="FakeQuant", min=-1.3, max=1.7, numBits=6)
-    m.add("LOGICAL_NOT", [m.input("bool", 9)])
+@recipe("ABS", "ELU", "EXP", "HARD_SWISH", "RELU", "RELU6", "RELU_0_TO_1", "RELU_N1_TO_1")
+def activation(m):
+    x = m.input(m.kind(), m.shape())
+    m.add([x], m.rescaled(x))
 
 
-@family
-def quantized_functions(m):
-    for dtype in QUANTIZED:
-        x, bits = m.every_value(dtype, reach=8), np.iinfo(dtype).bits
-        names = ["RELU", "RELU6", "GELU"]
-        names += ["HARD_SWISH", "RELU_N1_TO_1", "RELU_0_TO_1"] * (bits == 8)
-        names += ["ABS", "EXP", "LOG", "NEG"] * (dtype != "uint8") + ["ELU"] * (dtype == "int8")
-        for name in names:
-            m.add(name, [x], m.result(dtype), table="Gelu" if name == "GELU" else None)
-        for alpha in (0.2, -1.5):
-            m.add("LEAKY_RELU", [x], m.result(dtype), "LeakyRelu", alpha=alpha)
-        lowest, middle = (0, 0) if bits == 16 else (np.iinfo(dtype).min, np.iinfo(dtype).min + 128)
-        for each in [x, *(m.every_value(dtype, scale=2.0**k) for k in (-12, -11) * (bits == 16))]:
-            m.add("LOGISTIC", [each], m.result(dtype, scale=2.0 ** -min(bits, 15), zero=lowest))
-            m.add("TANH", [each], m.result(dtype, scale=2.0 ** (1 - bits), zero=middle))
-        if bits == 8:
-            m.add("HARD_SWISH", [m.every_value(dtype, reach=1)], m.result(dtype, 1))
-            m.add("PRELU", [m.input(dtype, 20, 9), m.input(dtype, 9, reach=1)], m.result(dtype))
-        if dtype != "uint8":
-            positive = m.every_value(dtype, low=lowest, zero=lowest)
-            m.add("RSQRT", [positive], m.result(dtype))
-            m.add("SQRT", [positive], m.result(dtype))
+@recipe("CEIL", "COS", "FLOOR", "NEG", "ROUND", "SIGN", "SIN", "SQUARE", "ZEROS_LIKE")
+def real_function(m):
+    x = m.input(m.kind("float32"), m.shape())
+    m.add([x], m.same(x))
 
 
-@family
-def real_arithmetic(m):
-    for dtype in ("float32", "int32"):
-        x, y = m.input(dtype, 2, 3, 5), m.input(dtype, 3, 1, low=1)
-        for name, activation in zip(
-            ("Add", "Sub", "Mul", "Div"), (RELU, NONE, RELU6, RELU_N1_TO_1), strict=True
-        ):
-            m.add(name.upper(), [x, y], table=name, fusedActivationFunction=activation)
-        for name in ("FLOOR_DIV", "FLOOR_MOD", "MAXIMUM", "MINIMUM", "SQUARED_DIFFERENCE"):
-            m.add(name, [x, y])
-        m.add("POW", [m.input(dtype, 3, 4, low=1), y])
-        m.add("ADD_N", [x, x, m.input(dtype, 2, 3, 5)])
-        for name in ("EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL"):
-            m.add(name, [x, y], Tensor("bool"))
-        m.add("SELECT", [m.input("bool", 2), x, m.input(dtype, 2, 3, 5)], x.like())
-        m.add("SELECT_V2", [m.input("bool", 5), x, y], x.like())
-    m.add("ATAN2", [m.input("float32", 9), m.input("float32", 9)])
-    m.add("BITWISE_XOR", [x, y])
-    m.add("RIGHT_SHIFT", [x, y])
-    for name in ("LOGICAL_AND", "LOGICAL_OR"):
-        m.add(name, [m.input("bool", 4, 5), m.input("bool", 5)])
+@recipe("LOG", "SQRT", "RSQRT")
+def function_of_positives(m):
+    kind = m.kind()
+    x = m.input(
+        kind, m.shape(), *((kind.zero, None) if m.chance(0.8) and kind.dtype != "bool" else ())
+    )
+    m.add([x], m.rescaled(x))
 
 
-@family
-def quantized_arithmetic(m):
-    for dtype in QUANTIZED:
-        x, y = m.input(dtype, 40, 50), m.input(dtype, 50)
-        for name, activation in itertools.product(("Add", "Sub", "Mul"), (NONE, RELU6)):
-            m.add(
-                name.upper(), [x, y], m.result(dtype, 8), name, fusedActivationFunction=activation
-            )
-        # For a dividend within 2 steps of 0, LiteRT shifts by more than 31 bits and gives garbage.
-        x.value[abs(x.value.astype(int) - x.zero) <= 2] += 5
-        m.add("DIV", [x, m.input(dtype, 50, low=y.zero + 1, zero=y.zero)], m.result(dtype), "Div")
-        m.add("DIV", [x, m.input(dtype, 50, high=y.zero - 1, zero=y.zero)], m.result(dtype), "Div")
-        m.add("MAXIMUM", [x, m.input(dtype, 50, scale=x.scale, zero=x.zero)])
-        for name in ("EQUAL", "NOT_EQUAL", "LESS", "GREATER_EQUAL"):
-            m.add(name, [x, y], Tensor("bool"))
+@recipe("GELU")
+def gelu(m):
+    x = m.input(m.kind(), m.shape())
+    m.add([x], m.rescaled(x), "Gelu", approximate=m.chance())
+
+
+@recipe("LEAKY_RELU")
+def leaky_relu(m):
+    x = m.input(m.kind(), m.shape())
+    m.add([x], m.rescaled(x), "LeakyRelu", alpha=m.pick(0, 0.2, 0.5, m.rng.uniform(-2, 2)))
+
+
+@recipe("PRELU")
+def prelu(m):
+    x = m.input(m.kind(), m.shape())
+    slopes = m.quantized("int8", 1) if x.dtype == "int16" and m.chance(0.8) else m.rescaled(x, 1)
+    m.add([x, m.operand(slopes, m.narrowed(x.shape))], m.rescaled(x))
+
+
+@recipe("LOGISTIC", "TANH")
+def sigmoid(m):
+    kind = m.kind()
+    if kind.dtype == "int16" and m.chance(0.3):
+        kind = kind.like(scale=2.0 ** m.between(-14, -9))
+    fields = {}
+    if kind.scale:
+        low, high = limits(kind.dtype)
+        is_signed = m.name == "TANH" or kind.dtype == "int16"
+        middle = (low + high + 1) // 2
+        fields = {"scale": (1 + is_signed) / (high - low + 1), "zero": middle if is_signed else low}
+    m.add([m.input(kind, m.shape())], m.same(kind, **fields))
+
+
+@recipe("FAKE_QUANT")
+def fake_quant(m):
+    low = m.pick(0, -1, m.rng.uniform(-3, 1))
+    options = {
+        "min": low,
+        "max": low + m.pick(2, m.rng.uniform(0.1, 6)),
+        "numBits": m.between(2, 16),
+    }
+    x = m.input(Tensor("float32"), m.shape())
+    m.add([x], x.like(), "FakeQuant", narrowRange=m.chance(0.1), **options)
+
+
+def operands(m, kind, other):
+    shape = m.shape(most_rank=6)
+    shapes = m.pick((shape, m.narrowed(shape)), (m.narrowed(shape), m.narrowed(shape)))
+    return [m.input(kind, shapes[0]), m.operand(other, shapes[1])]
+
+
+@recipe("ADD", "SUB", "MUL", "DIV")
+def arithmetic(m):
+    kind = m.kind("float32", "int32", *QUANTIZED)
+    kinds = [kind, m.rescaled(kind), m.rescaled(kind, 8)]
+    options = {"fusedActivationFunction": m.activation()}
+    if m.name in ("ADD", "SUB"):
+        options["potScaleInt16"] = m.chance()
+        if kind.dtype == "int16" and m.chance():
+            kinds = [kind.like(scale=2.0 ** m.pick(-12, -12, -13, -15)) for _ in kinds]
+    if m.name == "MUL" and kind.scale and m.chance(0.15):
+        kinds[2] = m.quantized(m.pick(*QUANTIZED))
+    m.add(operands(m, *kinds[:2]), kinds[2], m.name.title(), **options)
+
+
+@recipe("SQUARED_DIFFERENCE")
+def squared_difference(m):
+    kind = m.kind()
+    m.add(operands(m, kind, m.rescaled(kind)), m.rescaled(kind, 30))
+
+
+@recipe("MAXIMUM", "MINIMUM", "FLOOR_DIV", "FLOOR_MOD", "POW", "BITWISE_XOR", "RIGHT_SHIFT")
+def binary(m):
+    kind = m.kind("float32", "int32", "int32", *QUANTIZED)
+    x, y = operands(m, kind, m.same(kind))
+    if m.name in ("POW", "RIGHT_SHIFT") and m.chance(0.8):
+        y = m.operand(y.like(), y.shape, 0, 9)
+    m.add([x, y], m.same(kind))
+
+
+@recipe("ATAN2", "ADD_N")
+def of_equal_shapes(m):
+    kind, shape = m.kind("float32"), m.shape()
+    count = m.between(2, 5) if m.name == "ADD_N" else 2
+    m.add([m.operand(kind, shape) for _ in range(count)], kind.like())
+
+
+@recipe("EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL")
+def comparison(m):
+    kind = m.kind()
+    m.add(operands(m, kind, m.pick(kind, m.rescaled(kind))), Tensor("bool"))
+
+
+@recipe("LOGICAL_AND", "LOGICAL_OR", "LOGICAL_NOT")
+def logic(m):
+    both = operands(m, Tensor("bool"), Tensor("bool"))
+    m.add(both[:1] if m.name == "LOGICAL_NOT" else both, Tensor("bool"))
+
+
+@recipe("SELECT", "SELECT_V2")
+def select(m):
+    kind, shape = m.kind(), m.shape()
+    shapes = [m.pick(shape, shape[:1], []), shape, shape]
+    if m.name == "SELECT_V2":
+        shapes = [m.narrowed(shape) for _ in shapes]
+    m.add(list(map(m.operand, (Tensor("bool"), kind, m.same(kind)), shapes)), m.same(kind))
+
+
+def by_channel(m, kind, shape):
+    """Sometimes `kind` with a scale and zero point for each position along an axis."""
+    if not (kind.scale and shape and all(shape)) or m.chance(0.7):
+        return kind.like(shape=tuple(shape))
+    axis = m.between(0, len(shape) - 1)
+    kinds = [m.quantized(kind.dtype) for _ in range(shape[axis])]
+    scales, zeros = [each.scale for each in kinds], [each.zero for each in kinds]
+    return Tensor(kind.dtype, tuple(shape), scale=scales, zero=zeros, axis=axis)
+
+
+@recipe("QUANTIZE")
+def quantize(m):
+    x = m.input(m.quantized(m.pick("float32", "float32", *QUANTIZED, "int32")), m.shape())
+    output = m.quantized(m.pick(*QUANTIZED, "int4", "int32"))
+    x, output = (
+        attrs.evolve(t, scale=m.scale(0.01)) if t.dtype == "int32" else t for t in (x, output)
+    )
     m.add(
-        "SQUARED_DIFFERENCE", [m.input("int8", 40, 50), m.input("int8", 50)], m.result("int8", 20)
+        [x],
+        by_channel(m, output, x.shape)
+        if x.dtype == "float32" != output.dtype != "int32"
+        else output,
     )
-    x, y = m.input("int16", 500, scale=2**-12), m.input("int16", 500, scale=2**-15)
-    for name in ("Add", "Sub"):
-        m.add(name.upper(), [x, y], table=name, potScaleInt16=True)
-        m.add(name.upper(), [y, x], x.like(), table=name, potScaleInt16=False)
 
 
-@family
-def conversions(m):
-    real = m.input("float32", 6, 50, low=-5, high=5)
-    for dtype in QUANTIZED:
-        m.add("QUANTIZE", [real], m.result(dtype))
-        m.add("DEQUANTIZE", [m.every_value(dtype)], Tensor("float32"))
-    for old, new in [
-        *itertools.product(("int8", "uint8"), repeat=2),
-        ("int8", "int16"),
-        ("int16", "int8"),
-        ("int16", "int16"),
-    ]:
-        m.add("QUANTIZE", [m.every_value(old)], m.result(new))
-    m.add("QUANTIZE", [real], Tensor("int8", (6, 50), scale=m.rng.uniform(0.01, 0.05, 6)))
-    m.add("DEQUANTIZE", [m.weights("int8", 3, 4, axis=1)], Tensor("float32"))
-    m.add("DEQUANTIZE", [fixed([0.1, -7.5], "float16")], Tensor("float32"))
-    for old, new in [
-        ("float32", "int32"),
-        ("int64", "float32"),
-        ("bool", "int32"),
-        ("int32", "bool"),
-    ]:
-        m.add("CAST", [m.input(old, 9)], Tensor(new))
-    for old, new in [("float32", "int32"), ("int32", "uint16"), ("uint16", "uint32")]:
-        m.add("BITCAST", [m.input(old, 3, 2)], Tensor(new))
+@recipe("DEQUANTIZE")
+def dequantize(m):
+    kind, shape = m.quantized(m.pick(*QUANTIZED, "int4", "float16")), m.shape()
+    m.add([m.operand(by_channel(m, kind, shape), shape)], Tensor("float32"))
 
 
-@family
-def sparse_weights(m):
+@recipe("CAST", "BITCAST")
+def cast(m):
+    old, new = (m.pick(*["float32"] * 4, *QUANTIZED, *UNQUANTIZED, "int4") for _ in range(2))
+    if m.name == "CAST":
+        x = m.input(Tensor(old), m.shape(), *m.pick((), (), (0, 100)))
+        m.add([x], Tensor("complex64" if m.chance(0.05) else new))
+    else:
+        m.add([m.input(Tensor(old), [*m.shape(0, 3), m.pick(2, 4, 8)])], Tensor(new))
+
+
+@recipe("DENSIFY")
+def densify(m):
+    """A matrix in blocks, of which some are present."""
+
     def vector(values):
-        return table("Int32Vector", values=values)
+        return table("Int32Vector", values=list(values))
 
-    # A 4 by 6 matrix in blocks of 2 by 3, of which three are present.
+    rows, columns, height, width = m.sizes(4, 4)
+    present = m.rng.random((rows, columns)) < 0.5
+    present[0, 0] = True
     sparse = {"format": 1, "arraySegmentsType": 1, "arrayIndicesType": 1}
-    sparse |= {"arraySegments": vector([0, 1, 3]), "arrayIndices": vector([1, 0, 1])}
-    levels = [
-        table("DimensionMetadata", **each)
-        for each in ({"denseSize": 2}, sparse, {"denseSize": 2}, {"denseSize": 3})
-    ]
+    sparse["arraySegments"] = vector([0, *np.cumsum(present.sum(1))])
+    sparse["arrayIndices"] = vector(present.nonzero()[1])
+    levels = [{"denseSize": rows}, sparse, {"denseSize": height}, {"denseSize": width}]
     layout = table(
-        "SparsityParameters", traversalOrder=[0, 1, 2, 3], blockMap=[0, 1], dimMetadata=levels
+        "SparsityParameters",
+        traversalOrder=[0, 1, 2, 3],
+        blockMap=[0, 1],
+        dimMetadata=[table("DimensionMetadata", **each) for each in levels],
     )
-    stored = Tensor("float32", (4, 6), np.arange(1, 19, dtype="float32"), sparsity=layout)
-    m.add("ADD", [m.input("float32", 4, 6), m.add("DENSIFY", [stored])])
+    stored = m.constant(m.kind("float32", "float16", "int8"), [present.sum() * height * width])
+    m.add(
+        [attrs.evolve(stored, shape=(rows * height, columns * width), sparsity=layout)],
+        stored.like(),
+    )

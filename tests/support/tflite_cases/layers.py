@@ -1,169 +1,175 @@
 """Normalisations, products, convolutions, pools and resizing."""
 
-import itertools
-
 import numpy as np
 from ai_edge_litert.interpreter import OpResolverType
-from litert import Tensor, random_array
+from ai_edge_litert.schema_py_generated import TensorType
+from litert import Tensor
 
-from tflite_cases.model import (
-    QUANTIZED,
-    RELU,
-    RELU6,
-    SAME,
-    VALID,
-    family,
-    fixed,
-    given,
-)
+from tflite_cases.case import QUANTIZED, SAME, VALID, limits, recipe
 
 
-@family
-def normalizations(m):
-    x = m.input("float32", 1, 2, 3, 11)
-    m.add("SOFTMAX", [x], table="Softmax", beta=1.0)
-    m.add("SOFTMAX", [x], table="Softmax", beta=0.3)
-    m.add("LOG_SOFTMAX", [x])
-    m.add("L2_NORMALIZATION", [x], table="L2Norm")
-    for dtype, reach in itertools.product(QUANTIZED, (2, 30)):
-        x, lowest = m.input(dtype, 40, 13, reach=reach), np.iinfo(dtype).min
-        if dtype == "int16":
-            m.add("SOFTMAX", [x], Tensor(dtype, scale=2**-15), "Softmax", beta=1.0)
-            continue
-        m.add("SOFTMAX", [x], Tensor(dtype, scale=2**-8, zero=lowest), "Softmax", beta=0.7)
-        m.add("SOFTMAX", [x], Tensor("int16", scale=2**-16, zero=-32768), "Softmax", beta=1.0)
-        m.add("LOG_SOFTMAX", [x], Tensor(dtype, scale=2**-4, zero=lowest + 255))
-        m.add("L2_NORMALIZATION", [x], Tensor(dtype, scale=2**-7, zero=lowest + 128), "L2Norm")
+@recipe("SOFTMAX", "LOG_SOFTMAX", "L2_NORMALIZATION")
+def normalization(m):
+    kind = m.kind()
+    if kind.scale and m.chance():
+        kind = m.quantized(kind.dtype, 30)
+    output = kind.like()
+    if kind.scale:
+        widens = m.name == "SOFTMAX" and m.chance(0.2)
+        low, high = limits(dtype := "int16" if widens else kind.dtype)
+        scale, zero = {
+            "SOFTMAX": (2**-15, 0) if kind.dtype == "int16" else (1 / (high - low + 1), low),
+            "LOG_SOFTMAX": (2**-4, high),
+            "L2_NORMALIZATION": (2**-7, low + 128),
+        }[m.name]
+        output = m.same(Tensor(dtype, scale=scale, zero=zero))
+    x = m.input(kind, m.shape(1, 4))
+    if m.name == "SOFTMAX":
+        m.add([x], output, "Softmax", beta=m.pick(1, 1, 0.5, m.rng.uniform(0.05, 3)))
+    else:
+        m.add([x], output, "L2Norm" if m.name == "L2_NORMALIZATION" else None)
 
 
-@family
+@recipe("LOCAL_RESPONSE_NORMALIZATION")
 def local_response_normalization(m):
     # The reference kernel leaves out the last channel of each window, unlike the default one.
     m.resolver = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
-    x, options = (
-        m.input("float32", 1, 2, 3, 11),
-        {"radius": 2, "bias": 1.5, "alpha": 0.3, "beta": 0.75},
+    x = m.input(Tensor("float32"), m.sizes(4))
+    options = {"radius": m.between(0, 6), "bias": m.rng.uniform(0.5, 2), "alpha": m.rng.random()}
+    m.add([x], x.like(), "LocalResponseNormalization", beta=m.pick(0.5, 0.75, 1), **options)
+
+
+def product_kinds(m):
+    """An input's kind, and the dtype of its weights."""
+    kind = m.quantized(m.pick("float32", "float32", "int8", *QUANTIZED))
+    usual = m.pick("float32", "int8") if kind.dtype == "float32" else "int8"
+    usual = "uint8" if kind.dtype == "uint8" else usual
+    return kind, m.pick(*[usual] * 7, "int4", "int4", m.pick(*QUANTIZED))
+
+
+def weights(m, dtype, shape, axis=None):
+    """Real values below about 1/2. With an axis, they may have a scale for each channel."""
+    if dtype == "float32":
+        return m.constant(Tensor(dtype), shape, -0.5, 0.5)
+    kind, high = m.quantized(dtype, 0.4), limits(dtype)[1]
+    if dtype != "uint8" and m.chance(0.9):
+        kind = kind.like(zero=0)
+    if axis is not None and m.chance():
+        scales = kind.scale * m.rng.uniform(0.5, 1, shape[axis])
+        kind = kind.like(scale=m.pick(scales, scales, np.full_like(scales, kind.scale)), axis=axis)
+    return m.constant(kind, shape, 0 if dtype == "uint8" else -high, high)
+
+
+def biased(m, x, w, size, options):
+    """A bias or None, whose dtype `options` may state."""
+    dtype = m.pick("int64", "int64", "int32") if x.dtype == "int16" else "int32"
+    if x.scale and m.chance(0.7 if x.dtype == "int16" else 0.1):
+        options["quantizedBiasType"] = getattr(TensorType, dtype.upper())
+    if m.chance(0.2):
+        return None
+    if not x.scale:
+        return weights(m, "float32", [size])
+    return m.constant(
+        Tensor(dtype, scale=np.float32(x.scale) * np.float32(w.scale)), [size], -999, 999
     )
-    m.add("LOCAL_RESPONSE_NORMALIZATION", [x], table="LocalResponseNormalization", **options)
 
 
-# The input's dtype and the weights', and whether those have a scale for each channel.
-PRODUCTS = [
-    ("float32", "float32", False),
-    ("int8", "int8", False),
-    ("int8", "int8", True),
-    ("uint8", "uint8", False),
-    ("int16", "int8", True),
-    ("float32", "int8", False),
-    ("float32", "int8", True),
-]
-
-
-@family
-def dense_layers(m):
-    for dtype, stored, per_channel in PRODUCTS:
-        x, w = m.input(dtype, 5, 2, 21), m.weights(stored, 19, 21, axis=0 if per_channel else None)
-        options = {
-            "fusedActivationFunction": RELU,
-            "keepNumDims": True,
-            "asymmetricQuantizeInputs": True,
-        }
-        m.add(
-            "FULLY_CONNECTED",
-            [x, w, m.bias(x, w, 19)],
-            m.result(dtype),
-            "FullyConnected",
-            **options,
-        )
-        m.add("FULLY_CONNECTED", [x, w, None], m.result(dtype), "FullyConnected")
-    # With a factor of 1/4, these tell one rounding from two.
+@recipe("FULLY_CONNECTED")
+def fully_connected(m):
+    (kind, stored), (units, depth) = product_kinds(m), m.sizes(2, 20)
     x, w = (
-        fixed([[5], [-6], [2], [-2]], "int8", is_input=True, scale=1),
-        fixed([[1]], "int8", scale=1),
+        m.input(kind, [*m.sizes(m.between(0, 3), 3), depth]),
+        weights(m, stored, [units, depth], 0),
     )
-    m.add("FULLY_CONNECTED", [x, w, None], Tensor("int8", scale=4), "FullyConnected")
-    packed = Tensor("int4", (3, 4), random_array(m.rng, (6,), "uint8"), scale=0.1)
+    options = {"keepNumDims": m.chance(), "asymmetricQuantizeInputs": m.chance()}
+    options["fusedActivationFunction"] = m.activation()
+    output = m.quantized(m.pick(*QUANTIZED)) if kind.scale and m.chance(0.1) else m.rescaled(kind)
+    m.add([x, w, biased(m, x, w, units, options)], output, "FullyConnected", **options)
+
+
+@recipe("BATCH_MATMUL")
+def batch_matmul(m):
+    (kind, stored), (rows, depth, columns) = product_kinds(m), m.sizes(3, 9)
+    batch, left, right = m.sizes(m.between(0, 3), 3), m.chance(), m.chance()
+    x = m.input(kind, m.narrowed(batch) + ([depth, rows] if left else [rows, depth]))
+    shape = m.narrowed(batch) + ([columns, depth] if right else [depth, columns])
+    y = m.pick(
+        weights(m, stored, shape, None if x.scale else len(shape) - 1 - right),
+        m.input(m.rescaled(kind), shape),
+    )
+    output = Tensor("int32", scale=1) if kind.scale and m.chance(0.1) else m.rescaled(kind, 20)
+    m.add([x, y], output, "BatchMatMul", adjX=left, adjY=right, asymmetricQuantizeInputs=m.chance())
+
+
+def window(m, axes, dilates=True):
+    options = {"padding": m.pick(SAME, VALID), "fusedActivationFunction": m.activation()}
+    options |= {f"stride{axis}": m.pick(1, 1, 2, 3) for axis in axes}
+    return options | {f"dilation{axis}Factor": m.pick(1, 1, 2, 3) for axis in axes if dilates}
+
+
+@recipe("CONV_2D", "DEPTHWISE_CONV_2D")
+def convolution(m):
+    (kind, stored), options = product_kinds(m), window(m, "HW")
+    groups, taken, made = m.sizes(3, 4)
+    if m.name == "CONV_2D":
+        groups, table = m.pick(1, 1, groups), "Conv2D"
+        w = weights(m, stored, [groups * made, *m.sizes(2, 3), taken], 0)
+    else:
+        taken, options["depthMultiplier"], table = 1, m.pick(made, made, 0), "DepthwiseConv2D"
+        w = weights(m, stored, [1, *m.sizes(2, 3), groups * made], 3)
+    x = m.input(kind, [m.between(1, 2), *m.sizes(2, 9), groups * taken])
+    bias = biased(m, x, w, groups * made, options if m.name == "CONV_2D" else {})
+    m.add([x, w, bias] if bias else [x, w], m.rescaled(kind), table, **options)
+
+
+@recipe("CONV_3D")
+def convolution_3d(m):
+    x = m.input(Tensor("float32"), [m.between(1, 2), *m.sizes(3, 7), m.between(1, 3)])
+    w = weights(m, "float32", [*m.sizes(3, 3), x.shape[-1], m.between(1, 3)])
+    m.add([x, w, biased(m, x, w, w.shape[-1], {})], x.like(), "Conv3D", **window(m, "DHW"))
+
+
+@recipe("TRANSPOSE_CONV", "CONV_3D_TRANSPOSE")
+def transposed_convolution(m):
+    is_flat = m.name == "TRANSPOSE_CONV"
+    axes = "HW" if is_flat else "DHW"
+    kind, stored = product_kinds(m) if is_flat else (Tensor("float32"), "float32")
+    options, taps, (taken, made) = (
+        window(m, axes, not is_flat),
+        m.sizes(len(axes), 3),
+        m.sizes(2, 4),
+    )
+    x = m.input(kind, [m.between(1, 2), *m.sizes(len(axes), 4), taken])
+    w = weights(m, stored, [made, *taps, taken] if is_flat else [*taps, made, taken], 0)
+    sizes = []
+    for axis, size, count in zip(axes, x.shape[1:-1], taps, strict=True):
+        stride, dilation = options[f"stride{axis}"], options.get(f"dilation{axis}Factor", 1)
+        overhang = (count - 1) * dilation * (options["padding"] == VALID)
+        sizes.append((size - 1) * stride + overhang + m.between(1, stride))
+    inputs = [
+        m.setting([x.shape[0], *sizes, made], "int32", 0.03),
+        w,
+        x,
+        biased(m, x, w, made, options),
+    ]
     m.add(
-        "FULLY_CONNECTED", [m.input("int8", 2, 4), packed, None], m.result("int8"), "FullyConnected"
+        list(filter(None, inputs)),
+        m.rescaled(kind),
+        "TransposeConv" if is_flat else "Conv3D",
+        **options,
     )
-    for dtype, (left, right) in itertools.product(("float32", "int8", "int16"), [(0, 0), (1, 1)]):
-        x, y = (
-            m.input(dtype, 2, 1, *(9, 7)[:: 1 - 2 * left]),
-            m.input(dtype, 3, *(7, 5)[:: 1 - 2 * right]),
-        )
-        m.add("BATCH_MATMUL", [x, y], m.result(dtype, 30), "BatchMatMul", adjX=left, adjY=right)
-    for asymmetric in (False, True):
-        x, y = m.input("float32", 2, 9, 7), m.weights("int8", 7, 5)
-        m.add("BATCH_MATMUL", [x, y], table="BatchMatMul", asymmetricQuantizeInputs=asymmetric)
 
 
-WINDOWS = [
-    {"padding": SAME, "strideH": 2, "strideW": 1, "fusedActivationFunction": RELU6},
-    {"padding": VALID, "strideH": 1, "strideW": 2},
-]
+@recipe("AVERAGE_POOL_2D", "MAX_POOL_2D", "L2_POOL_2D")
+def pool(m):
+    x = m.input(m.kind(), [m.between(1, 2), *m.sizes(2, 9), m.between(1, 4)])
+    options = {"filterHeight": m.between(1, 4), "filterWidth": m.between(1, 4)}
+    m.add([x], m.same(x), "Pool2D", **options, **window(m, "HW", dilates=False))
 
 
-@family
-def convolutions(m):
-    for (dtype, stored, per_channel), window in itertools.product(PRODUCTS, WINDOWS):
-        x, dilation = m.input(dtype, 2, 8, 7, 4), {"dilationHFactor": 1 + window["padding"]}
-        groups = 1 + (window["padding"] == VALID and dtype == stored)
-        w = m.weights(stored, 6, 3, 2, 4 // groups, axis=0 if per_channel else None)
-        m.add("CONV_2D", [x, w, m.bias(x, w, 6)], m.result(dtype), "Conv2D", **window, **dilation)
-    x, w = m.input("float32", 1, 4, 4, 3), m.weights("int8", 5, 1, 1, 3, scale=[0.01] * 5)
-    m.add("CONV_2D", [x, w, m.bias(x, w, 5)], table="Conv2D", **WINDOWS[1])
-    x, w = m.input("int16", 1, 4, 4, 3), m.weights("int8", 5, 1, 1, 3, axis=0)
-    options = WINDOWS[1] | {"quantizedBiasType": 2}
-    m.add("CONV_2D", [x, w, m.bias(x, w, 5, "int32")], m.result("int16"), "Conv2D", **options)
-    x, w = m.input("float32", 1, 4, 5, 6, 2), m.weights("float32", 2, 3, 2, 2, 3)
-    m.add("CONV_3D", [x, w, m.bias(x, w, 3)], table="Conv3D", strideD=2, **WINDOWS[0])
-
-
-@family
-def depthwise_convolutions(m):
-    for (dtype, stored, per_channel), window in itertools.product(PRODUCTS, WINDOWS):
-        if (dtype, stored, per_channel) != ("float32", "int8", False):
-            x, multiplier = m.input(dtype, 2, 8, 7, 5), 1 + window["padding"]
-            w = m.weights(stored, 1, 3, 2, 5 * multiplier, axis=3 if per_channel else None)
-            inputs, options = (
-                [x, w, m.bias(x, w, 5 * multiplier)],
-                window | {"depthMultiplier": multiplier},
-            )
-            m.add("DEPTHWISE_CONV_2D", inputs, m.result(dtype), "DepthwiseConv2D", **options)
-
-
-@family
-def transposed_convolutions(m):
-    for (dtype, stored, per_channel), window in itertools.product(PRODUCTS[:5], WINDOWS):
-        x, w = (
-            m.input(dtype, 2, 4, 3, 5),
-            m.weights(stored, 6, 3, 2, 5, axis=0 if per_channel else None),
-        )
-        shape = fixed([2, 8, 3, 6] if window["padding"] == SAME else [2, 6, 7, 6])
-        m.add(
-            "TRANSPOSE_CONV",
-            [shape, w, x, m.bias(x, w, 6)],
-            m.result(dtype),
-            "TransposeConv",
-            **window,
-        )
-    x, w = m.input("float32", 1, 2, 4, 3, 2), m.weights("float32", 2, 3, 2, 3, 2)
-    inputs = [fixed([1, 4, 8, 3, 3]), w, x, m.bias(x, w, 3)]
-    m.add("CONV_3D_TRANSPOSE", inputs, x.like(), "Conv3D", strideD=2, **WINDOWS[0])
-
-
-@family
-def pools(m):
-    for dtype, window in itertools.product(("float32", *QUANTIZED), WINDOWS):
-        x = m.input(dtype, 2, 7, 8, 5, reach=8)
-        for name in ["AVERAGE_POOL_2D", "MAX_POOL_2D"] + ["L2_POOL_2D"] * (dtype == "float32"):
-            m.add(name, [x], table="Pool2D", filterHeight=3, filterWidth=2, **window)
-
-
-@family
-def resizing(m):
-    modes = [{}, {"alignCorners": True}, {"halfPixelCenters": True}]
-    for dtype, mode in itertools.product(("float32", *QUANTIZED), modes):
-        x, size = m.input(dtype, 2, 5, 14, 3), (given if mode else fixed)([12, 6])
-        m.add("RESIZE_BILINEAR", [x, size], table="ResizeBilinear", **mode)
-        m.add("RESIZE_NEAREST_NEIGHBOR", [x, fixed([12, 6])], table="ResizeNearestNeighbor", **mode)
+@recipe("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR")
+def resize(m):
+    x = m.input(m.kind(), [m.between(1, 2), *m.sizes(2, 12), m.between(1, 3)])
+    options = {"alignCorners": m.chance(0.4), "halfPixelCenters": m.chance(0.4)}
+    size = m.setting(m.sizes(2, 25), "int32")
+    m.add([x, size], m.same(x), m.name.title().replace("_", ""), **options)

@@ -9,11 +9,13 @@ from twinvm.importers.tflite import fixed_point
 from twinvm.importers.tflite.fixed_point import Multiplier, packed, rescaled
 from twinvm.importers.tflite.node import Node, Operand, converts
 from twinvm.importers.tflite.operators.activations import activated, bounds
+from twinvm.ir import dtypes
 from twinvm.ir.builder.expressions import Expr
 from twinvm.ir.builder.operators import op
 
 # These act on the integers of a quantised tensor as they are.
 _ON_STORED_VALUES = {
+    "BITWISE_XOR": "bitwise_xor",
     "FLOOR_MOD": "floor_mod",
     "MAXIMUM": "maximum",
     "MINIMUM": "minimum",
@@ -23,7 +25,6 @@ _ON_STORED_VALUES = {
 }
 _ON_REAL_VALUES = {
     "ATAN2": "atan2",
-    "BITWISE_XOR": "bitwise_xor",
     "CEIL": "ceil",
     "COS": "cos",
     "FLOOR": "floor",
@@ -31,7 +32,6 @@ _ON_REAL_VALUES = {
     "LOGICAL_NOT": "logical_not",
     "LOGICAL_OR": "logical_or",
     "POW": "power",
-    "RIGHT_SHIFT": "right_shift",
     "ROUND": "rint",
     "SIGN": "sign",
     "SIN": "sin",
@@ -48,6 +48,12 @@ def _on_stored_values(node: Node) -> Expr:
 def _on_real_values(node: Node) -> Expr:
     node.require_unquantized()
     return op[_ON_REAL_VALUES[node.name]](*node.exprs)
+
+
+@converts("RIGHT_SHIFT")
+def _right_shift(node: Node) -> Expr:
+    x, places = node.exprs
+    return x >> op.clip(places, 0, dtypes.bits(x.dtype) - 1)
 
 
 @converts("SELECT")
@@ -68,7 +74,7 @@ def _add_n(node: Node) -> Expr:
 @converts("FLOOR_DIV")
 def _floor_div(node: Node) -> Expr:
     x, y = node.exprs
-    return op.floor(x / y) if x.dtype.startswith("float") else x // y
+    return op.floor(x / y) if x.dtype in dtypes.FLOAT else x // y
 
 
 @converts("EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL")
@@ -117,6 +123,10 @@ def _mul(node: Node) -> Expr:
     x, y = node[0], node[1]
     if not node.output.is_quantized:
         return activated(node, x.expr * y.expr)
+    if x.tensor.dtype == "int16" != node.output.dtype:
+        # This kernel takes all three tensors for fractions of 1, whatever their scales.
+        fraction = fixed_point.product(x.expr.astype("int32"), y.expr.astype("int32"), 16)
+        return packed(fixed_point.halved(fraction, 8), node.output, bounds(node))
     factor = x.tensor.unit * y.tensor.unit / node.output.unit
     return requantized(node, x.centred() * y.centred(), factor)
 

@@ -31,6 +31,8 @@ def _narrowed(x: Expr, output: Tensor) -> Expr:
 def _bitcast(node: Node) -> Expr:
     """Between widths, the narrow type has an extra last axis, with the low bits first."""
     x, dtype = node[0].expr, node.output.dtype
+    if {node[0].tensor.kind, node.output.kind} & {"int4", "bool"}:
+        node.refuse("is not supported on int4 or bool")
     old, new = dtypes.bits(x.dtype), dtypes.bits(dtype)
     bits = op.reinterpret(x, f"uint{old}")
     places = np.arange(0, max(old, new), min(old, new), dtype=f"uint{max(old, new)}")

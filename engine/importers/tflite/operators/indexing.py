@@ -1,16 +1,23 @@
 """Slicing, gathering and scattering."""
 
+from typing import TypeAlias
+
 import numpy as np
 
-from twinvm.importers.tflite.node import Node, converts
+from twinvm.importers.tflite.node import Node, Operand, converts
 from twinvm.importers.tflite.operators.shapes import filled
 from twinvm.ir import dims, dtypes
 from twinvm.ir.builder.expressions import Expr, ascribe, const
 from twinvm.ir.builder.operators import op
+from twinvm.ir.dims import Dim
+from twinvm.ir.dtypes import Array
 from twinvm.ir.types import TensorType
 
 _FAR = (1 << 31) - 1
 """A bound that goes all the way."""
+
+_Bound: TypeAlias = Dim | Expr | None
+"""Known at import, known only as the model runs, or open."""
 
 
 @converts("SLICE")
@@ -41,18 +48,11 @@ def _strided_slice(node: Node) -> Expr:
     sliced = np.flatnonzero(
         ~(ellipsis | is_new | shrinks) & ~(open_begin & open_end & (strides == 1))
     )
-    begin, end = node[1].sizes, node[2].sizes
-    if len(sliced) and begin is not None and end is not None:
-        end = [b + e for b, e in zip(begin, end, strict=True)] if node.options["offset"] else end
-        starts = [None if open_begin[k] else begin[k] for k in sliced]
-        stops = [None if open_end[k] else end[k] for k in sliced]
-        x = op.strided_slice(x, starts, stops, strides[sliced], axes[sliced])
-    elif len(sliced):
-        far = (np.sign(strides) * _FAR).astype(node[1].tensor.dtype)
-        last = node[2].expr + node[1].expr if node.options["offset"] else node[2].expr
-        bounds = op.where(open_begin, -far, node[1].expr), op.where(open_end, far, last)
-        picked = [op.take(each, sliced, axis=0) for each in bounds]
-        x = op.dyn.strided_slice(x, *picked, strides[sliced], axes=axes[sliced])
+    if len(sliced):
+        starts, stops = _bounds(node[1], open_begin, sliced), _bounds(node[2], open_end, sliced)
+        cut = _by_lengths if node.options["offset"] else _between
+        x = cut(x, starts, stops, strides[sliced], axes[sliced])
+    begin = node[1].sizes
     for k in reversed(np.flatnonzero(shrinks).tolist()):
         axis, index = axes[k] % rank, 0 if open_begin[k] else begin and begin[k]
         if isinstance(index, int):
@@ -60,6 +60,41 @@ def _strided_slice(node: Node) -> Expr:
         else:
             x = op.take(x, op.take(node[1].expr, k, axis=0), axis=axis, mode="fast")
     return x
+
+
+def _bounds(given: Operand, is_open: Array, entries: Array) -> list[_Bound]:
+    sizes = given.sizes
+    return [None if is_open[k] else sizes[k] if sizes else op.take(given.expr, k) for k in entries]
+
+
+def _between(x: Expr, starts: list[_Bound], stops: list[_Bound], steps: Array, axes: Array) -> Expr:
+    if not any(isinstance(each, Expr) for each in starts + stops):
+        return op.strided_slice(x, starts, stops, steps, axes)
+
+    def vector(bounds: list[_Bound], far: Array) -> Expr:
+        filled = [int(k) if each is None else each for each, k in zip(bounds, far, strict=True)]
+        return op.stack(
+            [b.astype("int64") if isinstance(b, Expr) else op.dimensions(b) for b in filled]
+        )
+
+    far = np.sign(steps) * _FAR
+    return op.dyn.strided_slice(x, vector(starts, -far), vector(stops, far), steps, axes=axes)
+
+
+def _by_lengths(
+    x: Expr, starts: list[_Bound], lengths: list[_Bound], steps: Array, axes: Array
+) -> Expr:
+    """Each axis ends a signed distance from its start, wherever that was counted from."""
+
+    def forward(length: _Bound, sign: int) -> _Bound:
+        if isinstance(length, Expr):
+            return op.maximum(length * sign, 0)
+        return None if length is None else dims.maximum(length * sign, 0)
+
+    unbounded: list[_Bound] = [None] * len(axes)
+    rest = _between(x, starts, unbounded, np.sign(steps), axes)
+    stops = list(map(forward, lengths, np.sign(steps).tolist()))
+    return _between(rest, unbounded, stops, abs(steps), axes)
 
 
 @converts("DYNAMIC_UPDATE_SLICE")

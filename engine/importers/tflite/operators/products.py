@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
+import attrs
 import numpy as np
 import tflite
 
@@ -10,6 +11,7 @@ from twinvm.importers.tflite.fixed_point import packed
 from twinvm.importers.tflite.node import Node, Operand, converts
 from twinvm.importers.tflite.operators.activations import activated, bounds
 from twinvm.importers.tflite.operators.arithmetic import requantized
+from twinvm.ir import dtypes
 from twinvm.ir.builder.expressions import Expr
 from twinvm.ir.builder.operators import op
 
@@ -25,6 +27,14 @@ def accumulated(
     dtype = "int32" if is_narrow else "int64"
     total = multiply(x.centred(dtype), w.centred(dtype))
     return total + bias.expr if bias else total
+
+
+def without_offset(weights: Operand) -> Operand:
+    """For the kernels that take the zero point of signed weights to be 0, as it has to be."""
+    if weights.tensor.dtype == "uint8":
+        return weights
+    tensor = attrs.evolve(weights.tensor, zero_points=np.zeros(1, "int32"))
+    return attrs.evolve(weights, tensor=tensor)
 
 
 def real_product(
@@ -52,7 +62,7 @@ def _asymmetric(x: Expr, axes: list[int]) -> tuple[Expr, Expr]:
     low, high = low / scale, high / scale
     zero = op.where(128 - low < 127 + high, -128 - low, 127 - high)
     zero, scale = op.clip(op.round(zero), -128, 127).astype("float32"), scale.astype("float32")
-    steps = op.round(x * (1 / scale) + zero).astype("int8")
+    steps = (op.round(x * (1 / scale)) + zero).astype("int8")
     return steps.astype("int32") - zero.astype("int32"), scale
 
 
@@ -72,6 +82,8 @@ def _fully_connected(node: Node) -> Expr:
         is_asymmetric = node.options["asymmetric_quantize_inputs"]
         total = real_product(op.nn.dense, x.expr, weights, is_asymmetric)
         return activated(node, total + bias.expr if bias else total)
+    if len(weights.tensor.scales) > 1:
+        weights = without_offset(weights)
     total = accumulated(node, op.nn.dense, x, weights, bias)
     # Alone among the products, this one rounds just once.
     steps = op.round(total.astype("float64") * np.squeeze(factors(node, x, weights)))
@@ -84,12 +96,11 @@ def _batch_matmul(node: Node) -> Expr:
         Operand(each.tensor, _swapped(each.expr)) if node.options[option] else each
         for each, option in ((node[0], "adj_x"), (node[1], "adj_y"))
     )
-    if x.tensor.dtype.startswith("float"):
+    if x.tensor.dtype in dtypes.FLOAT:
         return real_product(op.matmul, x.expr, y, node.options["asymmetric_quantize_inputs"])
-    total = accumulated(node, op.matmul, x, y, None)
-    if node.output.dtype == "int32":
-        return total
-    return requantized(node, total, *factors(node, x, y))
+    if node.output.dtype == "int32":  # This kernel ignores zero points.
+        return op.matmul(x.expr.astype("int32"), y.expr.astype("int32"))
+    return requantized(node, accumulated(node, op.matmul, x, y, None), *factors(node, x, y))
 
 
 def _swapped(x: Expr) -> Expr:

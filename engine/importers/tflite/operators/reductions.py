@@ -9,6 +9,8 @@ from twinvm.ir import dims
 from twinvm.ir.builder.expressions import Expr, const
 from twinvm.ir.builder.operators import op
 
+_ON_BOOLS = {"prod": "all", "min": "all", "sum": "any", "max": "any"}
+
 
 def _axes(node: Node) -> list[int]:
     rank = node[0].rank
@@ -17,6 +19,8 @@ def _axes(node: Node) -> list[int]:
 
 def _reduced(node: Node, name: str, x: Expr) -> Expr:
     axes = _axes(node)
+    if x.dtype == "bool":
+        name = _ON_BOOLS.get(name, name)
     return op[name](x, axis=axes, keepdims=node.options["keep_dims"]) if axes else x
 
 

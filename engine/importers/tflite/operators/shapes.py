@@ -116,7 +116,8 @@ def _concatenation(node: Node) -> Expr:
 
 
 def _at_scale_of(output: Tensor, x: Operand) -> Expr:
-    if not x.tensor.is_quantized or not output.is_quantized:
+    """Only LiteRT's uint8 kernel heeds scales. The others copy the integers."""
+    if output.dtype != "uint8" or not x.tensor.is_quantized or not output.is_quantized:
         return x.expr
     if (x.tensor.scale, x.tensor.zero_point) == (output.scale, output.zero_point):
         return x.expr

@@ -14,8 +14,9 @@ from twinvm.importers.tflite.operators.products import (
     accumulated,
     factors,
     real_product,
+    without_offset,
 )
-from twinvm.ir import dims
+from twinvm.ir import dims, dtypes
 from twinvm.ir.builder.expressions import Expr
 from twinvm.ir.builder.operators import op
 from twinvm.ir.dims import Dim
@@ -26,6 +27,10 @@ _EXACT_IN_FLOAT32 = 1 << 14
 
 def _space(x: Operand) -> str:
     return "dhw"[5 - x.rank :]
+
+
+def _channels(x: Operand) -> int:
+    return x.shape[-1] if isinstance(x.shape[-1], int) else x.tensor.shape[-1]
 
 
 def _steps(node: Node, x: Operand) -> tuple[list[int], list[int]]:
@@ -55,10 +60,11 @@ def _padding(
 
 def _layer(node: Node, multiply: Product, x: Operand, w: Operand, bias: Operand | None) -> Expr:
     if not x.tensor.is_quantized:
-        is_asymmetric = len(set(w.tensor.scales)) > 1 or node.name != "CONV_2D"
+        is_plain = node.name == "CONV_2D" and _channels(x) == w.shape[-1]
+        is_asymmetric = len(set(w.tensor.scales)) > 1 or not is_plain
         total = real_product(multiply, x.expr, w, is_asymmetric, range(1, x.rank))
         return activated(node, total + bias.expr if bias else total)
-    total = accumulated(node, multiply, x, w, bias)
+    total = accumulated(node, multiply, x, without_offset(w), bias)
     return requantized(node, total, *factors(node, x, w))
 
 
@@ -69,13 +75,12 @@ def _conv(node: Node) -> Expr:
     sizes = dict(zip(layout.lower(), weights.shape, strict=True))
     strides, dilation = _steps(node, x)
     extents = _extents([sizes[axis] for axis in _space(x)], dilation)
-    channels = x.shape[-1] if isinstance(x.shape[-1], int) else x.tensor.shape[-1]
     multiply = partial(
         op.nn[f"conv{x.rank - 2}d"],
         strides=strides,
         padding=_padding(node, x.shape[1:-1], extents, strides),
         dilation=dilation,
-        groups=channels // sizes["i"],
+        groups=_channels(x) // sizes["i"],
         data_layout=f"N{_space(x).upper()}C",
         kernel_layout=layout,
     )
@@ -115,7 +120,7 @@ def _pool(node: Node) -> Expr:
         return activated(node, op.sqrt(op.nn.avg_pool2d(op.square(x), **geometry)))
     if node.name == "MAX_POOL_2D":
         pooled = op.nn.max_pool2d(x, **geometry)
-    elif node.output.is_quantized:
+    elif x.dtype not in dtypes.FLOAT:
         is_small = x.dtype != "int16" and dims.product(window) in range(_EXACT_IN_FLOAT32)
         real = x.astype("float32" if is_small else "float64")
         pooled = op.round(op.nn.avg_pool2d(real, **geometry)).astype(x.dtype)

@@ -6,18 +6,9 @@ import numpy as np
 import pytest
 from engines import assert_same_bits, run_everywhere
 from litert import Graph, Operator, Tensor, invoke, reference_interpreter, serialized
-from tflite_cases import Model, fixed
+from tflite_cases import Case, fixed
 
 import twinvm as tw
-
-
-@pytest.fixture
-def load(tmp_path):
-    def write_and_load(*graphs, **options):
-        (tmp_path / "model.tflite").write_bytes(serialized(*graphs))
-        return tw.load(tmp_path / "model.tflite", **options)
-
-    return write_and_load
 
 
 def real(name="", shape=(3,), **fields):
@@ -79,12 +70,12 @@ def test_a_failure_names_the_models_tensor(load):
 
 def test_unsupported_operators_are_listed_at_once_with_counts(load):
     text, steps = Tensor("string"), [real() for _ in range(4)]
-    names = ["SVDF", "Mystery", "SVDF"]
+    names = ["MULTINOMIAL", "Mystery", "MULTINOMIAL"]
     operators = [Operator(name, [steps[k]], [steps[k + 1]]) for k, name in enumerate(names)]
     operators.append(Operator("GATHER", [text, steps[3]], [Tensor("string")]))
     with pytest.raises(tw.LoadError) as caught:
         load(Graph(operators, steps[:1]))
-    for line in ("SVDF (2 uses)", "CUSTOM 'Mystery' (1 use)", "GATHER on string (1 use)"):
+    for line in ("MULTINOMIAL (2 uses)", "CUSTOM 'Mystery' (1 use)", "GATHER on string (1 use)"):
         assert line in str(caught.value)
 
 
@@ -92,6 +83,37 @@ def test_a_form_that_we_would_get_wrong_is_refused(load):
     x = Tensor("int8", (3,), scale=0.5, is_input=True)
     with pytest.raises(tw.LoadError, match="SQUARE is not supported on quantised tensors"):
         load(Graph([Operator("SQUARE", [x], [x.like()])]))
+
+
+@pytest.mark.parametrize(("name", "scale"), [("QUANTIZE", 1), ("CAST", None)])
+def test_an_int4_result_saturates_at_its_own_limits(load, name, scale):
+    x = real(shape=(4,), is_input=True)
+    module = load(Graph([Operator(name, [x], [Tensor("int4", scale=scale)])]))
+    assert run_everywhere(module, np.float32([1, 9, -12, 3])).tolist() == [1, 7, -8, 3]
+
+
+@pytest.mark.parametrize(("dtype", "expected"), [("int16", [100, 40]), ("uint8", [50, 20])])
+def test_concatenation_heeds_scales_only_for_uint8(load, dtype, expected):
+    x = fixed([100, 40], dtype, scale=1, is_input=True)
+    module = load(Graph([Operator("CONCATENATION", [x, x], [x.like(scale=2)])]))
+    assert run_everywhere(module, x.value).tolist() == expected * 2
+
+
+@pytest.mark.parametrize(("scale", "gap"), [(1, 15), (1, 16), (0.125, 124), (0.125, 125)])
+def test_log_softmax_at_the_edge_of_its_reach(load, tmp_path, scale, gap):
+    x = fixed([[gap, 0]], "int8", scale=scale, is_input=True)
+    module = load(Graph([Operator("LOG_SOFTMAX", [x], [x.like(scale=1 / 16, zero=127)])]))
+    [expected] = invoke(reference_interpreter(tmp_path / "model.tflite"), [x.value])
+    assert_same_bits(run_everywhere(module, x.value), expected)
+
+
+def test_a_slice_by_lengths_may_start_from_the_end(load):
+    bounds = [fixed([-2]), fixed([2]), fixed([1])]
+    options = ("StridedSlice", {"offset": True})
+    module = load(
+        Graph([Operator("STRIDED_SLICE", [real(is_input=True), *bounds], [real()], options)])
+    )
+    assert run_everywhere(module, np.float32([1, 2, 3])).tolist() == [2, 3]
 
 
 def test_a_subgraph_that_contains_itself_is_refused(load):
@@ -116,15 +138,15 @@ def test_a_file_that_is_no_whole_model_gets_a_clear_error(content, reason, tmp_p
         tw.load(tmp_path / "model.tflite")
 
 
-@pytest.mark.parametrize("family", ["loops", "sparse_weights", "joining_and_splitting", "pools"])
-def test_a_damaged_file_gives_an_error_of_ours_or_a_module(family, tmp_path):
-    whole, rng, refused = serialized(*Model(family).graphs()), random.Random(0), 0
+@pytest.mark.parametrize("name", ["WHILE", "DENSIFY", "SPLIT_V", "MAX_POOL_2D", "CALL_ONCE"])
+def test_a_damaged_file_gives_an_error_of_ours_or_a_module(name, tmp_path):
+    whole, rng, refused = serialized(*Case(name, 0).graphs), random.Random(0), 0
     for _ in range(40):
         content = bytearray(whole)
         content[rng.randrange(8, len(content))] = rng.choice([0, 1, 2, 127, 255])
         (tmp_path / "model.tflite").write_bytes(content)
         try:
-            tw.load(tmp_path / "model.tflite")
+            tw.load(tmp_path / "model.tflite", state="carry")
         except tw.LoadError:
             refused += 1
     assert 0 < refused < 40

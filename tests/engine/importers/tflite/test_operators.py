@@ -1,48 +1,59 @@
-"""Every TFLite operator, from a flatbuffer, on both engines and against LiteRT."""
+"""Every TFLite operator against LiteRT, on the first few cases of the fuzzer."""
 
 import re
-from pathlib import Path
 
-import numpy as np
 import pytest
-from engines import EVERY_LEVEL, run_everywhere
-from litert import invoke, reference_interpreter, serialized
-from tflite_cases import FAMILIES, Model
+from litert import Peer
+from tflite_cases import RECIPES
+from tflite_cases.departures import DEPARTURES
+from tflite_cases.judging import AGREED, DIFFERED, PAGE, described, trial
 
-import twinvm as tw
 from twinvm.importers.tflite.model import DETECTION
 from twinvm.importers.tflite.node import CONVERTERS
-from twinvm.ir.equality import same_module
+from twinvm.importers.tflite.state import RESOLVED
+
+IMPORTED = {*CONVERTERS.by_name, *RESOLVED}
 
 
-@pytest.mark.parametrize("family", FAMILIES)
-def test_integers_equal_litert_and_floats_are_close(family, tmp_path):
-    model, path = Model(family), tmp_path / "model.tflite"
-    main, *others = model.graphs()
-    path.write_bytes(serialized(main, *others))
-    inputs = [each.value for each in main.parameters()]
-    module = tw.load(path)
-    assert same_module(module, tw.parse(str(module)))
-    found = run_everywhere(module, *inputs, engines=EVERY_LEVEL[-1:])
-    expected = invoke(reference_interpreter(path, model.resolver), inputs)
-    makers = {tensor: each for each in main.operators for tensor in each.outputs}
-    results = found if isinstance(found, tuple) else (found,)
-    for tensor, ours, theirs in zip(main.outputs, results, expected, strict=True):
-        what = f"{makers[tensor].name} {makers[tensor].options}"
-        if theirs.dtype.kind == "f":
-            np.testing.assert_allclose(ours, theirs, 1e-5, 1e-5, err_msg=what, strict=True)
-        else:
-            np.testing.assert_array_equal(ours, theirs, what, strict=True)
+@pytest.fixture(scope="module")
+def peer():
+    with Peer() as started:
+        yield started
 
 
-def test_those_models_use_every_operator_that_we_import():
-    graphs = [graph for family in FAMILIES for graph in Model(family).graphs()]
-    used = {each.name for graph in graphs for each in graph.operators}
-    assert used == {name.removeprefix("CUSTOM ").strip("'") for name in CONVERTERS.by_name}
+@pytest.mark.parametrize("name", RECIPES)
+def test_integers_equal_litert_and_floats_are_close(name, peer, tmp_path):
+    agreed = 0
+    for number in range(12):
+        case, verdict = trial(peer, tmp_path, name, 0, number, compiles=not agreed)
+        assert verdict.kind != DIFFERED, f"{verdict.detail}\n{described(case)}"
+        agreed += verdict.kind == AGREED
+        if agreed == 4:
+            return
+    pytest.fail(f"only {agreed} cases were compared")
+
+
+def test_the_fuzzer_draws_every_operator_that_we_import():
+    assert RECIPES.keys() == {name.removeprefix("CUSTOM ").strip("'") for name in IMPORTED}
+
+
+@pytest.mark.parametrize(
+    ("fault", "said"),
+    [(lambda node: ~node[0].expr, "and LiteRT"), (lambda node: node.refuse("no"), "LoadError")],
+)
+def test_the_fuzzer_sees_a_wrong_value_and_a_refusal(fault, said, peer, tmp_path, monkeypatch):
+    monkeypatch.setitem(CONVERTERS.by_name, "LOGICAL_AND", fault)
+    _, verdict = trial(peer, tmp_path, "LOGICAL_AND", 0, 0)
+    assert verdict.kind == DIFFERED
+    assert said in verdict.detail
+
+
+def test_the_docs_give_evidence_for_every_departure():
+    listed = re.findall(r"^\| `([a-z0-9_]+)` \|", PAGE.split("| Evidence |")[1], re.MULTILINE)
+    assert set(listed) == {each.__name__ for group in DEPARTURES.values() for each in group}
 
 
 def test_the_docs_list_every_operator_that_we_import():
-    page = (Path(__file__).parents[4] / "docs" / "tflite.md").read_text()
-    listed = re.findall(r"\b[A-Z][A-Z0-9_]+\b", page.split("| Family |")[1].split("##")[0])
-    assert sorted(listed) == sorted(CONVERTERS.by_name.keys() - {DETECTION})
-    assert f"These {len(listed)} builtin operators" in page
+    listed = re.findall(r"\b[A-Z][A-Z0-9_]+\b", PAGE.split("| Family |")[1].split("##")[0])
+    assert sorted(listed) == sorted(IMPORTED - {DETECTION})
+    assert f"These {len(listed)} builtin operators" in PAGE

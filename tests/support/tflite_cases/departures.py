@@ -1,0 +1,150 @@
+"""Where LiteRT contradicts an operator's definition. `docs/tflite.md` has the evidence for each.
+
+Each function says which elements of a case's result may differ, or whether the whole case may.
+`ours` is None if we gave an error.
+"""
+
+from collections import defaultdict
+
+import numpy as np
+
+from tflite_cases.case import NONE, QUANTIZED
+
+DEPARTURES = defaultdict(list)
+
+
+def departure(*names):
+    def declare(function):
+        for name in names:
+            DEPARTURES[name].append(function)
+        return function
+
+    return declare
+
+
+def real(x):
+    return (x.value.astype("float64") - x.zero) * x.scale
+
+
+@departure(
+    *("ADD", "SUB", "MUL", "DIV", "SQUARED_DIFFERENCE", "EQUAL", "NOT_EQUAL", "SUM", "MEAN"),
+    *("LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL", "AVERAGE_POOL_2D", "MAX_POOL_2D"),
+    *("RELU", "RELU6", "RELU_0_TO_1", "RELU_N1_TO_1", "LEAKY_RELU", "PRELU", "HARD_SWISH"),
+    *("ELU", "EXP", "GELU", "LOG", "LOGISTIC", "TANH", "SOFTMAX", "SQRT", "RSQRT", "SIN", "COS"),
+)
+def missing_scale(case, ours, theirs):
+    x = case.subject.inputs[0]
+    return x.dtype in QUANTIZED and x.scale is None
+
+
+@departure("FULLY_CONNECTED", "CONV_2D", "DEPTHWISE_CONV_2D", "PRELU")
+def mixed_dtypes(case, ours, theirs):
+    x, w, output = (t.dtype for t in (*case.subject.inputs[:2], case.subject.outputs[0]))
+    if x == "float32":
+        return w == "int16"
+    weights = ("uint8",) if x == "uint8" else ("int8", "int4")
+    return w not in weights or (output != x and (x, output) != ("uint8", "int16"))
+
+
+@departure("DEPTHWISE_CONV_2D")
+def unpacked_int4(case, ours, theirs):
+    return [each.dtype for each in case.subject.inputs[:2]] == ["int16", "int4"]
+
+
+@departure("GATHER")
+def odd_int4_rows(case, ours, theirs):
+    x, axis = case.subject.inputs[0], case.subject.options[1]["axis"]
+    return x.dtype == "int4" and np.prod(x.shape[axis:][1:]) % 2 == 1
+
+
+@departure("BATCH_MATMUL")
+def several_batch_axes(case, ours, theirs):
+    x, y = case.subject.inputs
+    several = [sum(size > 1 for size in each.shape[:-2]) > 1 for each in (x, y)]
+    is_asymmetric = case.subject.options[1]["asymmetricQuantizeInputs"]
+    return x.dtype == "float32" != y.dtype and (several[0] or (several[1] and is_asymmetric))
+
+
+@departure("BIDIRECTIONAL_SEQUENCE_RNN")
+def repeated_sequence(case, ours, theirs):
+    x, w = case.subject.inputs[:2]
+    return w.dtype != "float32" and case.subject.options[1]["timeMajor"] and x.shape[0] > 1
+
+
+@departure("LSTM", "UNIDIRECTIONAL_SEQUENCE_LSTM")
+def peepholes_with_projection(case, ours, theirs):
+    inputs = case.subject.inputs
+    return inputs[0].dtype == "int8" and bool(inputs[10] and inputs[16])
+
+
+@departure("LSTM", "UNIDIRECTIONAL_SEQUENCE_LSTM", "BIDIRECTIONAL_SEQUENCE_LSTM")
+def lstm_without_activation(case, ours, theirs):
+    is_real = case.subject.inputs[0].scale is None
+    return is_real and case.subject.options[1]["fusedActivationFunction"] == NONE
+
+
+@departure("BIDIRECTIONAL_SEQUENCE_LSTM")
+def merged_batches(case, ours, theirs):
+    options, x = case.subject.options[1], case.subject.inputs[0]
+    return options["mergeOutputs"] and not options["timeMajor"] and x.shape[0] > 1
+
+
+@departure("WHILE")
+def state_cleared_by_allocation(case, ours, theirs):
+    body = case.graphs[case.subject.options[1]["bodySubgraphIndex"]]
+    has_handle = any(each.dtype == "resource" for each in body.inputs)
+    return has_handle and any(each.is_state for each in body.tensors())
+
+
+@departure("EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL")
+def scale_of_one_or_more(case, ours, theirs):
+    x, y = case.subject.inputs
+    if ours is None or max(x.scale or 0, y.scale or 0) < 1:
+        return False
+    # Both sides are compared after rounding to a multiple of 1/256.
+    is_near = abs(real(x) - real(y)) <= 1 / 256
+    return is_near | (ours == getattr(np, case.name.lower())(real(x), real(y)))
+
+
+@departure("DIV")
+def tiny_quotient(case, ours, theirs):
+    (x, y), [output] = case.subject.inputs, case.subject.outputs
+    if ours is None or output.scale is None:
+        return False
+    return (abs(real(x) / real(y)) < output.scale / 2) & (ours == output.zero)
+
+
+@departure("POW")
+def overflowing_power(case, ours, theirs):
+    x, y = (each.value.astype("float64") for each in case.subject.inputs)
+    return case.subject.inputs[0].dtype == "int32" and ours is not None and abs(x**y) >= 2**31
+
+
+@departure("RESHAPE")
+def ignored_shape(case, ours, theirs):
+    return case.subject.inputs[-1].dtype == "int64" and len(case.subject.inputs) == 2
+
+
+@departure("STRIDED_SLICE")
+def impossible_slice(case, ours, theirs):
+    """We must do as NumPy does, also where that is to fail."""
+    options = case.subject.options[1]
+    x, *bounds = (each.value for each in case.subject.inputs)
+    index, lengths, is_doubtful = [], [], options["offset"]
+    for k, (begin, end, stride) in enumerate(np.transpose(bounds).tolist()):
+        is_set = {name.removesuffix("Mask") for name, mask in options.items() if mask >> k & 1}
+        begin, end = (None if n in is_set else v for n, v in (("begin", begin), ("end", end)))
+        if is_set & {"ellipsis", "newAxis"}:
+            index.append(... if "ellipsis" in is_set else None)
+            lengths.append(... if "ellipsis" in is_set else slice(None))
+        elif "shrinkAxis" in is_set:
+            index.append(begin or 0)
+            is_doubtful |= stride < 0
+        else:
+            index.append(slice(begin, None if options["offset"] else end, stride))
+            lengths.append(slice(end and max(-(-end // stride), 0) if options["offset"] else None))
+    try:
+        expected = x[tuple(index)]
+    except IndexError:
+        return ours is None
+    return is_doubtful and np.array_equal(ours, expected[tuple(lengths)])
