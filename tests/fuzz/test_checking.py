@@ -68,6 +68,9 @@ def test_a_result_of_closures_alone_is_inconclusive():
     "line",
     [
         "check p.relay --target cuda",
+        "run p.relay --fill ones --target cuda",
+        "show p.relay --stage kernels --target cuda",
+        "profile p.relay --target cuda",
         "compile p.relay -o p.twx --target cuda",
         "export p.relay -o p.o --implementations cuda",
     ],
