@@ -13,7 +13,7 @@ from twinvm.vm.export.rounding import without_libm_rounding
 from twinvm.vm.export.status import Status, status_of
 from twinvm.vm.export.workspace import Dataflow, bytes_of
 from twinvm.vm.kernels.emit.code import KernelCode, kernel_units
-from twinvm.vm.kernels.kernel import FIRST_FAILURE, Kernel
+from twinvm.vm.kernels.kernel import FIRST_FAILURE
 from twinvm.vm.llvm.machine import Machine
 from twinvm.vm.llvm.text import CONTEXT, FunctionText, Reg, integer, listed, pointer
 from twinvm.vm.runtime.source import HOSTED, expand, field, platform_parts, runtime_text
@@ -47,7 +47,6 @@ define internal void @restore_float_mode(i64 %mode) nounwind {
 class DataflowWriter:
     function: Flattened
     plan: Dataflow
-    kernels: Sequence[Kernel]
     codes: Sequence[KernelCode]
     constants: Sequence[Array]
     alignment: int
@@ -108,10 +107,10 @@ class DataflowWriter:
         for instruction in plan.function.code:
             match instruction:
                 case op.CallKernel(kernel, inputs, outputs, scratch, sizes):
-                    buffers = map(home, inputs + outputs + scratch)
+                    code, buffers = self.codes[kernel], map(home, inputs + outputs + scratch)
                     operands = [CONTEXT, *buffers, *(Reg(str(size), "i64") for size in sizes)]
-                    status = text.call(self.codes[kernel].symbol, operands, "i32")
-                    for number, failure in enumerate(self.kernels[kernel].failures, FIRST_FAILURE):
+                    status = text.call(code.symbol, operands, "i32")
+                    for number, failure in enumerate(code.kernel.failures, FIRST_FAILURE):
                         with text.failing_if(text.compare("icmp eq", status, number)):
                             text.ret(integer(status_of(type(failure)), "i32"))
                 case op.Check(condition, error):

@@ -71,19 +71,19 @@ def export_function(
     entry = select_instructions(flat.entry, tables)
     alignment, workspace_size = max(machine.vector_bytes, WORD), None
     if _fits_a_workspace(flat, entry, machine):
-        kernels, constants = tuple(tables.kernels.items), tuple(tables.constants.items)
+        kernels, constants = tables.kernels.items, tuple(tables.constants.items)
         plan, codes = plan_dataflow(entry, kernels, alignment), list(map(kernel_code, kernels))
-        writer = DataflowWriter(flat, plan, kernels, codes, constants, alignment)
+        writer = DataflowWriter(flat, plan, codes, constants, alignment)
         pieces, workspace_size = writer.pieces(machine, threads), writer.workspace_size
     else:
-        program = compilation.bytecode
-        kernels, constants = program.kernels, program.constants
-        pieces = HostedWriter(flat, translate(program, machine)).pieces(threads)
+        translation = translate(compilation.bytecode, machine)
+        codes, constants = translation.kernels, compilation.bytecode.constants
+        pieces = HostedWriter(flat, translation).pieces(threads)
 
-    vectorizes = any(kernel.procedure.wants_auto_vectorizer for kernel in kernels)
-    large = (kernel_code(kernel).symbol for kernel in kernels if not kernel.is_small)
+    large = (each.symbol for each in codes if not each.kernel.is_small)
+    effort = max([Effort.NORMAL, *(each.effort for each in codes)])
     text = link(pieces, constants, alignment, f"{name}_run", large)
-    code = compile_unit(Unit(text, Effort.VECTORIZE if vectorizes else Effort.NORMAL), machine)
+    code = compile_unit(Unit(text, effort), machine)
     uses_threads = threads > 1 or workspace_size is None
     header = header_text(
         name, flat, f"{machine.triple}, {machine.cpu}", workspace_size, uses_threads

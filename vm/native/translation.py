@@ -51,15 +51,14 @@ class Translation:
     interface: Interface
     sites: tuple[Site, ...]
     stack_needs: StackNeeds
+    kernels: list[KernelCode]
     _definitions: Mapping[Effort, Sequence[Definition]]
     _entries: Collection[str]
-    _kernels: Mapping[str, KernelCode]
-    _inlined: Collection[str]
     _data: Mapping[str, str]
 
     def units(self) -> list[Unit]:
         """Linked with each other and the runtime, they export `entry_symbol(tag)` for each tag."""
-        called = (code for symbol, code in self._kernels.items() if symbol not in self._inlined)
+        called = (code for code in self.kernels if not code.kernel.is_small)
         groups = [effort for effort, group in self._definitions.items() if group]
         return [*map(self._unit, groups), *kernel_units(called)]
 
@@ -73,7 +72,7 @@ class Translation:
         lines = [
             *self._data.values(),
             *(each.text("internal") for group in self._definitions.values() for each in group),
-            *(code.definitions("internal") for code in self._kernels.values()),
+            *(code.definitions("internal") for code in self.kernels),
         ]
         return "\n".join(lines)
 
@@ -88,12 +87,13 @@ class Translation:
             *(each.declaration for each in others if each.symbol in used),
             *(text for symbol, text in self._data.items() if symbol in used),
             *(each.text("" if each.symbol in exported else "internal") for each in own),
-            *(self._kernel_text(code) for symbol, code in self._kernels.items() if symbol in used),
+            *(_inlined_if_small(code) for code in self.kernels if code.symbol in used),
         ]
         return Unit("\n".join(lines), effort)
 
-    def _kernel_text(self, code: KernelCode) -> str:
-        return code.definitions("internal") if code.symbol in self._inlined else code.declaration
+
+def _inlined_if_small(code: KernelCode) -> str:
+    return code.definitions("internal") if code.kernel.is_small else code.declaration
 
 
 def translate(program: Bytecode, machine: Machine) -> Translation:
@@ -122,14 +122,9 @@ def translate(program: Bytecode, machine: Machine) -> Translation:
         interface,
         tuple(shared.sites),
         StackNeeds(shared.argument_words, 16 * lines, per_call),
+        list(dict.fromkeys(codes)),
         definitions,
         {each.symbol for each in entries.values()},
-        {code.symbol: code for code in codes},
-        {
-            code.symbol
-            for code, kernel in zip(codes, program.kernels, strict=True)
-            if kernel.is_small
-        },
         shared.data,
     )
 

@@ -24,7 +24,14 @@ class KernelCode:
     symbol: str
     template: str = attrs.field(eq=False, repr=False)
     effort: Effort
-    declaration: str = attrs.field(eq=False, repr=False)
+    kernel: Kernel = attrs.field(eq=False, repr=False)
+
+    @property
+    def declaration(self) -> str:
+        kernel = self.kernel
+        pointers = ["ptr"] * (1 + len(kernel.inputs + kernel.outputs + kernel.scratch))
+        parameters = ", ".join(pointers + ["i64"] * len(kernel.dims))
+        return f"declare i32 @{self.symbol}({parameters}) nounwind"
 
     def definitions(self, linkage: str) -> str:
         return self.template.replace(_LINKAGE, linkage)
@@ -39,10 +46,7 @@ def kernel_code(kernel: Kernel) -> KernelCode:
     effort = Effort.VECTORIZE if kernel.procedure.wants_auto_vectorizer else Effort.NORMAL
     digest = hashlib.sha256(f"{effort} {text}".encode()).hexdigest()
     symbol = f"kernel.{digest[:24]}"
-    buffers = len(kernel.inputs + kernel.outputs + kernel.scratch)
-    parameters = ", ".join(["ptr"] * (1 + buffers) + ["i64"] * len(kernel.dims))
-    declaration = f"declare i32 @{symbol}({parameters}) nounwind"
-    return KernelCode(symbol, text.replace(_SYMBOL, symbol), effort, declaration)
+    return KernelCode(symbol, text.replace(_SYMBOL, symbol), effort, kernel)
 
 
 def _emit(kernel: Kernel) -> str:
