@@ -170,6 +170,11 @@ def forget_sizes(type_: Type, is_forgotten: Callable[[Dim], bool]) -> Type:
     return map_dims(type_, lambda size: dims.ANY if is_forgotten(size) else size)
 
 
+def writable(type_: Type) -> Type:
+    """With `?` for each size that program text could not state."""
+    return forget_sizes(type_, lambda size: not dims.is_writable(size))
+
+
 def forget_symbols(type_: Type, is_hidden: Callable[[str], bool]) -> Type:
     """Turn into `?` every dimension that mentions a symbol going out of scope."""
     return forget_sizes(type_, lambda size: any(map(is_hidden, dims.symbols_of(size))))

@@ -28,7 +28,7 @@ from twinvm.ir.ops.catalogue import find_operator
 from twinvm.ir.syntax import graph
 from twinvm.ir.syntax.graph import Term
 from twinvm.ir.text.prelude import prelude_types
-from twinvm.ir.types import LIST, AdtType, Hole, TensorType, TupleType, Type
+from twinvm.ir.types import LIST, AdtType, Hole, TensorType, TupleType, Type, writable
 
 
 def _infix(name: str, reflected: bool = False) -> Callable[[Expr, ExprLike], Expr]:
@@ -251,4 +251,5 @@ def _operator_call(operator: Operator, args: list[Expr], attributes: Attributes)
         for arg in args
     )
     type_ = exact_operator_type(nodes.OpCall(operator, atoms, attributes, span=span))
-    return Expr(call, preview.writable(type_))
+    # Programs compute with `x.shape`, so it keeps larger formulas than inference does.
+    return Expr(call, writable(type_))

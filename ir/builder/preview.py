@@ -17,8 +17,8 @@ from twinvm.ir.types import (
     Type,
     TypeParam,
     components,
-    forget_sizes,
     with_components,
+    writable,
 )
 
 
@@ -39,11 +39,6 @@ def called(callee: Type, args: Sequence[Type], type_params: Sequence[str], sized
     sizes = dict.fromkeys(symbols_in(callee), dims.ANY) if sized else {}
     solved = solve_symbols(callee.params, args) if sizes else {}
     return writable(specialise(callee, {**sizes, **solved}, type_args).result)
-
-
-def writable(type_: Type) -> Type:
-    """Previews keep larger formulas than inference does, as programs compute with `x.shape`."""
-    return forget_sizes(type_, lambda size: not dims.is_writable(size))
 
 
 def _is_informative(type_: Type) -> bool:

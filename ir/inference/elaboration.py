@@ -23,6 +23,7 @@ from twinvm.ir.inference.growth import Instantiations
 from twinvm.ir.inference.operators import operator_type
 from twinvm.ir.inference.rules import CONDITION, field_type
 from twinvm.ir.inference.symbols import (
+    kept_small,
     measurable_symbols,
     name_open_sizes,
     solve_symbols,
@@ -58,7 +59,6 @@ from twinvm.ir.types import (
     TupleType,
     Type,
     components,
-    forget_sizes,
     forget_symbols,
 )
 from twinvm.ir.walk import ATOMS
@@ -127,7 +127,7 @@ class Elaborator:
             wanted = self._solved(var.type, var.span)
         elif isinstance(checked, Call) and (self._opened or checked.dim_args):
             wanted = forget_symbols(type_, self._opened.__contains__)
-            wanted = forget_sizes(wanted, dims.is_large) if checked.dim_args else wanted
+            wanted = kept_small(wanted) if checked.dim_args else wanted
         if wanted is type_ or wanted == type_:
             if var in self._draft.restated and isinstance(checked, Var):
                 self._vars[var] = checked

@@ -4,18 +4,16 @@ from collections.abc import Mapping
 
 from twinvm.base.errors import TypeCheckError
 from twinvm.base.source import Span
-from twinvm.ir import dims
 from twinvm.ir.inference import sites
 from twinvm.ir.inference.scope import Scope
 from twinvm.ir.inference.solver import Solver, Unsolved
-from twinvm.ir.inference.symbols import solve_symbols, specialise
+from twinvm.ir.inference.symbols import kept_small, solve_symbols, specialise
 from twinvm.ir.nodes import Atom, Call, Function
 from twinvm.ir.types import (
     FunctionType,
     Hole,
     Type,
     components,
-    forget_sizes,
     forget_symbols,
     map_leaves,
     with_components,
@@ -58,7 +56,7 @@ def sized_call_type(
         for index, (arg, param) in enumerate(zip(call.args, special.params, strict=True)):
             solver.flow(arg.type, param, sites.argument(call, index))
         site = sites.Site(call.span, "this call", "it is used as")
-        solver.flow(forget_sizes(special.result, dims.is_large), result, site)
+        solver.flow(kept_small(special.result), result, site)
 
     # Ranks and dtypes are known before sizes are. A closure must wait, or it would be given `?`.
     for index, (arg, param) in enumerate(zip(call.args, declared, strict=True)):

@@ -12,9 +12,11 @@ from twinvm.ir.types import (
     TupleType,
     Type,
     components,
+    forget_sizes,
     instantiate,
     map_dims,
     type_symbols,
+    writable,
 )
 
 
@@ -79,6 +81,14 @@ def name_open_sizes(
         return arg
 
     return visit(param, arg), tuple(names)
+
+
+def kept_small(result: Type) -> Type:
+    """A call's `result` without large sizes. Those that no run could measure again stay longer."""
+    if isinstance(result, TupleType):
+        return TupleType(tuple(map(kept_small, result.fields)))
+    is_measurable = isinstance(result, TensorType)
+    return forget_sizes(result, dims.is_large) if is_measurable else writable(result)
 
 
 def specialise(

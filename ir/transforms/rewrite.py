@@ -151,6 +151,13 @@ class Rewriter:
             dim = dims.substitute(dim, self._sizes)
         return dim
 
+    def stays_small(self, symbol: str, dim: Dim) -> bool:
+        """Whether `equate` would leave no symbol standing for a large formula."""
+        if dims.measures(dim).parts == 1:
+            return True
+        known = (dims.substitute(self.resolve(old), {symbol: dim}) for old in self._sizes.values())
+        return not dims.is_large(dim) and not any(map(dims.is_large, known))
+
     def current(self, atom: Atom) -> Atom:
         """`atom` at the most exact type that is known for it here."""
         while atom in self._views:

@@ -7,7 +7,6 @@ from twinvm.ir import dims
 from twinvm.ir.dims import Dim
 from twinvm.ir.nodes import Fail, MakeTuple, OpCall, PrimCall, Require, tensor_type
 from twinvm.ir.primitives import movement
-from twinvm.ir.symbol_names import SymbolSupply
 from twinvm.ir.transforms.rewrite import Outcome, Rewriter, Rules
 from twinvm.ir.types import UNIT
 from twinvm.vm.passes.shapes import has_negative_size
@@ -27,17 +26,17 @@ def decide_requirement(require: Require, at: Rewriter) -> Outcome:
     key = (Require, *undecided)
     if key not in at.memo:
         at.memo[key] = at.emit(attrs.evolve(require, any_zero=tuple(undecided)), UNIT)
-        if len(undecided) == 1 and (solution := _solve(undecided[0], at.symbols)):
+        if len(undecided) == 1 and (solution := _solve(undecided[0], at)):
             at.equate(*solution)
     return at.memo[key]
 
 
-def _solve(zero: Dim, symbols: SymbolSupply) -> tuple[str, Dim] | None:
+def _solve(zero: Dim, at: Rewriter) -> tuple[str, Dim] | None:
     """The youngest symbol in `zero` in terms of the others, if it appears just once and alone."""
-    name = max(dims.symbols_of(zero), key=lambda name: symbols.serials.get(name, 0))
+    name = max(dims.symbols_of(zero), key=lambda name: at.symbols.serials.get(name, 0))
     for value in (dims.symbol(name) - zero, dims.symbol(name) + zero):
         if name not in dims.symbols_of(value) and dims.provably_at_most(0, value):
-            return None if dims.is_large(value) else (name, value)
+            return (name, value) if at.stays_small(name, value) else None
     return None
 
 

@@ -69,7 +69,7 @@ def test_a_slice_bound_past_two_to_the_31_is_a_position():
 
 @pytest.mark.parametrize(
     "node",
-    ["Shape(x)", "Size(x)"],
+    ["ArgMax(x)", "NonZero(x)", "Shape(x)", "Size(x)", "Compress(x, keep)", "Unique(x)"],
 )
 def test_onnx_takes_no_detour_through_int32(tmp_path, node):
     module = load(tmp_path, f"(int8[{HUGE}] x, bool[{HUGE}] keep) => (y) {{ y = {node} }}")

@@ -89,6 +89,13 @@ def test_sizes_do_not_grow_through_names_or_calls(links, before):
     assert_same_bits(run_everywhere(module, X, engines=EVERY_LEVEL[2:]), shuffled(25))
 
 
+def test_sizes_do_not_grow_through_what_checks_teach():
+    params = ", ".join(f"%x{k}: Tensor[(n{k}), int32]" for k in range(25))
+    pairs = [f"stack((%x{k}, {SHUFFLE.replace('X', f'%x{k - 1}')}))" for k in range(24, 0, -1)]
+    module = tw.parse(f"def @main({params}) {{ ({', '.join(pairs)}, -%x24) }}")
+    assert most_parts(Compilation(module).optimized) <= 200
+
+
 def test_the_builder_gives_up_on_a_formula_that_text_could_not_hold():
     x = y = tw.var("x", tw.TensorType((dims.symbol("n"),), "int32"))
     for _ in range(25):

@@ -60,7 +60,7 @@ def _reverse_sequence(node: Node, x: Expr, lengths: Expr) -> Expr:
 
 @converts("NonZero")
 def _non_zero(node: Node, x: Expr) -> Expr:
-    return cast(op.transpose(op.argwhere(x)), "int64")
+    return op.transpose(op.argwhere(x, dtype="int64"))
 
 
 @converts("Compress")
@@ -68,7 +68,7 @@ def _compress(node: Node, x: Expr, condition: Expr) -> Expr:
     axis = node["axis"]
     size = dims.product(x.shape) if axis is None else x.shape[normal_axis(axis, len(x.shape))]
     within = op.strided_slice(condition, [0], [size])
-    return op.take(x, op.squeeze(op.argwhere(within), 1), axis=axis, mode="fast")
+    return op.take(x, op.squeeze(op.argwhere(within, dtype="int64"), 1), axis=axis, mode="fast")
 
 
 @converts("TopK")
@@ -96,8 +96,10 @@ def _with_nan_on_top(x: Expr) -> Expr:
 @converts("Unique")
 def _unique(node: Node, x: Expr) -> list[Expr]:
     keys = x if node["axis"] is None else _ranks_of_rows(node, moved(x, node["axis"], 0))
-    found = node.bind(op.unique(keys, sorted=bool(node["sorted"]), return_counts=True))
-    firsts, inverse, counts = (cast(found[k], "int64") for k in (1, 2, 4))
+    found = node.bind(
+        op.unique(keys, sorted=bool(node["sorted"]), return_counts=True, dtype="int64")
+    )
+    firsts, inverse, counts = (found[k] for k in (1, 2, 4))
     return [op.take(x, firsts, axis=node["axis"]), firsts, inverse, counts]
 
 
@@ -107,7 +109,7 @@ def _ranks_of_rows(node: Node, x: Expr) -> Expr:
     table = node.bind(reshaped(x, [rows, columns]))
 
     def ranks(values: Expr) -> Expr:
-        return cast(op.unique(values)[2], "int64")
+        return op.unique(values, dtype="int64")[2]
 
     def refine(column: Expr, so_far: Expr) -> Step:
         return Step([ranks(so_far * tensor_of(rows) + ranks(op.take(table, column, axis=1)))])

@@ -64,7 +64,7 @@ def _locate(node: Node, x: Expr) -> Expr:
         "keepdims": bool(node["keepdims"]),
         "select_last_index": bool(node["select_last_index"]),
     }
-    return cast(op[node.op_type.lower()](x, [node["axis"]], **flags), "int64")
+    return op[node.op_type.lower()](x, [node["axis"]], **flags, dtype="int64")
 
 
 @converts("CumSum", "CumProd")
@@ -83,7 +83,8 @@ def _softmax(node: Node, x: Expr) -> Expr:
     if node.version < 13:  # Every axis from `axis` on counted as one.
         rows = reshaped(x, [*x.shape[:axis], dims.product(x.shape[axis:])])
     if node.op_type == "Hardmax":
-        result = cast(op.equal(op.iota(rows.shape, axis), op.argmax(rows, [axis], True)), x.dtype)
+        best = op.argmax(rows, [axis], True, dtype="int64")
+        result = cast(op.equal(op.iota(rows.shape, axis, "int64"), best), x.dtype)
     else:
         result = (op.nn.softmax if node.op_type == "Softmax" else op.nn.log_softmax)(rows, axis)
     return reshaped(result, x.shape)
