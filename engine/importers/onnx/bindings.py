@@ -118,7 +118,8 @@ class Bindings:
         if isinstance(known, np.ndarray) and known.size <= _MOST_FOLDED:
             return const(known)
         if isinstance(known, Symbolic) and known.elements.ndim <= 1:
-            return tensor_of(known.elements.tolist(), known.dtype)
+            sizes = known.elements
+            return value if None in sizes.flat else tensor_of(sizes.tolist(), known.dtype)
         return value
 
     def atom(self, term: Term) -> Expr | None:
@@ -129,6 +130,11 @@ class Bindings:
 
     def known(self, value: Expr) -> Array | None:
         """The elements of a tensor, as Python numbers and dimensions, if they are known."""
+        found = self.partly_known(value)
+        return None if found is None or None in found.flat else found
+
+    def partly_known(self, value: Expr) -> Array | None:
+        """`known`, with None for each element that is not."""
         if 0 in value.shape:
             return np.empty(0, object)
         known = self.knowledge.value(term_of(value))

@@ -3,80 +3,33 @@
 Exporters compute shapes with ordinary nodes. Following that arithmetic turns it back into symbols.
 """
 
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeGuard
 
 import attrs
-import numpy as np
 
 from twinvm.base.errors import Error
-from twinvm.interp.operators import CallSite
-from twinvm.ir import dims, dtypes, nodes
-from twinvm.ir.dims import Dim, DimExpr
+from twinvm.interp.operators import CallSite, evaluate_primitive
+from twinvm.ir import dtypes, nodes, walk
 from twinvm.ir.dtypes import Array, DType, dtype_of
-from twinvm.ir.ops.shapes import is_positive
+from twinvm.ir.ops.expansion import expand
+from twinvm.ir.symbol_names import SymbolSupply
 from twinvm.ir.syntax import graph
 from twinvm.ir.syntax.graph import Term
+from twinvm.ir.transforms.shape_arithmetic import elements_of, follow_arithmetic, follow_primitive
+from twinvm.ir.types import TensorType, TupleType, Type, leaves
 
 _MOST_ELEMENTS = 1 << 12
 
 
 @attrs.frozen(eq=False)
 class Symbolic:
-    """An integer or bool tensor with symbols in it. `elements` holds each as a `Dim`."""
+    """An integer or bool tensor with dimensions in it, or None for elements that are not known."""
 
     elements: Array
     dtype: DType
 
 
 Known: TypeAlias = Array | Symbolic | tuple["Known", ...]
-
-
-def _differ(a: Dim, b: Dim) -> Dim:
-    return is_positive(a - b) + is_positive(b - a)
-
-
-def _truncated(a: Dim, b: Dim) -> Dim | None:
-    if not dims.provably_at_most(0, b):
-        return None
-    return dims.maximum(a, 0) // b - dims.maximum(-a, 0) // b
-
-
-# Each gives an element of the result, or None if it cannot. Bools are 0 and 1.
-_ARITHMETIC: Mapping[str, Callable[..., Dim | None]] = {
-    "add": lambda a, b: a + b,
-    "subtract": lambda a, b: a - b,
-    "multiply": lambda a, b: a * b,
-    "negative": lambda a: -a,
-    "abs": lambda a: dims.maximum(a, -a),
-    "divide": _truncated,
-    "floor_mod": lambda a, b: a % b if dims.provably_at_most(1, b) else None,
-    "maximum": dims.maximum,
-    "minimum": dims.minimum,
-    "where": lambda condition, a, b: b + condition * (a - b),
-    "logical_and": lambda a, b: a * b,
-    "logical_or": dims.maximum,
-    "logical_not": lambda a: 1 - a,
-}
-_TESTS: Mapping[str, Callable[..., Dim]] = {
-    "equal": lambda a, b: 1 - _differ(a, b),
-    "not_equal": _differ,
-    "less": lambda a, b: is_positive(b - a),
-    "greater": lambda a, b: is_positive(a - b),
-    "less_equal": lambda a, b: 1 - is_positive(a - b),
-    "greater_equal": lambda a, b: 1 - is_positive(b - a),
-}
-_FOLDS: Mapping[str, Callable[[list[Dim]], Dim]] = {
-    "prod": dims.product,
-    "sum": dims.total,
-    "max": lambda items: dims.maximum(*items),
-    "min": lambda items: dims.minimum(*items),
-}
-# These only move the elements of their first argument.
-_MOVES = {
-    *("reshape", "squeeze", "expand_dims", "transpose", "broadcast_to", "tile", "reverse"),
-    *("concatenate", "stack", "split", "strided_slice", "take", "gather", "gather_nd"),
-}
 
 
 @attrs.define
@@ -112,87 +65,79 @@ class Knowledge:
 
 
 def _call(call: graph.OpCall, args: list[Known]) -> Known | None:
-    if call.operator.name == "dimensions":
-        return _settled(np.array(call.attributes["values"], object), call.attributes["dtype"])
-    if any(isinstance(each, DimExpr) for each in _leaves(tuple(call.attributes.values()))):
-        return None
-    if not any(isinstance(each, Symbolic) for each in _leaves(tuple(args))):
-        return _run(call, args)
-    if call.operator.name in _MOVES:
-        return _moved(call, args)
-    tensors = [each for each in args if not isinstance(each, tuple)]
-    is_integral = all(np.dtype(each.dtype).kind != "f" for each in tensors)
-    return _computed(call, tensors) if is_integral and len(tensors) == len(args) else None
-
-
-def _run(call: graph.OpCall, args: list[Any]) -> Known | None:
-    """The result on numbers. A call that fails, or is too large, is left for run time."""
-    site = nodes.OpCall(call.operator, tuple(nodes.Var("") for _ in args), call.attributes)
+    """A call that fails, or is too large, is left for run time."""
+    params = tuple(nodes.Var("", _type_of(arg)) for arg in args)
+    site = nodes.OpCall(call.operator, params, call.attributes)
     try:
-        return CallSite.of(site).run(args, {}, room=8 * _MOST_ELEMENTS)
+        if not walk.symbols_read(site) and all(map(_is_numbers, args)):
+            numbers: list[Any] = args
+            return CallSite.of(site).run(numbers, {}, room=8 * _MOST_ELEMENTS)
+        if all(_is_followed(leaf) for param in params for leaf in leaves(param.type)):
+            return _followed(site, args)
     except Error:
-        return None
+        pass
+    return None
 
 
-def _moved(call: graph.OpCall, args: list[Known]) -> Known | None:
-    """Run the operator on the elements' serial numbers."""
-    if any(isinstance(each, Symbolic) for each in _leaves(tuple(args[1:]))):
-        return None
-    table: list[Dim] = []
+def _followed(call: nodes.OpCall, args: list[Known]) -> Known | None:
+    """The result, from following the primitives that `call` expands to."""
+    block = expand(call, SymbolSupply())
+    values: dict[nodes.Atom, Any] = dict(zip(call.args, map(elements, args), strict=True))
 
-    def numbered(value: Known) -> Known:
-        if isinstance(value, tuple):
-            return tuple(map(numbered, value))
-        items = elements(value)
-        table.extend(items.ravel())
-        return np.arange(len(table) - items.size, len(table)).reshape(items.shape)
+    def read(atom: nodes.Atom) -> Any:
+        return elements_of(atom.value) if isinstance(atom, nodes.Constant) else values[atom]
 
-    def restored(numbers: Any) -> Any:
-        if isinstance(numbers, tuple):
-            return tuple(map(restored, numbers))
-        return _settled(np.array(table, object)[numbers], str(next(_leaves(args[0])).dtype))
-
-    result = _run(call, [numbered(args[0]), *args[1:]])
-    return None if result is None else restored(result)
-
-
-def _computed(call: graph.OpCall, args: list[Array | Symbolic]) -> Known | None:
-    name, items, dtype = call.operator.name, list(map(elements, args)), str(args[-1].dtype)
-    if name == "cast" and call.attributes["dtype"] in ("int32", "int64"):
-        return _settled(items[0], call.attributes["dtype"])
-    if name in _FOLDS and items[0].ndim == 1 and call.attributes["axis"] in (None, (0,), (-1,)):
-        shape = (1,) * call.attributes["keepdims"]
-        return _settled(np.full(shape, _FOLDS[name](items[0].tolist()), object), dtype)
-    function = _ARITHMETIC.get(name) or _TESTS.get(name)
-    if function is None:
-        return None
-    result = np.array(np.frompyfunc(function, len(items), 1)(*items), object)
-    if any(each is None for each in result.flat):
-        return None
-    return _settled(result, "bool" if name in _TESTS else dtype)
+    if call.operator.name == "floor_mod" and _is_followed(type_ := block.result.type):
+        return _settled(follow_arithmetic("floor_mod", type_, list(map(read, call.args))), type_)
+    for binding in block.bindings:
+        variable, operands = binding.var, list(map(read, walk.operands(binding.value)))
+        match binding.value:
+            case nodes.PrimCall() as step if _is_followed(variable.type):
+                value = follow_primitive(step, variable.type, operands, evaluate_primitive)
+                values[variable] = value
+            case nodes.Project(_, index):
+                values[variable] = operands[0][index]
+            case nodes.MakeTuple():
+                values[variable] = tuple(operands)
+            case nodes.Check(condition) if read(condition).item() == 1:
+                pass
+            case _:
+                return None
+    return _settled(read(block.result), block.result.type)
 
 
-def elements(value: Array | Symbolic) -> Array:
-    """The elements as Python numbers and dimensions."""
-    if isinstance(value, Symbolic):
-        return value.elements
-    return (value.astype("int64") if dtype_of(value) == "bool" else value).astype(object)
+def _is_followed(type_: Type) -> TypeGuard[TensorType]:
+    if not isinstance(type_, TensorType) or type_.dtype in dtypes.FLOAT:
+        return False
+    is_static = all(isinstance(size, int) for size in type_.shape)
+    return is_static and isinstance(type_.size, int) and type_.size <= _MOST_ELEMENTS
 
 
-def _settled(items: Any, dtype: DType) -> Array | Symbolic | None:
-    """A plain array if no symbol is left. Numbers that would wrap around are not followed."""
-    items = np.array(items, object)
-    numbers = [each for each in items.flat if isinstance(each, int)]
-    if dtype in dtypes.FLOAT or not all(
-        dtypes.lowest(dtype) <= each <= dtypes.highest(dtype) for each in numbers
-    ):
-        return None
-    return items.astype(dtype) if len(numbers) == items.size else Symbolic(items, dtype)
-
-
-def _leaves(value: Any) -> Iterator[Any]:
+def _is_numbers(value: Known) -> bool:
     if isinstance(value, tuple):
-        for item in value:
-            yield from _leaves(item)
-    else:
-        yield value
+        return all(map(_is_numbers, value))
+    return not isinstance(value, Symbolic)
+
+
+def _type_of(value: Known) -> Type:
+    if isinstance(value, tuple):
+        return TupleType(tuple(map(_type_of, value)))
+    if isinstance(value, Symbolic):
+        return TensorType(value.elements.shape, value.dtype)
+    return TensorType(value.shape, dtype_of(value))
+
+
+def elements(value: Known) -> Any:
+    """The elements as Python numbers and dimensions."""
+    if isinstance(value, tuple):
+        return tuple(map(elements, value))
+    return value.elements if isinstance(value, Symbolic) else elements_of(value)
+
+
+def _settled(items: Any, type_: Type) -> Known:
+    """A plain array if no symbol is left."""
+    if isinstance(type_, TupleType):
+        return tuple(map(_settled, items, type_.fields))
+    assert isinstance(type_, TensorType)
+    is_plain = all(isinstance(each, int) for each in items.flat)
+    return items.astype(type_.dtype) if is_plain else Symbolic(items, type_.dtype)

@@ -80,7 +80,11 @@ class Node:
         if (known := self.known(value)) is not None:
             return known
         empty = op.dyn.zeros(op.concatenate([const([0], "int64"), value]), dtype="bool")
-        return list(self.bind(empty, "measured").shape[1:])
+        measured = self.bind(empty, "measured").shape[1:]
+        some = self.bindings.partly_known(value)
+        return [
+            size if some is None or some[k] is None else some[k] for k, size in enumerate(measured)
+        ]
 
 
 def normal_axis(axis: int, rank: int) -> int:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import accumulate
+from typing import Any
 
 import numpy as np
 
@@ -61,7 +62,7 @@ def _eye_like(node: Node, x: Expr) -> Expr:
 @converts("Range")
 def _range(node: Node, start: Expr, limit: Expr, delta: Expr) -> Expr:
     match [node.known(each) if start.dtype in SIGNED else None for each in (start, limit, delta)]:
-        case [[first], [last], [int(step)]] if step:
+        case [[first], [last], [int(step)]] if step and not dims.is_large(last - first):
             distance = last - first if step > 0 else first - last
             length = dims.maximum(dims.ceil_divide(distance, abs(step)), 0)
             counted = op.iota([length], dtype=start.dtype)
@@ -82,12 +83,43 @@ def _size(node: Node, x: Expr) -> Expr:
 
 @converts("Reshape")
 def _reshape(node: Node, x: Expr, shape: Expr) -> Expr:
-    sizes, allowzero = node.known(shape), bool(node["allowzero"])
-    if sizes is None:
+    known, allowzero = node.bindings.partly_known(shape), bool(node["allowzero"])
+    if known is None:
         return op.dyn.reshape(x, shape, allowzero=allowzero)
+    sizes = list(known.flat)
     if any(isinstance(size, int) and size < -1 for size in sizes):
         raise ValueError(f"{sizes} is not a shape")
+    copies = {} if allowzero else dict(enumerate(x.shape))
+    stated = [copies.get(k, 0) if size == 0 else size for k, size in enumerate(sizes)]
+    is_sure = [_is_no_code(size, copies.get(k)) for k, size in enumerate(stated)]
+    if not all(is_sure) and not _regroups(stated, x):
+        sure = [
+            size if ok and size != -1 else dims.ANY
+            for size, ok in zip(stated, is_sure, strict=True)
+        ]
+        return _with_sizes(op.dyn.reshape(x, shape, allowzero=allowzero), sure)
+    if -1 in sizes:  # A size that is copied plays no part in inferring another, so it may be 0.
+        sizes = [0 if size == copies.get(k) else size for k, size in enumerate(sizes)]
     return op.reshape(x, sizes, allowzero=allowzero)
+
+
+def _is_no_code(size: Dim | None, copy: Dim | None) -> bool:
+    """Whether a computed size is sure to be neither -1 nor a 0 that stands for another, `copy`."""
+    if size is None or isinstance(size, int):
+        return size is not None
+    return size == copy or dims.provably_at_most(0 if copy is None else 1, size)
+
+
+def _regroups(sizes: Sequence[Any], x: Expr) -> bool:
+    """Whether `sizes` are factors of the size of `x`, so that none is a code unless it is empty."""
+    if None in sizes:
+        return False
+    part, whole = dims.product(size for size in sizes if size != -1), dims.product(x.shape)
+    return whole % part == 0 if -1 in sizes else whole == part
+
+
+def _with_sizes(x: Expr, sizes: Sequence[Dim]) -> Expr:
+    return ascribe(x, TensorType(tuple(sizes), x.dtype))
 
 
 @converts("Flatten")
@@ -144,7 +176,7 @@ def _concat(node: Node, *parts: Expr) -> Expr:
 def split_into(x: Expr, sizes: Sequence[Dim], axis: int) -> list[Expr]:
     *cuts, total = accumulate(sizes, lambda a, b: a + b)
     if total != x.shape[axis]:
-        x = ascribe(x, TensorType(replaced(x.shape, axis, total), x.dtype))
+        x = _with_sizes(x, replaced(x.shape, axis, total))
     return list(op.split(x, cuts, axis))
 
 
@@ -213,7 +245,11 @@ def _pad(
     if pads.shape != (2 * count,) and not dims.symbols_of(*pads.shape):
         raise ValueError(f"it needs {2 * count} pads")
     if (known := node.bindings.known(widths)) is None:
-        return op.dyn.nn.pad(x, widths, value, pad_mode=node["mode"])
+        padded = op.dyn.nn.pad(x, widths, value, pad_mode=node["mode"])
+        if (some := node.bindings.partly_known(widths)) is None:
+            return padded
+        pairs = zip(x.shape, some.tolist(), strict=True)
+        return _with_sizes(padded, [size if pair == [0, 0] else dims.ANY for size, pair in pairs])
     return op.nn.pad(x, value, pad_width=known.tolist(), pad_mode=node["mode"])
 
 
