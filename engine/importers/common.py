@@ -14,7 +14,7 @@ from twinvm.importers.options import Outputs
 from twinvm.ir import dims
 from twinvm.ir.builder.control import Function
 from twinvm.ir.builder.expressions import Expr
-from twinvm.ir.builder.modules import module
+from twinvm.ir.builder.modules import module_using
 from twinvm.ir.dims import Dim
 from twinvm.ir.module import OUTPUT_NAMES, Module
 from twinvm.ir.values.arrays import describe
@@ -71,9 +71,15 @@ class Selection:
         """What to return, given a value for each of `names`."""
         return tuple(values) if self.is_tuple else values[0]
 
-    def module(self, inputs: Sequence[Expr], body: Expr | tuple[Expr, ...]) -> Module:
+    def module(
+        self,
+        inputs: Sequence[Expr],
+        body: Expr | tuple[Expr, ...],
+        library: Module | None = None,
+        **others: Expr,
+    ) -> Module:
         """The checked module whose `@main` computes `body` and remembers its outputs' names."""
-        built = module(Function(inputs, body))
+        built = module_using(library or Module({}), {"main": Function(inputs, body), **others})
         main = attrs.evolve(built.functions["main"], attributes={OUTPUT_NAMES: self.names})
         return attrs.evolve(built, functions={**built.functions, "main": main})
 

@@ -19,6 +19,7 @@ from twinvm.ir.syntax import graph
 from twinvm.ir.syntax.flatten import flatten
 from twinvm.ir.text.prelude import prelude_function, prelude_names, prelude_types
 from twinvm.ir.types import PRELUDE, AdtType, FunctionType, TypeParam, display_name
+from twinvm.ir.walk import globals_mentioned
 
 
 class DataType:
@@ -92,14 +93,27 @@ def module(
 
     A lone function becomes `@main`. So does any other expression, taking its free variables.
     """
+    return module_using(Module({}), functions, types)
+
+
+def module_using(
+    library: Module,
+    functions: Expr | Mapping[str, Expr] | Mapping[Expr, Expr],
+    types: Iterable[DataType] = (),
+) -> Module:
+    """`module`, with the definitions of the unchecked `library` too if a function mentions one."""
     named = functions.items() if isinstance(functions, Mapping) else [("main", _main(functions))]
     flat: dict[str, nodes.Function] = {}
     for key, function in named:
         if (name := _global_name(key)) in flat:
             raise ArgumentError(f"`@{name}` is defined twice", here())
         flat[name] = _flattened(name, function)
+    defined = _data_types(types)
     with room_to_nest(), ieee_environment(), collector_paused():
-        return infer(with_prelude(Module(flat, _data_types(types))))
+        mentioned = (name for function in flat.values() for name in globals_mentioned(function))
+        if library.functions and any(name in library.functions for name in mentioned):
+            flat, defined = {**flat, **library.functions}, {**library.types, **defined}
+        return infer(with_prelude(Module(flat, defined)))
 
 
 def _main(body: ExprLike) -> Expr:

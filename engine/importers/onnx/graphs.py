@@ -17,6 +17,7 @@ from twinvm.importers.common import Selection, refuse_unsupported
 from twinvm.importers.onnx import protos
 from twinvm.importers.onnx.bindings import Bindings, type_of
 from twinvm.importers.onnx.choices import check_choice
+from twinvm.importers.onnx.containers import from_lists, sequence_library, to_lists
 from twinvm.importers.onnx.idioms import recognised
 from twinvm.importers.onnx.node import CONVERTERS, Node, NotConstant, Subgraph
 from twinvm.importers.onnx.protos import Unsupported
@@ -60,7 +61,8 @@ def translate(
     computed = [name for node in graph.node for name in node.output if name]
     selection = Selection.of(options.outputs, [each.name for each in graph.output], computed)
     declared = {d.dim_param for each in graph.input for d in each.type.tensor_type.shape.dim}
-    translator = _Translator(source, path, definitions, Bindings(declared))
+    bindings = Bindings(declared)
+    translator = _Translator(source, path, definitions, bindings)
     with translator.blaming("the model", ""):
         if opsets.get("", 0) > onnx.defs.onnx_opset_version():
             raise Unsupported(f"uses opset {opsets['']}, which is newer than the `onnx` package")
@@ -73,11 +75,13 @@ def translate(
         given = params | {name: const(value) for name, value in (values or {}).items()}
 
         def body() -> list[Expr]:
-            inputs = {name: translator.bindings.bind(each, name) for name, each in given.items()}
-            return translator.run(nodes, selection.names, _Frame(opsets).entering(graph, inputs))
+            inputs = {name: bindings.bind(from_lists(each), name) for name, each in given.items()}
+            results = translator.run(nodes, selection.names, _Frame(opsets).entering(graph, inputs))
+            return [to_lists(each, bindings) for each in results]
 
-        block, results = translator.bindings.in_block(body)
-        return selection.module(list(params.values()), block.close(selection.result(results)))
+        block, results = bindings.in_block(body)
+        main = block.close(selection.result(results))
+        return selection.module(list(params.values()), main, sequence_library())
 
 
 @attrs.frozen

@@ -6,6 +6,7 @@ from functools import partial
 import attrs
 
 from twinvm.importers.onnx.bindings import Bindings, tensor_of, type_of
+from twinvm.importers.onnx.containers import is_optional, item_of, item_type
 from twinvm.importers.onnx.protos import Unsupported
 from twinvm.ir import dims
 from twinvm.ir.builder import preview
@@ -27,15 +28,6 @@ from twinvm.ir.types import (
     erased,
     leaves,
 )
-
-
-def is_optional(type_: Type) -> bool:
-    return isinstance(type_, AdtType) and type_.name == OPTION
-
-
-def item_of(value: Expr) -> Expr:
-    """`value` at the type that it has inside a sequence or an optional."""
-    return ascribe(value, erased(type_of(value)))
 
 
 def _joined(a: Type, b: Type, what: str) -> Type:
@@ -156,13 +148,6 @@ def loop(
     runs_all = starts is None and done.goes_on is None
     length = trips if runs_all and not isinstance(trips, Expr | None) else dims.ANY
     return Loop(bindings, finals[: len(state)], finals[len(state) :], count, length)
-
-
-def item_type(items: Expr) -> TensorType:
-    match type_of(items):
-        case AdtType(name, (TensorType() as item,)) if name == LIST:
-            return item
-    raise Unsupported(f"needs a sequence of tensors of a known rank, found {type_of(items)}")
 
 
 def concatenated(items: Expr, count: Expr, axis: int) -> Expr:

@@ -15,6 +15,7 @@ from twinvm.base.files import note_input, reporting
 from twinvm.ir import dims, dtypes
 from twinvm.ir.dims import Dim
 from twinvm.ir.dtypes import Array, DType
+from twinvm.ir.symbol_names import is_spellable
 from twinvm.ir.types import LIST, OPTION, AdtType, Hole, TensorType, Type, erased
 
 _CODES: dict[int, DType] = {
@@ -111,7 +112,7 @@ def _size(declared: onnx.TensorShapeProto.Dimension, unnamed: Callable[[], Dim])
     if declared.HasField("dim_value") and declared.dim_value >= 0:
         return declared.dim_value
     name = declared.dim_param
-    return unnamed() if name in _PLACEHOLDERS or name[0] in "?#" else dims.symbol(name)
+    return unnamed() if name in _PLACEHOLDERS or not is_spellable(name) else dims.symbol(name)
 
 
 def proto_of(type_: Type | None) -> onnx.TypeProto:
@@ -120,7 +121,7 @@ def proto_of(type_: Type | None) -> onnx.TypeProto:
         case TensorType(shape, dtype):
             sizes = [size if isinstance(size, int) else str(size) for size in shape]
             return onnx.helper.make_tensor_type_proto(code_for(dtype), sizes)
-        case AdtType(name, (item,)) if name == LIST:
+        case AdtType(name, (item,)) if name != OPTION:
             return onnx.helper.make_sequence_type_proto(proto_of(item))
         case AdtType(_, (item,)):
             return onnx.helper.make_optional_type_proto(proto_of(item))

@@ -1,20 +1,27 @@
-"""Sequences, which are the prelude's `List`, and optionals, which are its `Option`."""
-
-from collections.abc import Callable
+"""Operators on sequences and optionals."""
 
 from twinvm.importers.onnx import protos
 from twinvm.importers.onnx.bindings import tensor_of, term_of, type_of
-from twinvm.importers.onnx.loops import Step, concatenated, is_optional, item_of, item_type, loop
+from twinvm.importers.onnx.containers import (
+    from_lists,
+    is_optional,
+    item_of,
+    item_type,
+    mapped,
+    sequence_function,
+    to_lists,
+)
+from twinvm.importers.onnx.loops import Step, concatenated, loop
 from twinvm.importers.onnx.node import Node, converts, normal_axis
 from twinvm.importers.onnx.operators.elementwise import cast
 from twinvm.importers.onnx.operators.shapes import split_into
 from twinvm.ir import dims
-from twinvm.ir.builder.control import Function, If, Let, Match
+from twinvm.ir.builder.control import Match
 from twinvm.ir.builder.expressions import Expr, as_expr, ascribe, const, var
 from twinvm.ir.builder.modules import prelude
 from twinvm.ir.builder.operators import op
 from twinvm.ir.syntax import graph
-from twinvm.ir.types import LIST, OPTION, AdtType, FunctionType, components, erased
+from twinvm.ir.types import OPTION, AdtType, components, erased
 
 _MOST_UNROLLED = 64
 
@@ -22,13 +29,13 @@ _MOST_UNROLLED = 64
 def _listed(node: Node, items: list[Expr]) -> Expr:
     if len({(len(each.shape), each.dtype) for each in items}) > 1:
         raise protos.Unsupported("needs one rank and dtype for all the tensors of a sequence")
-    return as_expr([item_of(node.bind(each)) for each in items])
+    return from_lists(as_expr([item_of(node.bind(each)) for each in items]))
 
 
 def _written_items(node: Node, sequence: Expr) -> list[Expr] | None:
-    """The items of a list that is spelt out, each at its own exact type."""
+    """The items of a sequence that is spelt out, each at its own exact type."""
     items = []
-    rest = node.bindings.knowledge.resolved(term_of(sequence))
+    rest = node.bindings.knowledge.resolved(term_of(to_lists(sequence, node.bindings)))
     while isinstance(rest, graph.Construct) and rest.fields:
         head, rest = rest.fields
         item = node.bindings.atom(head.value) if isinstance(head, graph.Ascribe) else None
@@ -40,14 +47,16 @@ def _written_items(node: Node, sequence: Expr) -> list[Expr] | None:
 
 def _length(node: Node, sequence: Expr) -> Expr:
     items = _written_items(node, sequence)
-    return cast(prelude.length(sequence), "int64") if items is None else tensor_of(len(items))
+    return sequence_function("length")(sequence) if items is None else tensor_of(len(items))
 
 
-def _place(node: Node, sequence: Expr, position: Expr) -> Expr:
-    """`position` counted from the front, as an int32 that is out of range if it was."""
-    position = cast(op.reshape(position, []), "int64")
-    counted = op.where(position < 0, position + _length(node, sequence), position)
-    return cast(op.clip(counted, -1, 2**31 - 1), "int32")
+def _place(node: Node, sequence: Expr, position: Expr, may_be_end: bool = False) -> Expr:
+    """`position` counted from the front, and checked."""
+    position, length = cast(op.reshape(position, []), "int64"), _length(node, sequence)
+    counted = op.where(position < 0, position + length, position)
+    is_outside = (counted < 0) | (counted > length if may_be_end else counted >= length)
+    # A failure in the prelude is blamed on the node, and says that an index is outside the list.
+    return ascribe(prelude.nth([counted], cast(is_outside, "int32")), "int64")
 
 
 @converts("SequenceEmpty", "SequenceConstruct")
@@ -63,17 +72,8 @@ def _at(node: Node, sequence: Expr, position: Expr) -> Expr:
     match _written_items(node, sequence), node.known(position):
         case [list(items), [int(index)]] if -len(items) <= index < len(items):
             return items[index]
-    found = prelude.nth(sequence, _place(node, sequence, position))
+    found = sequence_function("at")(sequence, _place(node, sequence, position))
     return ascribe(found, item_type(sequence))
-
-
-def _edited(sequence: Expr, place: Expr, edit: Callable[[Expr], Expr], type_: AdtType) -> Expr:
-    """`sequence` with `edit` applied to what is left after `place` items."""
-    rest, n = var("rest", type_), var("skipped", "int32")
-    walk = var("walk", FunctionType((type_, type_of(n)), type_))
-    onward = prelude.Cons(prelude.hd(rest), walk(prelude.tl(rest), n - 1))
-    body = If(op.equal(n, 0), edit(rest), onward)
-    return Let(walk, Function([rest, n], body, type_), walk(sequence, place))
 
 
 @converts("SequenceInsert")
@@ -81,18 +81,15 @@ def _insert(node: Node, sequence: Expr, x: Expr, position: Expr | None = None) -
     items = _written_items(node, sequence)
     if position is None and items is not None and len(items) < _MOST_UNROLLED:
         return _listed(node, [*items, x])
-    item = item_of(x)
-    type_ = AdtType(LIST, (type_of(item),))
-    if position is None:
-        return ascribe(prelude.concat(sequence, [item]), type_)
-    place = _place(node, sequence, position)
-    return _edited(sequence, place, lambda rest: prelude.Cons(item, rest), type_)
+    end = _length(node, sequence)
+    place = end if position is None else _place(node, sequence, position, may_be_end=True)
+    return sequence_function("insert")(sequence, place, item_of(x))
 
 
 @converts("SequenceErase")
 def _erase(node: Node, sequence: Expr, position: Expr | None = None) -> Expr:
     place = _place(node, sequence, const(-1) if position is None else position)
-    return _edited(sequence, place, prelude.tl, AdtType(LIST, (item_type(sequence),)))
+    return sequence_function("erase")(sequence, place)
 
 
 @converts("SplitToSequence")
@@ -115,20 +112,18 @@ def _split(node: Node, x: Expr, split: Expr | None = None) -> Expr:
     if isinstance(count, int) and 1 <= count <= _MOST_UNROLLED:
         return _listed(node, [part(tensor_of(index)) for index in range(count)])
     parts = loop(node.bindings, count, [], lambda index: Step([], [item_of(part(index))])).lists[0]
-    return ascribe(prelude.rev(parts), type_of(parts))
+    return from_lists(ascribe(prelude.rev(parts), type_of(parts)))
 
 
 @converts("ConcatFromSequence")
 def _concatenate(node: Node, sequence: Expr) -> Expr:
     if items := _written_items(node, sequence):
         return (op.stack if node["new_axis"] else op.concatenate)(items, node["axis"])
-    count, x = _length(node, sequence), var("item", item_type(sequence))
-    axis = normal_axis(node["axis"], len(x.shape) + bool(node["new_axis"]))
+    axis = normal_axis(node["axis"], len(item_type(sequence).shape) + bool(node["new_axis"]))
+    parts = to_lists(sequence, node.bindings)
     if node["new_axis"]:
-        grown = item_of(op.expand_dims(x, axis))
-        mapped = prelude.map(Function([x], grown), sequence)
-        sequence = ascribe(mapped, AdtType(LIST, (type_of(grown),)))
-    return concatenated(sequence, count, axis)
+        parts = mapped(parts, lambda part: op.expand_dims(part, axis))
+    return concatenated(parts, cast(prelude.length(parts), "int64"), axis)
 
 
 @converts("Optional")
@@ -137,7 +132,7 @@ def _optional(node: Node, x: Expr | None = None) -> Expr:
         some: Expr = prelude.Some(item_of(x))
         return some
     inner = erased(protos.type_of(node["type"], lambda: dims.ANY))
-    return ascribe(prelude.None_(), AdtType(OPTION, (inner,)))
+    return from_lists(ascribe(prelude.None_(), AdtType(OPTION, (inner,))))
 
 
 @converts("OptionalHasElement")

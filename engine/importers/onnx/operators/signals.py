@@ -1,7 +1,8 @@
-"""Fourier transforms, each as one product with a matrix of sines and cosines."""
+"""Fourier transforms, computed in float64."""
 
 import math
 
+from twinvm.importers.fourier import Complex, chirp_transform, radix_two_transform, resized
 from twinvm.importers.onnx.bindings import tensor_of
 from twinvm.importers.onnx.node import Node, converts, normal_axis
 from twinvm.importers.onnx.operators.elementwise import cast, widened
@@ -12,24 +13,43 @@ from twinvm.ir.builder.expressions import Expr
 from twinvm.ir.builder.operators import op
 from twinvm.ir.dims import Dim
 
+_LONGEST_PRODUCT = 512
+"""Up to this length, one product with a matrix of sines and cosines is faster than an FFT."""
+_MOST_STAGES = 50
 
-def _transformed(x: Expr, length: Dim, count: Dim, sign: int) -> Expr:
-    """The first `count` frequencies, in float64, of (..., samples, 1 or 2) padded to `length`."""
-    *batch, samples, parts = x.shape
-    if parts not in (1, 2):
+
+def _transformed(node: Node, x: Expr, length: Dim, count: Dim, sign: int) -> Expr:
+    """The first `count` frequencies of (..., samples, 1 or 2), cut or padded to `length`."""
+    if x.shape[-1] not in (1, 2):
         raise Unsupported("needs a last axis of size 1, for real numbers, or 2, for complex ones")
-    time, frequency = (op.iota([samples, count], axis, "int64") for axis in (0, 1))
-    turns = cast(time * frequency % tensor_of(length), "float64") / cast(
-        tensor_of(length), "float64"
-    )
-    cos, sin = (
-        op.where(time < tensor_of(length), f(turns * (sign * math.tau)), 0)
-        for f in (op.cos, op.sin)
-    )
+    x = cast(resized(x, len(x.shape) - 2, length), "float64")
+    if isinstance(length, int) and length <= _LONGEST_PRODUCT:
+        return _by_product(x, count, sign)
+    *batch, _, parts = x.shape
+    columns = reshaped(moved(x, -2, 0), [length, dims.product(batch), parts])
+    real = op.take(columns, 0, axis=2)
+    z = Complex(real, op.take(columns, 1, axis=2) if parts == 2 else op.zeros_like(real))
+    z = _by_fft(node, z, count) if sign < 0 else _by_fft(node, z.conjugate(), count).conjugate()
+    return moved(reshaped(op.stack([z.real, z.imaginary], 2), [count, *batch, 2]), 0, -2)
+
+
+def _by_product(x: Expr, count: Dim, sign: int) -> Expr:
+    *batch, length, parts = x.shape
+    time, frequency = (op.iota([length, count], axis, "int64") for axis in (0, 1))
+    turns = cast(time * frequency % tensor_of(length), "float64") / tensor_of(length, "float64")
+    cos, sin = (f(turns * (sign * math.tau)) for f in (op.cos, op.sin))
     rows = [op.stack([cos, sin], 2), op.stack([-sin, cos], 2)][: 1 + (parts == 2)]
-    matrix = reshaped(op.stack(rows, 1), [samples * parts, count * 2])
-    flat = reshaped(cast(x, "float64"), [*batch, samples * parts])
-    return reshaped(flat @ matrix, [*batch, count, 2])
+    matrix = reshaped(op.stack(rows, 1), [length * parts, count * 2])
+    return reshaped(reshaped(x, [*batch, length * parts]) @ matrix, [*batch, count, 2])
+
+
+def _by_fft(node: Node, z: Complex, count: Dim) -> Complex:
+    length = z.real.shape[0]
+    if isinstance(length, int) and length.bit_count() == 1:
+        return radix_two_transform(z).map(lambda part: resized(part, 0, count))
+    is_short = (2 << op.iota([_MOST_STAGES], dtype="int64")) < tensor_of(length + count - 1)
+    (half,) = node.sizes(1 << op.sum(cast(is_short, "int64")))
+    return chirp_transform(z, count, 2 * half)
 
 
 @converts("DFT")
@@ -42,14 +62,14 @@ def _dft(node: Node, x: Expr, length: Expr | None = None, axis: Expr | None = No
         [2 * (samples - 1) if is_real_result else samples] if length is None else node.sizes(length)
     )
     if not node["inverse"]:
-        result = _transformed(rows, size, size // 2 + 1 if node["onesided"] else size, -1)
+        result = _transformed(node, rows, size, size // 2 + 1 if node["onesided"] else size, -1)
         return cast(moved(result, -2, along_axis), x.dtype)
     if is_real_result:
         # Each frequency below the middle stands for its mirror image too.
         twice, whole = op.iota([samples, 1], dtype="int64") * 2, tensor_of(size)
         copies = cast(twice <= whole, x.dtype) + cast((twice > 0) & (twice < whole), x.dtype)
         rows = widened(rows) * widened(copies)
-    result = _transformed(rows, size, size, 1) / cast(tensor_of(size), "float64")
+    result = _transformed(node, rows, size, size, 1) / cast(tensor_of(size), "float64")
     if is_real_result:
         result = op.strided_slice(result, begin=[0], end=[1], strides=[1], axes=[-1])
     return cast(moved(result, -2, along_axis), x.dtype)
@@ -73,7 +93,7 @@ def _stft(
     if window is not None:
         frames *= along(widened(window), 0, 2)
     return cast(
-        _transformed(frames, size, size // 2 + 1 if node["onesided"] else size, -1), x.dtype
+        _transformed(node, frames, size, size // 2 + 1 if node["onesided"] else size, -1), x.dtype
     )
 
 

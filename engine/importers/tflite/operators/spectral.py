@@ -1,13 +1,9 @@
 """Complex numbers, each held as the 64 bits of its two parts, and the Fourier transform."""
 
-import math
-
-import numpy as np
-
-from twinvm.importers.tflite.folding import evaluated
+from twinvm.importers.fourier import Complex, radix_two_transform, resized
 from twinvm.importers.tflite.node import Node, converts
 from twinvm.ir import dims
-from twinvm.ir.builder.expressions import Expr, const
+from twinvm.ir.builder.expressions import Expr
 from twinvm.ir.builder.operators import op
 
 _LONGEST_TRANSFORM = 1 << 20
@@ -37,30 +33,18 @@ def _rfft2d(node: Node) -> Expr:
     height, width = node.integers(1)
     if not all(0 < n <= _LONGEST_TRANSFORM and n.bit_count() == 1 for n in (height, width)):
         node.refuse(f"needs lengths that are powers of 2 up to 2^20, found {height} by {width}")
-    *batch, rows, columns = node[0].shape
-    widths = [(0, 0)] * len(batch) + [(0, height - rows), (0, width - columns)]
-    real = op.nn.pad(node[0].expr.astype("float64"), pad_width=widths)
-    parts = _transformed(real, op.zeros_like(real), width)
-    axes = [*range(len(batch)), len(batch) + 1, len(batch)]
-    halves = [op.strided_slice(each, [0], [width // 2 + 1], axes=[-1]) for each in parts]
-    parts = _transformed(op.transpose(halves[0], axes), op.transpose(halves[1], axes), height)
-    return complex_of(*(op.transpose(each, axes).astype("float32") for each in parts))
+    x = node[0].expr.astype("float64")
+    rank = len(x.shape)
+    real = resized(resized(x, rank - 2, height), rank - 1, width)
+    rows = _transformed(Complex(real, op.zeros_like(real)), rank - 1)
+    z = _transformed(rows.map(lambda part: resized(part, rank - 1, width // 2 + 1)), rank - 2)
+    return complex_of(z.real.astype("float32"), z.imaginary.astype("float32"))
 
 
-def _transformed(real: Expr, imaginary: Expr, length: int) -> tuple[Expr, Expr]:
-    """Along the last axis, by Stockham's radix-2 algorithm."""
-    shape = real.shape
-    rows = dims.product(shape[:-1])
-    for done in (1 << stage for stage in range(length.bit_length() - 1)):
-        # Each column holds the transform, of length `done`, of one interleaved subsequence.
-        stage = (rows, done, length // done)
-        (even, odd), (even_i, odd_i) = (
-            op.split(op.reshape(each, stage, allowzero=True), 2, axis=2)
-            for each in (real, imaginary)
-        )
-        angles = const(np.arange(done)[:, None] * (-math.pi / done))
-        cos, sin = evaluated(op.cos(angles)), evaluated(op.sin(angles))
-        turned, turned_i = odd * cos - odd_i * sin, odd * sin + odd_i * cos
-        real = op.concatenate((even + turned, even - turned), axis=1)
-        imaginary = op.concatenate((even_i + turned_i, even_i - turned_i), axis=1)
-    return op.reshape(real, shape, allowzero=True), op.reshape(imaginary, shape, allowzero=True)
+def _transformed(z: Complex, axis: int) -> Complex:
+    order = [axis, *(k for k in range(len(z.real.shape)) if k != axis)]
+    shape = [z.real.shape[k] for k in order]
+    matrix, back = [shape[0], dims.product(shape[1:])], list(map(order.index, sorted(order)))
+    z = z.map(lambda part: op.reshape(op.transpose(part, order), matrix, allowzero=True))
+    z = radix_two_transform(z)
+    return z.map(lambda part: op.transpose(op.reshape(part, shape, allowzero=True), back))
