@@ -29,6 +29,20 @@ def test_extrema_know_that_symbols_are_not_negative():
     assert dims.broadcast(n, dims.broadcast(m, n), 1) == dims.broadcast(n, m)
 
 
+def test_clamps_and_strides_merge():
+    tail = dims.maximum(n - 1, 0)
+    assert dims.maximum(tail - 2, 0) == dims.maximum(n - 3, 0)
+    assert (tail + 1) // 2 == n // 2
+    assert dims.broadcast(dims.maximum(n - 3, 0), tail - 2) == dims.maximum(n - 3, 0)
+    assert dims.broadcast(tail, n - 1) == dims.broadcast(n - 1, tail) == n - 1
+    assert not dims.same_size(tail, n)
+
+
+def test_a_formula_is_measured_by_its_structure():
+    for each in (n, dims.symbol("a/b" * 100)):
+        assert dims.measures(each // 3 + 7 * m) == (4, 1, 7)
+
+
 @pytest.mark.parametrize(("a", "b", "size"), [(1, 0, 0), (1, 5, 5), (5, 5, 5), (1, 1, 1)])
 def test_a_symbolic_broadcast_has_numpys_size(a, b, size):
     assert dims.substitute(dims.broadcast(n, m), {"n": a, "m": b}) == size
