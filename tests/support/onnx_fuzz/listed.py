@@ -6,37 +6,50 @@ our result, or the results differ only where ONNX defines none.
 
 import math
 from fractions import Fraction
+from functools import partial
 
+import attrs
 import numpy as np
 
 from tests.support.onnx_fuzz.comparison import difference
 
 REFUSALS = {
-    "may be in training mode": "`Dropout` in training",
-    "needs `axes`, as it would drop a symbolic size": "`Squeeze` needs `axes`",
-    "needs a last axis of size 1": "last axis must be static",
-    "cannot fit a window": "A pooling window must fit",
-    "`CausalConvWithState` has no definition": "`CausalConvWithState` needs a static kernel",
-    "`argmax` needs at least one element": "`ArgMax`, `ArgMin` and `Hardmax` need",
-    "`argmin` needs at least one element": "`ArgMax`, `ArgMin` and `Hardmax` need",
+    "An attribute with a value that ONNX does not define": lambda node, said: (
+        f"`{node.spoilt}`" in said
+    ),
+    "`Dropout` in training": lambda node, said: "may be in training mode" in said,
+    "`Squeeze` needs `axes`": lambda node, said: "would drop a symbolic size" in said,
+    "last axis must be static": lambda node, said: "needs a last axis of size 1" in said,
+    "A pooling window must fit": lambda node, said: (
+        "cannot fit a window" in said and not _windows_fit(node)
+    ),
+    "`CausalConvWithState` needs a static kernel": lambda node, said: (
+        "`CausalConvWithState` has no definition" in said
+    ),
+    "`ArgMax`, `ArgMin` and `Hardmax` need an axis": lambda node, said: (
+        "needs at least one element" in said and not node.operands[0].value.size
+    ),
+    "An index into an empty axis is an error": lambda node, said: (
+        "out of range for size 0" in said and not node.operands[0].value.size
+    ),
+    "`allowzero` and both 0 and -1": lambda node, said: (
+        node["allowzero"] and {0, -1} <= {*node.operands[1].value}
+    ),
 }
-SPOILT = "An attribute with a value that ONNX does not define"
 DIFFERENCES = {}
 
 
 def listed_refusal(node, error):
-    if node.spoilt and f"`{node.spoilt}`" in error.message:
-        return SPOILT
-    if "cannot fit a window" in error.message and _windows_fit(node):
-        return None
-    return next((name for words, name in REFUSALS.items() if words in error.message), None)
+    return next((name for name, fits in REFUSALS.items() if fits(node, error.message)), None)
 
 
-def listed_difference(trial):
-    with np.errstate(all="ignore"):
-        for name, (operators, explains) in DIFFERENCES.items():
-            if trial.node.op_type in operators and explains(trial):
-                return name
+def listed_difference(trial, used=()):
+    for name, (operators, explains) in DIFFERENCES.items():
+        if trial.node.op_type in operators and name not in used:
+            others = partial(listed_difference, used=(*used, name))
+            with np.errstate(all="ignore"):
+                if explains(attrs.evolve(trial, explain=others)):
+                    return name
     return None
 
 
@@ -81,8 +94,11 @@ def _infinite_softmax(trial):
 
 @_listed("A formula that gives `0 * inf` or `inf / inf`", "Celu Gelu HardSwish Mish Softsign")
 def _limit(trial):
-    is_extreme = np.isinf(trial.operands[0]) | (trial.node["alpha"] == 0)
-    return trial.agrees_except(is_extreme & np.isnan(trial.expected[0]) & ~np.isnan(trial.found[0]))
+    x, is_lost = trial.operands[0], np.isnan(trial.expected[0]) & ~np.isnan(trial.found[0])
+    if trial.node["alpha"] == 0:
+        return trial.agrees_except(is_lost)
+    is_lost &= np.isinf(x)
+    return is_lost.any() and trial.both_agree_given({0: np.where(is_lost, 0, x)})
 
 
 @_listed(
@@ -114,6 +130,19 @@ def _lone_corner(trial):
     return is_lone and trial.reference_agrees()
 
 
+@_listed("The mean of nothing", "GlobalAveragePool ReduceMean")
+def _empty_mean(trial):
+    return not trial.operands[0].size and trial.agrees_except(np.isnan(trial.found[0]))
+
+
+@_listed("A `Range` that ends within rounding of a step", "Range")
+def _last_step(trial):
+    (ours,), (theirs,) = trial.found, trial.expected
+    shorter, longer = sorted([ours, theirs], key=len)
+    ends_at_limit = len(longer) and difference(longer[-1], trial.operands[1]) is None
+    return ours.dtype.kind == "f" and ends_at_limit and difference(shorter, longer[:-1]) is None
+
+
 @_listed("The mask of `Dropout`", "Dropout")
 def _dropout_mask(trial):
     is_same = difference(trial.found[0], trial.expected[0]) is None
@@ -122,10 +151,12 @@ def _dropout_mask(trial):
 
 @_listed("Interpolated integers", "Resize Upsample")
 def _interpolated_integers(trial):
-    x, (ours,), (theirs,) = trial.operands[0], trial.found, trial.expected
-    if x.dtype.kind not in "iu" or trial.node["mode"] == "nearest" or ours.shape != theirs.shape:
+    x, (ours,) = trial.operands[0], trial.found
+    if x.dtype.kind not in "iu" or trial.node["mode"] == "nearest":
         return False
-    return trial.agrees_except(abs(ours.astype("int64") - theirs) <= 1)
+    real, limits = {0: x.astype("float32")}, np.iinfo(x.dtype)
+    exact = np.clip(trial.results_given(real)[0], limits.min, limits.max)
+    return np.all(abs(ours - exact) < 0.501) and trial.both_agree_given({0: real[0] / 64})
 
 
 @_listed("Activations with no parameters", "GRU LSTM RNN")
@@ -140,7 +171,7 @@ def _unstated_parameters(trial):
 
 @_listed(
     "float32 steps in a float64 result",
-    "BlackmanWindow HammingWindow HannWindow GroupNormalization Shrink DFT Gelu STFT",
+    "BlackmanWindow HammingWindow HannWindow GroupNormalization Shrink DFT Gelu HardSwish STFT",
 )
 def _float32_steps(trial):
     narrow = [[each[0].astype("float32")] for each in (trial.found, trial.expected)]
@@ -184,6 +215,33 @@ def _causal_query(trial):
     return trial.node["is_causal"] and is_single and trial.reference_agrees()
 
 
+@_listed("A `Loop` with no condition", "Loop")
+def _ignored_condition(trial):
+    trips, condition, _ = trial.operands
+    seen, (_, theirs) = trial.found[1], trial.expected
+    return (
+        condition is None and len(seen) == trips and difference(seen[: len(theirs)], theirs) is None
+    )
+
+
+@_listed("`Col2Im` with one or three axes", "Col2Im")
+def _other_ranks(trial):
+    is_plain = not any(trial.node["pads"] or ()) and max(trial.node["strides"] or [1]) == 1
+    return len(trial.operands[1]) != 2 and not is_plain and trial.reference_agrees()
+
+
+@_listed("An integer product over an empty axis", "MatMulInteger QLinearMatMul")
+def _empty_product(trial):
+    return trial.operands[0].shape[-1] == 0 and trial.reference_agrees()
+
+
+@_listed("Masked scores of `Attention`", "Attention")
+def _masked_scores(trial):
+    (*ours, scores), (*theirs, their_scores) = trial.found, trial.expected
+    finite = np.maximum(scores, np.finfo(scores.dtype).min)
+    return difference([*ours, finite], [*theirs, their_scores]) is None and trial.reference_agrees()
+
+
 @_listed("`NonZero` of a scalar", "NonZero")
 def _non_zero_scalar(trial):
     return trial.found[0].shape == (0, int(trial.operands[0].all())) and not trial.operands[0].ndim
@@ -224,6 +282,8 @@ def _rounded_steps(trial):
     (ours,) = trial.found
     if ours.dtype.kind not in "iu":
         return False
+    if trial.reference_agrees():
+        return True
     exact, limits = np.trunc(_in_float64(trial)), np.iinfo(ours.dtype)
     is_open = ~((exact >= limits.min) & (exact < limits.max + 1.0))
     return trial.agrees_except(is_open | np.isclose(ours, exact, rtol=1e-13, atol=0))

@@ -1,6 +1,7 @@
 """A case on which the two runtimes differ, and the ways to find out why."""
 
 import copy
+from collections.abc import Callable
 
 import attrs
 import numpy as np
@@ -21,6 +22,8 @@ class Trial:
     found: list
     expected: list
     peer: Peer
+    explain: Callable[["Trial"], str | None] = lambda trial: None
+    """Names another listed cause, for a case that has two."""
 
     @property
     def node(self):
@@ -59,9 +62,10 @@ class Trial:
 
     def _peer_gives(self, case, results):
         try:
-            return difference(results, self.peer.run(case.model, case.feed)) is None
+            rest = Trial(case, results, self.peer.run(case.model, case.feed), self.peer)
         except PeerRefuses:
             return False
+        return difference(results, rest.expected) is None or bool(self.explain(rest))
 
     def _changed(self, operands, attributes):
         """`operands` maps positions to values. An attribute of None is left out."""

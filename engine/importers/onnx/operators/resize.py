@@ -106,10 +106,8 @@ def _suits_library(node: Node, x: Expr, axes: Sequence[_Axis]) -> bool:
     is_spatial = 3 <= len(x.shape) <= 5 and all(a.axis >= 2 and a.scale is None for a in axes)
     if node["mode"] != "nearest":
         return is_plain and is_spatial and x.dtype in FLOAT
-    has_one_rounding = node["nearest_mode"] or all(
-        dims.provably_at_most(a.old, a.new) for a in axes
-    )
-    return is_plain and is_spatial and bool(has_one_rounding)
+    never_shrinks = all(dims.provably_at_most(a.old, a.new) for a in axes)
+    return is_plain and is_spatial and (bool(node["nearest_mode"]) or never_shrinks)
 
 
 def _by_library(node: Node, x: Expr, axes: Sequence[_Axis]) -> Expr:
@@ -154,7 +152,6 @@ def _coordinates(alignment: str, axis: _Axis, region: Sequence[Expr]) -> Expr:
     """
     dtype: DType = "float64" if axis.scale is None else "float32"
     i, old, new = op.iota([axis.new], dtype=dtype), _real(axis.old, dtype), _real(axis.new, dtype)
-    width = new if axis.scale is None else old * axis.scale
 
     def unscaled(position: Expr) -> Expr:
         return position * old / new if axis.scale is None else position / axis.scale
@@ -164,22 +161,19 @@ def _coordinates(alignment: str, axis: _Axis, region: Sequence[Expr]) -> Expr:
             return unscaled(i)
         case "tf_half_pixel_for_nn":
             return unscaled(i + 0.5)
-        case "half_pixel":
+        case "half_pixel_symmetric" if axis.scale is not None:
+            margin = cast(old / 2 * (1 - new / (old * axis.scale)), "float64")
+            return cast(margin + cast(i + 0.5, "float64") / _scale_of(axis) - 0.5, dtype)
+        case "half_pixel" | "half_pixel_symmetric":
             return unscaled(i + 0.5) - 0.5
         case "pytorch_half_pixel":
             return op.where(new > 1, unscaled(i + 0.5) - 0.5, 0)
-        case "half_pixel_symmetric":
-            margin, centres = old / 2 * (1 - new / width), cast(i, "float64") + 0.5
-            if axis.scale is None:
-                return unscaled(centres) - 0.5
-            return cast(
-                cast(margin, "float64") + centres / cast(axis.scale, "float64") - 0.5, dtype
-            )
         case "align_corners":
             return op.where(new > 1, i * (old - 1) / (new - 1), 0)
         case "tf_crop_and_resize":
             start, end = (cast(each, dtype) for each in region)
-            return (start + (end - start) * op.where(new > 1, i / (new - 1), 0.5)) * (old - 1)
+            spread = start * (old - 1) + i * (end - start) * (old - 1) / (new - 1)
+            return op.where(new > 1, spread, 0.5 * (start + end) * (old - 1))
     raise ValueError(f"there is no coordinate transformation {alignment!r}")
 
 

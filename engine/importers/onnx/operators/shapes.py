@@ -40,6 +40,9 @@ def along(vector: Expr, axis: int, rank: int) -> Expr:
 
 @converts("Constant")
 def _constant(node: Node) -> Expr:
+    if len(node.attributes) != 1:
+        found = " and ".join(f"`{name}`" for name in node.attributes) or "none"
+        raise ValueError(f"it needs one attribute, found {found}")
     ((name, value),) = node.attributes.items()
     if name.startswith("value_string"):
         raise Unsupported("has the unsupported element type STRING")

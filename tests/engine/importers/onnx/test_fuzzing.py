@@ -19,7 +19,7 @@ def test_every_converter_has_a_recipe():
 
 def test_the_docs_list_whatever_is_excused():
     page = " ".join((Path(__file__).parents[4] / "docs/importing.md").read_text().split())
-    names = [*listed.DIFFERENCES, *listed.REFUSALS.values(), listed.SPOILT]
+    names = [*listed.DIFFERENCES, *listed.REFUSALS]
     assert [name for name in names if name not in page] == []
 
 
