@@ -1,14 +1,11 @@
 """What every importer does alike: finding converters, choosing outputs and refusing operators."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cached_property
-from types import ModuleType
+from collections.abc import Callable, Iterable, Sequence
 from typing import Generic, TypeVar
 
 import attrs
 
-from twinvm.base.discovery import import_all
 from twinvm.base.errors import ArgumentError, LoadError, counted, suggest
 from twinvm.importers.options import Outputs
 from twinvm.ir import dims
@@ -23,24 +20,18 @@ Converter = TypeVar("Converter")
 
 
 class ConverterTable(Generic[Converter]):
-    """The converter of each operator, as the modules of `package` declare them."""
+    """The converter of each operator, once the modules that declare them are imported."""
 
-    def __init__(self, package: ModuleType) -> None:
-        self._package = package
-        self._declared: dict[str, Converter] = {}
+    def __init__(self) -> None:
+        self.by_name: dict[str, Converter] = {}
 
     def converts(self, *names: str) -> Callable[[Converter], Converter]:
         def declare(converter: Converter) -> Converter:
-            assert not self._declared.keys() & names, names
-            self._declared.update(dict.fromkeys(names, converter))
+            assert not self.by_name.keys() & names, names
+            self.by_name.update(dict.fromkeys(names, converter))
             return converter
 
         return declare
-
-    @cached_property
-    def by_name(self) -> Mapping[str, Converter]:
-        import_all(self._package)
-        return self._declared
 
 
 @attrs.frozen

@@ -8,7 +8,6 @@ import numpy as np
 import onnx
 
 from twinvm.importers.common import ConverterTable
-from twinvm.importers.onnx import operators
 from twinvm.importers.onnx.bindings import Bindings
 from twinvm.importers.onnx.protos import Unsupported
 from twinvm.ir.builder.expressions import Expr, const
@@ -18,7 +17,7 @@ from twinvm.ir.dims import Dim
 Converter: TypeAlias = Callable[..., Expr | Sequence[Expr]]
 """Takes the node and then its inputs, with None for those left out, and gives its outputs."""
 
-CONVERTERS = ConverterTable[Converter](operators)
+CONVERTERS = ConverterTable[Converter]()
 """For operators of the default domain. The others run as ONNX's own functions define them."""
 converts = CONVERTERS.converts
 

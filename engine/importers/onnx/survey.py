@@ -8,8 +8,12 @@ import attrs
 import onnx
 from onnx.defs import SchemaError
 
+from twinvm.base.discovery import import_all
+from twinvm.importers.onnx import operators
 from twinvm.importers.onnx.node import CONVERTERS
 from twinvm.importers.onnx.protos import Unsupported
+
+import_all(operators)
 
 Opsets: TypeAlias = Mapping[str, int]
 Schema: TypeAlias = Any

@@ -6,8 +6,10 @@ from itertools import count
 import attrs
 import numpy as np
 
+from twinvm.base.discovery import import_all
 from twinvm.base.errors import ArgumentError, LoadError, TypeCheckError
 from twinvm.importers.common import Selection, needs_name
+from twinvm.importers.tflite import operators
 from twinvm.importers.tflite.folding import as_expr, converted
 from twinvm.importers.tflite.model import DAMAGE, Graph, Operator, Tensor
 from twinvm.importers.tflite.node import CONVERTERS, Node, Operand, Result
@@ -22,6 +24,8 @@ from twinvm.ir.builder.operators import op
 from twinvm.ir.dims import Dim
 from twinvm.ir.module import Module
 from twinvm.ir.types import TensorType, TupleType
+
+import_all(operators)
 
 
 def unsupported_uses(main: Graph) -> Iterator[str]:

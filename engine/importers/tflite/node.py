@@ -7,7 +7,6 @@ import attrs
 
 from twinvm.base.errors import LoadError
 from twinvm.importers.common import ConverterTable
-from twinvm.importers.tflite import operators
 from twinvm.importers.tflite.model import Graph, Operator, Tensor
 from twinvm.ir.builder.expressions import Expr
 from twinvm.ir.builder.location import here
@@ -100,6 +99,6 @@ class Node:
 
 Converter: TypeAlias = Callable[[Node], Result | Sequence[Result]]
 
-CONVERTERS = ConverterTable[Converter](operators)
+CONVERTERS = ConverterTable[Converter]()
 """For builtin operators, and the custom ones that are supported."""
 converts = CONVERTERS.converts
