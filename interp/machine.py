@@ -15,32 +15,14 @@ from twinvm.interp.objects import Cell, Closure, Object
 from twinvm.interp.operators import Tensors
 from twinvm.interp.plans import BlockPlan, BlockPlans, Step
 from twinvm.interp.sizes import Symbols, ascribe, size_of
+from twinvm.ir import nodes
 from twinvm.ir.module import Module
-from twinvm.ir.nodes import (
-    Ascribe,
-    Atom,
-    Block,
-    Call,
-    Constant,
-    Construct,
-    ConstructorPattern,
-    Function,
-    Global,
-    If,
-    Instance,
-    MakeTuple,
-    Match,
-    OpCall,
-    Pattern,
-    Project,
-    TuplePattern,
-    Var,
-)
+from twinvm.ir.nodes import Atom, Block, Pattern, Var
 from twinvm.ir.types import PRELUDE
 
-Observer: TypeAlias = Callable[[OpCall, Sequence[Tensors], Tensors], None]
+Observer: TypeAlias = Callable[[nodes.OpCall, Sequence[Tensors], Tensors], None]
 """Told of each operator call that has run, and of its arguments and result, to read only."""
-_OnceKey: TypeAlias = tuple[Function, Cell]
+_OnceKey: TypeAlias = tuple[nodes.Function, Cell]
 
 
 @attrs.define(weakref_slot=False)
@@ -51,7 +33,7 @@ class Frame:
     result: Atom
     values: dict[Var, Object]
     symbols: Symbols
-    mention: Global | None
+    mention: nodes.Global | None
     depth: int
     awaited: Var | None = None
     """The variable that takes the result of the frame above."""
@@ -105,7 +87,7 @@ class TreeWalker:
     def _evaluate(self, frame: Frame, step: Step) -> Object | Frame:
         """The value of a binding, or the frame that will compute it."""
         match expr := step.value:
-            case OpCall():
+            case nodes.OpCall():
                 assert step.site is not None
                 args = self._read_all(frame, expr.args)
                 result = step.site.run(args, frame.symbols, self.meter.room)
@@ -113,36 +95,36 @@ class TreeWalker:
                 if self.observer:
                     self.observer(expr, args, result)
                 return result
-            case Call():
+            case nodes.Call():
                 return self._call(frame, expr, step.is_tail)
-            case If(condition, then, otherwise):
+            case nodes.If(condition, then, otherwise):
                 return self._entered(frame, then if self._read(frame, condition) else otherwise, {})
-            case Match():
+            case nodes.Match():
                 return self._match(frame, expr)
-            case Construct(constructor, fields):
+            case nodes.Construct(constructor, fields):
                 return self.meter.count(Cell(constructor, self._read_all(frame, fields)), expr.span)
-            case MakeTuple(fields):
+            case nodes.MakeTuple(fields):
                 return self._read_all(frame, fields)
-            case Project(value, index):
+            case nodes.Project(value, index):
                 return self._read(frame, value)[index]
-            case Function():
+            case nodes.Function():
                 captured = _among(frame.values, self.plans[expr.body])
                 closure = Closure(expr, captured, frame.symbols, frame.mention, step.var)
                 return self.meter.count(closure, expr.span)
-            case Ascribe():
+            case nodes.Ascribe():
                 tensors = self._read(frame, expr.value)
                 frame.symbols = ascribe(tensors, expr, frame.symbols)
                 return tensors
-            case Var() | Constant() | Global() | Instance():
+            case Var() | nodes.Constant() | nodes.Global() | nodes.Instance():
                 return self._read(frame, expr)
         raise InternalError(f"the interpreter cannot run {type(expr).__name__}", expr.span)
 
     def _read(self, frame: Frame, atom: Atom) -> Object:
         if isinstance(atom, Var):
             return frame.values[atom]
-        if isinstance(atom, Constant):
+        if isinstance(atom, nodes.Constant):
             return atom.value
-        if isinstance(atom, Instance):
+        if isinstance(atom, nodes.Instance):
             return self._read(frame, atom.function)
         function = self.module.functions[atom.name]
         recursing = frame.mention is not None and frame.mention.name == atom.name
@@ -153,7 +135,7 @@ class TreeWalker:
     def _read_all(self, frame: Frame, atoms: Sequence[Atom]) -> tuple[Object, ...]:
         return tuple([self._read(frame, atom) for atom in atoms])
 
-    def _call(self, frame: Frame, call: Call, is_tail: bool) -> Object | Frame:
+    def _call(self, frame: Frame, call: nodes.Call, is_tail: bool) -> Object | Frame:
         check_deadline()
         callee, args = self._read(frame, call.callee), self._read_all(frame, call.args)
         if not isinstance(callee, Closure):
@@ -193,7 +175,7 @@ class TreeWalker:
         steps = iter(plan.steps)
         return Frame(steps, plan.result, values, frame.symbols, frame.mention, frame.depth)
 
-    def _match(self, frame: Frame, match: Match) -> Frame:
+    def _match(self, frame: Frame, match: nodes.Match) -> Frame:
         subject = self._read(frame, match.subject)
         for clause in match.clauses:
             bound: dict[Var, Object] = {}
@@ -210,11 +192,11 @@ def _among(values: dict[Var, Object], plan: BlockPlan) -> dict[Var, Object]:
 
 
 def _fits(value: Object, pattern: Pattern, bound: dict[Var, Object]) -> bool:
-    if isinstance(pattern, ConstructorPattern):
+    if isinstance(pattern, nodes.ConstructorPattern):
         if value.constructor.tag != pattern.constructor.tag:
             return False
         value = value.fields
-    if isinstance(pattern, ConstructorPattern | TuplePattern):
+    if isinstance(pattern, nodes.ConstructorPattern | nodes.TuplePattern):
         return all(_fits(*pair, bound) for pair in zip(value, pattern.fields, strict=True))
     if isinstance(pattern, Var):
         bound[pattern] = value

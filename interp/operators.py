@@ -18,24 +18,9 @@ from twinvm.interp.liveness import lifetimes
 from twinvm.interp.loops import run_routine
 from twinvm.interp.primitives import reference
 from twinvm.interp.sizes import Symbols, ascribe, size_of
-from twinvm.ir import dtypes, walk
+from twinvm.ir import dtypes, nodes, walk
 from twinvm.ir.dtypes import Array, dtype_of
-from twinvm.ir.nodes import (
-    Ascribe,
-    Atom,
-    Binding,
-    Check,
-    Constant,
-    Expr,
-    MakeTuple,
-    Measure,
-    Message,
-    OpCall,
-    PrimCall,
-    Project,
-    Require,
-    Var,
-)
+from twinvm.ir.nodes import Atom, Binding, Expr, Message, Var
 from twinvm.ir.operator import Operator
 from twinvm.ir.ops.catalogue import find_operator
 from twinvm.ir.ops.custom_calls import ExternalCall, RoutineCall
@@ -57,13 +42,13 @@ def evaluate_operator(operator: Operator | str, /, *args: Tensors, **attributes:
     """One operator on arrays, outside any program. The result may be a view of an argument."""
     operator = find_operator(operator) if isinstance(operator, str) else operator
     site = CallSite.of(
-        OpCall(operator, (_ANY_VAR,) * len(args), operator.bind(attributes, NOWHERE))
+        nodes.OpCall(operator, (_ANY_VAR,) * len(args), operator.bind(attributes, NOWHERE))
     )
     return _expansion(site.template, tuple(map(_layout, args))).run(args, {}, NOWHERE, math.inf)
 
 
 @ieee_environment()
-def evaluate_primitive(call: PrimCall, args: Sequence[Array]) -> Array:
+def evaluate_primitive(call: nodes.PrimCall, args: Sequence[Array]) -> Array:
     """One primitive whose attributes hold no symbols. The result may be a view of an argument."""
     return np.asarray(reference(call.primitive)(*args, **call.attributes))
 
@@ -72,7 +57,7 @@ def evaluate_primitive(call: PrimCall, args: Sequence[Array]) -> Array:
 class _Template:
     """A call without its span and weights, which the cache must not keep alive."""
 
-    call: OpCall = attrs.field(eq=False)
+    call: nodes.OpCall = attrs.field(eq=False)
     key: Hashable
 
 
@@ -84,10 +69,12 @@ class CallSite:
     span: Span
 
     @classmethod
-    def of(cls, call: OpCall) -> "CallSite":
+    def of(cls, call: nodes.OpCall) -> "CallSite":
         literals = call.operator.reads_literals
-        args = tuple(a if literals and isinstance(a, Constant) else _ANY_VAR for a in call.args)
-        bare = OpCall(call.operator, args, call.attributes)
+        args = tuple(
+            a if literals and isinstance(a, nodes.Constant) else _ANY_VAR for a in call.args
+        )
+        bare = nodes.OpCall(call.operator, args, call.attributes)
         return cls(_Template(bare, expansion_key(bare)), call.span)
 
     def run(self, args: Sequence[Tensors], symbols: Symbols, room: float = math.inf) -> Tensors:
@@ -136,31 +123,31 @@ class _Run:
     room: float
 
     def read(self, atom: Atom) -> Any:
-        return atom.value if isinstance(atom, Constant) else self.values[atom]
+        return atom.value if isinstance(atom, nodes.Constant) else self.values[atom]
 
     def evaluate(self, expr: Expr, type_: Type) -> Any:
         match expr:
-            case PrimCall():
+            case nodes.PrimCall():
                 assert isinstance(type_, TensorType)
                 return self._primitive(expr, type_)
-            case Constant():
+            case nodes.Constant():
                 return expr.value
-            case Project(value, index):
+            case nodes.Project(value, index):
                 return self.read(value)[index]
-            case MakeTuple(fields):
+            case nodes.MakeTuple(fields):
                 return tuple(map(self.read, fields))
-            case Measure(value, symbol):
+            case nodes.Measure(value, symbol):
                 self.symbols = {**self.symbols, symbol: int(self.read(value))}
-            case Require(any_zero, message):
+            case nodes.Require(any_zero, message):
                 if 0 not in any_zero:
                     raise ShapeError(self._text(message), self.span)
-            case Check(condition, error, message):
+            case nodes.Check(condition, error, message):
                 if not self.read(condition):
                     raise error(self._text(message), self.span)
-            case OpCall(_, args):
+            case nodes.OpCall(_, args):
                 site = attrs.evolve(CallSite.of(expr), span=self.span)
                 return site.run([*map(self.read, args)], self.symbols, self.room)
-            case Ascribe(value):
+            case nodes.Ascribe(value):
                 self.symbols = ascribe(self.read(value), expr, self.symbols)
                 return self.read(value)
             case RoutineCall() | ExternalCall():
@@ -170,7 +157,7 @@ class _Run:
                 raise InternalError(f"an operator expanded to {type(expr).__name__}", self.span)
         return ()
 
-    def _primitive(self, call: PrimCall, type_: TensorType) -> Array:
+    def _primitive(self, call: nodes.PrimCall, type_: TensorType) -> Array:
         shape = tuple([size_of(dim, self.symbols) for dim in type_.shape])
         if shape:
             check_deadline()
@@ -210,7 +197,7 @@ class _Run:
 
     def _text(self, message: Message) -> str:
         return "".join(
-            str(self.read(piece) if isinstance(piece, Var | Constant) else piece)
+            str(self.read(piece) if isinstance(piece, Var | nodes.Constant) else piece)
             for piece in message
         )
 
@@ -234,7 +221,7 @@ def _type_of(layout: Any) -> Type:
 def _expansion(template: _Template, layouts: tuple[Hashable, ...]) -> _Expansion:
     call = template.call
     params = tuple(
-        arg if isinstance(arg, Constant) else Var("", _type_of(of))
+        arg if isinstance(arg, nodes.Constant) else Var("", _type_of(of))
         for arg, of in zip(call.args, layouts, strict=True)
     )
     block = expand(attrs.evolve(call, args=params), SymbolSupply())

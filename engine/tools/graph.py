@@ -7,28 +7,9 @@ from pathlib import PurePath
 from twinvm.base.diagnostics import printable
 from twinvm.base.nesting import room_to_nest
 from twinvm.base.source import Span
-from twinvm.ir import walk
+from twinvm.ir import nodes, walk
 from twinvm.ir.module import Module
-from twinvm.ir.nodes import (
-    Atom,
-    Binding,
-    Block,
-    Call,
-    Constant,
-    Construct,
-    ConstructorPattern,
-    Expr,
-    Function,
-    Global,
-    If,
-    Instance,
-    MakeTuple,
-    Match,
-    OpCall,
-    PrimCall,
-    Project,
-    Var,
-)
+from twinvm.ir.nodes import Atom, Binding, Block, Expr, Var
 from twinvm.ir.types import UNIT, display_name
 from twinvm.vm.kernels.kernel import KernelCall
 from twinvm.vm.passes.nodes import Close
@@ -58,7 +39,7 @@ class _Drawing:
         self.edges: dict[str, None] = {}
         self._node_of: dict[Atom, str] = {}
 
-    def function(self, title: str, function: Function) -> str:
+    def function(self, title: str, function: nodes.Function) -> str:
         return self._cluster(title, function.params, function.body)
 
     def _cluster(self, title: str, params: Sequence[Var], block: Block) -> str:
@@ -78,12 +59,16 @@ class _Drawing:
         var, value = binding.var, binding.value
         if isinstance(value, Var) and value in self._node_of:
             self._node_of[var] = self._node_of[value]
-        elif not isinstance(value, Constant) and (var.type != UNIT or walk.operands(value)):
+        elif not isinstance(value, nodes.Constant) and (var.type != UNIT or walk.operands(value)):
             inner = self._inner_results(value)
             note = "  ".join(filter(None, [str(var.type) * (var.type != UNIT), _place(value.span)]))
-            is_work = isinstance(value, KernelCall | OpCall)
+            is_work = isinstance(value, KernelCall | nodes.OpCall)
             colour = (
-                _WORK if is_work else _CONTROL if inner or isinstance(value, Call) else _PLUMBING
+                _WORK
+                if is_work
+                else _CONTROL
+                if inner or isinstance(value, nodes.Call)
+                else _PLUMBING
             )
             node = self._node_of[var] = self._box(_labels(value), note, colour)
             self._connect(walk.operands(value), node)
@@ -91,15 +76,15 @@ class _Drawing:
 
     def _inner_results(self, value: Expr) -> list[str]:
         match value:
-            case If(_, then, otherwise):
+            case nodes.If(_, then, otherwise):
                 return [self._cluster("then", (), then), self._cluster("else", (), otherwise)]
-            case Function():
+            case nodes.Function():
                 return [self.function("fn", value)]
-            case Match(_, clauses):
+            case nodes.Match(_, clauses):
                 return [
                     self._cluster(
                         c.pattern.constructor.name
-                        if isinstance(c.pattern, ConstructorPattern)
+                        if isinstance(c.pattern, nodes.ConstructorPattern)
                         else "_",
                         list(walk.pattern_vars(c.pattern)),
                         c.body,
@@ -126,19 +111,19 @@ def _labels(value: Expr) -> Sequence[str]:
     match value:
         case KernelCall(kernel, origins=origins):
             return origins or [kernel.name]
-        case OpCall(operator):
+        case nodes.OpCall(operator):
             return [operator.name]
-        case PrimCall(primitive):
+        case nodes.PrimCall(primitive):
             return [primitive.name]
-        case Call(Global(name) | Instance(Global(name))):
+        case nodes.Call(nodes.Global(name) | nodes.Instance(nodes.Global(name))):
             return [f"@{display_name(name)}"]
         case Close(name):
             return [f"closure @{display_name(name)}"]
-        case Construct(constructor):
+        case nodes.Construct(constructor):
             return [constructor.name]
-        case Project(_, index):
+        case nodes.Project(_, index):
             return [f".{index}"]
-        case MakeTuple():
+        case nodes.MakeTuple():
             return ["tuple"]
     return [type(value).__name__.lower()]
 

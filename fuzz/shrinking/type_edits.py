@@ -6,15 +6,8 @@ from typing import TypeVar
 import attrs
 
 from twinvm.fuzz.shrinking.subject import Subject
-from twinvm.ir.nodes import (
-    Clause,
-    Construct,
-    Constructor,
-    ConstructorPattern,
-    DataType,
-    Expr,
-    Match,
-)
+from twinvm.ir import nodes
+from twinvm.ir.nodes import DataType, Expr
 from twinvm.ir.types import PRELUDE
 
 T = TypeVar("T")
@@ -34,9 +27,9 @@ def fewer_types(subject: Subject) -> Iterator[Subject]:
                 yield _without_field(subject, data_type, constructor, index)
 
 
-def _without_constructor(subject: Subject, data_type: DataType, gone: Constructor) -> Subject:
+def _without_constructor(subject: Subject, data_type: DataType, gone: nodes.Constructor) -> Subject:
     def change(value: Expr) -> Expr:
-        if not isinstance(value, Match):
+        if not isinstance(value, nodes.Match):
             return value
         return attrs.evolve(value, clauses=tuple(c for c in value.clauses if not _is_for(c, gone)))
 
@@ -44,19 +37,23 @@ def _without_constructor(subject: Subject, data_type: DataType, gone: Constructo
     return _redefining(subject.map_values(change), data_type, kept)
 
 
-def _without_field(subject: Subject, data_type: DataType, old: Constructor, index: int) -> Subject:
+def _without_field(
+    subject: Subject, data_type: DataType, old: nodes.Constructor, index: int
+) -> Subject:
     def shortened(fields: tuple[T, ...]) -> tuple[T, ...]:
         return fields[:index] + fields[index + 1 :]
 
-    def clause(each: Clause) -> Clause:
-        if not isinstance(each.pattern, ConstructorPattern) or not _is_for(each, old):
+    def clause(each: nodes.Clause) -> nodes.Clause:
+        if not isinstance(each.pattern, nodes.ConstructorPattern) or not _is_for(each, old):
             return each
-        return Clause(ConstructorPattern(old, shortened(each.pattern.fields)), each.body)
+        return nodes.Clause(
+            nodes.ConstructorPattern(old, shortened(each.pattern.fields)), each.body
+        )
 
     def change(value: Expr) -> Expr:
-        if isinstance(value, Construct) and value.constructor == old:
-            return Construct(old, shortened(value.fields))
-        if isinstance(value, Match):
+        if isinstance(value, nodes.Construct) and value.constructor == old:
+            return nodes.Construct(old, shortened(value.fields))
+        if isinstance(value, nodes.Match):
             return attrs.evolve(value, clauses=tuple(map(clause, value.clauses)))
         return value
 
@@ -65,11 +62,13 @@ def _without_field(subject: Subject, data_type: DataType, old: Constructor, inde
     return _redefining(subject.map_values(change), data_type, constructors)
 
 
-def _is_for(clause: Clause, constructor: Constructor) -> bool:
+def _is_for(clause: nodes.Clause, constructor: nodes.Constructor) -> bool:
     pattern = clause.pattern
-    return isinstance(pattern, ConstructorPattern) and pattern.constructor == constructor
+    return isinstance(pattern, nodes.ConstructorPattern) and pattern.constructor == constructor
 
 
-def _redefining(subject: Subject, old: DataType, constructors: tuple[Constructor, ...]) -> Subject:
+def _redefining(
+    subject: Subject, old: DataType, constructors: tuple[nodes.Constructor, ...]
+) -> Subject:
     types = {**subject.module.types, old.name: attrs.evolve(old, constructors=constructors)}
     return attrs.evolve(subject, module=attrs.evolve(subject.module, types=types))

@@ -6,26 +6,10 @@ from itertools import count
 import attrs
 
 from twinvm.base.source import Span
+from twinvm.ir import nodes
 from twinvm.ir.inference.extent import Extents
 from twinvm.ir.inference.sites import Site
-from twinvm.ir.nodes import (
-    Ascribe,
-    Atom,
-    Binding,
-    Block,
-    Call,
-    Clause,
-    Construct,
-    Constructor,
-    ConstructorPattern,
-    Expr,
-    Function,
-    MakeTuple,
-    Match,
-    Project,
-    Var,
-    field_types,
-)
+from twinvm.ir.nodes import Atom, Binding, Block, Expr, Var, field_types
 from twinvm.ir.subtyping import Fit, Subtyping
 from twinvm.ir.types import AdtType, FunctionType, TensorType, TupleType, Type
 
@@ -78,14 +62,14 @@ class Emitter:
         self._fit(atom, target, site)
         checked = _with_tensors_of(target, atom.type)
         if self.subtyping.fit(checked, target) is Fit.ALWAYS:
-            return self.bind(Ascribe(atom, target, binds, span=span), target, span, name)
+            return self.bind(nodes.Ascribe(atom, target, binds, span=span), target, span, name)
         if self.subtyping.fit(atom.type, checked) is not Fit.ALWAYS:
-            atom = self.bind(Ascribe(atom, checked, binds, span=span), checked, span)
+            atom = self.bind(nodes.Ascribe(atom, checked, binds, span=span), checked, span)
         if isinstance(target, FunctionType):
             return self.bind(self._wrapper(atom, target, site), target, span, name)
         if isinstance(target, AdtType):
             copier = self._copier(atom.type, target, site)
-            return self.bind(Call(copier, (atom,), once=True, span=span), target, span, name)
+            return self.bind(nodes.Call(copier, (atom,), once=True, span=span), target, span, name)
         rebuilt = self._rebuilt_tuple(atom, target, site)
         exact = TupleType(tuple(field.type for field in rebuilt.fields))
         value = rebuilt if exact == target else self.bind(rebuilt, exact, span)
@@ -97,13 +81,15 @@ class Emitter:
             raise site.mismatch(atom.type, target)
         return fit
 
-    def _wrapper(self, function: Atom, target: FunctionType, site: Site) -> Function:
+    def _wrapper(self, function: Atom, target: FunctionType, site: Site) -> nodes.Function:
         own, span, body = function.type, site.span, self.nested()
         assert isinstance(own, FunctionType)
         params = tuple(Var("arg", type_, span=span) for type_ in target.params)
         args = tuple(body.coerce(*pair, site) for pair in zip(params, own.params, strict=True))
-        result = body.bind(Call(function, args, span=span), own.result, span)
-        return Function(params, body.finish(result, target.result, site), target.result, span=span)
+        result = body.bind(nodes.Call(function, args, span=span), own.result, span)
+        return nodes.Function(
+            params, body.finish(result, target.result, site), target.result, span=span
+        )
 
     def _copier(self, own: Type, target: AdtType, site: Site) -> Var:
         """A closure that rebuilds a value of a data type, checking each field."""
@@ -120,29 +106,31 @@ class Emitter:
         body = Emitter(self.subtyping, [], {**self.copiers, signature: copier}, serials)
         constructors = self.subtyping.data_types[target.name].constructors
         clauses = tuple(body.nested()._copying(each, own, target, site) for each in constructors)
-        result = body.bind(Match(value, clauses, span=span), target, span)
-        function = Function((value,), body.finish(result, target, site), target, span=span)
+        result = body.bind(nodes.Match(value, clauses, span=span), target, span)
+        function = nodes.Function((value,), body.finish(result, target, site), target, span=span)
         self.bindings.append(Binding(copier, function))
         return copier
 
-    def _copying(self, constructor: Constructor, own: Type, target: AdtType, site: Site) -> Clause:
+    def _copying(
+        self, constructor: nodes.Constructor, own: Type, target: AdtType, site: Site
+    ) -> nodes.Clause:
         assert isinstance(own, AdtType)
         span, data_types = site.span, self.subtyping.data_types
         found = tuple(Var("field", t, span=span) for t in field_types(data_types, constructor, own))
         pairs = zip(found, field_types(data_types, constructor, target), strict=True)
         fields = tuple(self.coerce(*pair, site) for pair in pairs)
-        copy = self.bind(Construct(constructor, fields, span=span), target, span)
-        pattern = ConstructorPattern(constructor, found, span=span)
-        return Clause(pattern, self.finish(copy, target, site))
+        copy = self.bind(nodes.Construct(constructor, fields, span=span), target, span)
+        pattern = nodes.ConstructorPattern(constructor, found, span=span)
+        return nodes.Clause(pattern, self.finish(copy, target, site))
 
-    def _rebuilt_tuple(self, atom: Atom, target: Type, site: Site) -> MakeTuple:
+    def _rebuilt_tuple(self, atom: Atom, target: Type, site: Site) -> nodes.MakeTuple:
         own, span, fields = atom.type, site.span, []
         assert isinstance(own, TupleType)
         assert isinstance(target, TupleType)
         for index, (found, wanted) in enumerate(zip(own.fields, target.fields, strict=True)):
-            field = self.bind(Project(atom, index, span=span), found, span)
+            field = self.bind(nodes.Project(atom, index, span=span), found, span)
             fields.append(self.coerce(field, wanted, site))
-        return MakeTuple(tuple(fields), span=span)
+        return nodes.MakeTuple(tuple(fields), span=span)
 
 
 def _with_tensors_of(target: Type, source: Type) -> Type:

@@ -4,15 +4,8 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple, TypeAlias
 
 from twinvm.base.errors import TypeCheckError
-from twinvm.ir.nodes import (
-    Constructor,
-    ConstructorPattern,
-    DataType,
-    Match,
-    Pattern,
-    TuplePattern,
-    Wildcard,
-)
+from twinvm.ir import nodes
+from twinvm.ir.nodes import DataType, Pattern
 
 MAX_COVERAGE_STEPS = 2_000_000
 """The problem is NP-hard, so the search has a limit: this many patterns looked at."""
@@ -29,10 +22,10 @@ class _Choice(NamedTuple):
     previous: "_Choice | None"
 
 
-_ANYTHING = Wildcard()
+_ANYTHING = nodes.Wildcard()
 
 
-def require_exhaustive(match: Match, data_types: Mapping[str, DataType]) -> None:
+def require_exhaustive(match: nodes.Match, data_types: Mapping[str, DataType]) -> None:
     rows: list[_Row] = [(clause.pattern, None) for clause in match.clauses]
     pending: list[tuple[list[_Row], _Choice | None]] = [(rows, None)]
     steps = 0
@@ -64,11 +57,11 @@ def _split(
     defaults: list[_Row] = []
     tuples: list[_Row] = []
     width = 0
-    by_constructor: dict[Constructor, list[_Row]] = {}
+    by_constructor: dict[nodes.Constructor, list[_Row]] = {}
     for head, rest in filter(None, rows):
-        if isinstance(head, ConstructorPattern):
+        if isinstance(head, nodes.ConstructorPattern):
             by_constructor.setdefault(head.constructor, []).append(_prepend(head.fields, rest))
-        elif isinstance(head, TuplePattern):
+        elif isinstance(head, nodes.TuplePattern):
             width = len(head.fields)
             tuples.append(_prepend(head.fields, rest))
         else:

@@ -6,6 +6,7 @@ import attrs
 
 from twinvm.base.errors import TypeCheckError, suggest
 from twinvm.base.source import Span
+from twinvm.ir import nodes
 from twinvm.ir.inference import generics, sites
 from twinvm.ir.inference.annotations import (
     Annotations,
@@ -18,28 +19,7 @@ from twinvm.ir.inference.scope import Scope
 from twinvm.ir.inference.solver import Solver
 from twinvm.ir.inference.symbols import measurable_symbols
 from twinvm.ir.module import Module
-from twinvm.ir.nodes import (
-    Ascribe,
-    Atom,
-    Binding,
-    Block,
-    Call,
-    Clause,
-    Constant,
-    Construct,
-    Expr,
-    Function,
-    Global,
-    If,
-    Instance,
-    MakeTuple,
-    Match,
-    OpCall,
-    Pattern,
-    Project,
-    Var,
-    Wildcard,
-)
+from twinvm.ir.nodes import Atom, Binding, Block, Expr, Pattern, Var
 from twinvm.ir.subtyping import Subtyping
 from twinvm.ir.types import Hole, TupleType, Type, display_name
 from twinvm.ir.walk import ATOMS, mentioned, symbols_read
@@ -81,7 +61,7 @@ class Drafter:
         self._annotations = Annotations(whole.types, self._solver)
         self._rules = Rules(self._module, self._solver)
         self._vars: dict[Var, Var] = {}
-        self._polymorphic: dict[Var, Function] = {}
+        self._polymorphic: dict[Var, nodes.Function] = {}
         self._annotated: dict[Var, tuple[str, ...]] = {}
         self._restated: set[Var] = set()
         self._symbols: set[str] = set()
@@ -103,7 +83,7 @@ class Drafter:
 
     # Functions
 
-    def _declare(self, name: str, function: Function) -> Scope:
+    def _declare(self, name: str, function: nodes.Function) -> Scope:
         """Draft a global's signature, and give the scope of its body."""
         callers = Scope(function.type_params)
         params = tuple(self._declared(param, callers) for param in function.params)
@@ -122,7 +102,9 @@ class Drafter:
     def _declared(self, var: Var, scope: Scope) -> Var:
         return Var(var.name, self._annotations.read(var.type, scope, var.span), span=var.span)
 
-    def _define(self, function: Function, header: Function, body: _Body) -> Function:
+    def _define(
+        self, function: nodes.Function, header: nodes.Function, body: _Body
+    ) -> nodes.Function:
         """`header`, which is the drafted signature of `function`, with the drafted body."""
         result = header.result_type
         block = self._block(function.body, body, result)
@@ -133,7 +115,7 @@ class Drafter:
             self._solver.flow(block.result.type, result, site)
         return attrs.evolve(header, body=block)
 
-    def _closure(self, var: Var, function: Function, outer: _Body) -> Var:
+    def _closure(self, var: Var, function: nodes.Function, outer: _Body) -> Var:
         """A symbol that a parameter introduces is `?` from outside, and measured on entry."""
         for name in function.type_params:
             if name in outer.scope.type_params:
@@ -185,10 +167,10 @@ class Drafter:
 
     def _binding(self, binding: Binding, body: _Body, expected: Type | None) -> Var:
         var, value, written = binding.var, binding.value, binding.var.type
-        if isinstance(value, Function):
+        if isinstance(value, nodes.Function):
             own = self._closure(var, value, body)
             return own if value.type_params else self._restate(var, body)
-        if isinstance(value, Ascribe):
+        if isinstance(value, nodes.Ascribe):
             self._vars[var] = self._bind_as(Var(var.name, span=value.span), value.type, value, body)
             return self._vars[var] if written == value.type else self._restate(var, body)
         if not isinstance(written, Hole):
@@ -212,7 +194,7 @@ class Drafter:
         declared = Var(var.name, self._annotations.read(written, scope, var.span), span=var.span)
         value, type_ = self._expr(value, body, scope.admit(declared.type))
         self._solver.flow(type_, declared.type, sites.annotation(declared))
-        if isinstance(value, If | Match | Construct):
+        if isinstance(value, nodes.If | nodes.Match | nodes.Construct):
             if type_ == declared.type:
                 return body.bind(declared, value)
             value = body.bind(Var("", type_, span=value.span), value)
@@ -225,62 +207,66 @@ class Drafter:
 
     def _expr(self, expr: Expr, body: _Body, expected: Type | None) -> tuple[Expr, Type]:
         scope, span = body.scope, expr.span
-        if isinstance(expr, OpCall):
+        if isinstance(expr, nodes.OpCall):
             for name in symbols_read(expr) if expr.attributes else ():
                 if not scope.has_symbol(name):
                     raise unknown_symbol(name, span)
-            call = OpCall(expr.operator, self._atoms(expr.args, body), expr.attributes, span=span)
+            call = nodes.OpCall(
+                expr.operator, self._atoms(expr.args, body), expr.attributes, span=span
+            )
             return call, self._rules.operator(call, scope)
         if isinstance(expr, ATOMS):
             atom = self._atom(expr, body)
             return atom, atom.type
         match expr:
-            case MakeTuple(fields):
+            case nodes.MakeTuple(fields):
                 fields = self._atoms(fields, body)
                 type_ = TupleType(tuple([field.type for field in fields]))
-                return MakeTuple(fields, span=span), self._solver.extents.limit(type_, span)
-            case Project(value, index):
-                projection = Project(self._atom(value, body), index, span=span)
+                return nodes.MakeTuple(fields, span=span), self._solver.extents.limit(type_, span)
+            case nodes.Project(value, index):
+                projection = nodes.Project(self._atom(value, body), index, span=span)
                 return projection, self._rules.projection(projection, scope)
-            case Construct(constructor, fields):
-                construct = Construct(constructor, self._atoms(fields, body), span=span)
+            case nodes.Construct(constructor, fields):
+                construct = nodes.Construct(constructor, self._atoms(fields, body), span=span)
                 return construct, self._rules.construct(construct, scope, expected)
-            case Ascribe(value, type_):
+            case nodes.Ascribe(value, type_):
                 value = self._atom(value, body)
-                return Ascribe(value, type_, span=span), value.type
-            case Call():
+                return nodes.Ascribe(value, type_, span=span), value.type
+            case nodes.Call():
                 return self._call(expr, body)
-            case If(condition, then, otherwise):
+            case nodes.If(condition, then, otherwise):
                 condition = self._atom(condition, body)
                 arms = [self._block(b, _Body(scope.nested()), expected) for b in (then, otherwise)]
-                branch = If(condition, *arms, span=span)
+                branch = nodes.If(condition, *arms, span=span)
                 self._rules.condition(branch)
                 return branch, self._rules.join(arms, scope, expected, span)
-            case Match(subject, clauses, partial):
+            case nodes.Match(subject, clauses, partial):
                 subject = self._atom(subject, body)
                 clauses = tuple(self._clause(each, subject, scope, expected) for each in clauses)
                 joined = self._rules.join([each.body for each in clauses], scope, expected, span)
-                return Match(subject, clauses, partial, span=span), joined
+                return nodes.Match(subject, clauses, partial, span=span), joined
         raise TypeCheckError(f"a program cannot contain a `{type(expr).__name__}` node", span)
 
-    def _call(self, call: Call, body: _Body) -> tuple[Call, Type]:
+    def _call(self, call: nodes.Call, body: _Body) -> tuple[nodes.Call, Type]:
         callee = self._mention(call.callee, body.scope)
-        call = Call(callee, self._atoms(call.args, body), span=call.span)
+        call = nodes.Call(callee, self._atoms(call.args, body), span=call.span)
         if function := self._sized_global(callee):
             self._rules.check_arity(call, len(function.params))
-            given = callee.type_args if isinstance(callee, Instance) else ()
+            given = callee.type_args if isinstance(callee, nodes.Instance) else ()
             type_args = dict(zip(function.type_params, given, strict=True))
             type_ = generics.sized_call_type(self._solver, call, function, type_args, body.scope)
             return call, type_
         return call, self._rules.call(call)
 
-    def _clause(self, clause: Clause, subject: Atom, scope: Scope, expected: Type | None) -> Clause:
+    def _clause(
+        self, clause: nodes.Clause, subject: Atom, scope: Scope, expected: Type | None
+    ) -> nodes.Clause:
         body = _Body(scope.nested())
         pattern = self._pattern(clause.pattern, subject.type, body)
-        return Clause(pattern, self._block(clause.body, body, expected))
+        return nodes.Clause(pattern, self._block(clause.body, body, expected))
 
     def _pattern(self, pattern: Pattern, type_: Type, body: _Body) -> Pattern:
-        if isinstance(pattern, Wildcard):
+        if isinstance(pattern, nodes.Wildcard):
             return pattern
         if isinstance(pattern, Var):
             var = self._vars[pattern] = Var(pattern.name, type_, span=pattern.span)
@@ -304,16 +290,16 @@ class Drafter:
         span = atom.span
         params = tuple(Var(param.name, span=span) for param in function.params)
         result = Var("", span=span)
-        forward = Block((Binding(result, Call(atom, params, span=span)),), result)
-        return self._closure(Var("", span=span), Function(params, forward, span=span), body)
+        forward = Block((Binding(result, nodes.Call(atom, params, span=span)),), result)
+        return self._closure(Var("", span=span), nodes.Function(params, forward, span=span), body)
 
-    def _sized_global(self, atom: Atom) -> Function | None:
+    def _sized_global(self, atom: Atom) -> nodes.Function | None:
         named = mentioned(atom)
-        if isinstance(named, Global) and (function := self._global(named)).dim_params:
+        if isinstance(named, nodes.Global) and (function := self._global(named)).dim_params:
             return function
         return None
 
-    def _global(self, mention: Global) -> Function:
+    def _global(self, mention: nodes.Global) -> nodes.Function:
         if mention.name not in self._globals:
             name = f"@{display_name(mention.name)}"
             advice = suggest(name, (f"@{display_name(known)}" for known in self._globals))
@@ -322,12 +308,12 @@ class Drafter:
 
     def _mention(self, atom: Atom, scope: Scope) -> Atom:
         named = mentioned(atom)
-        if isinstance(named, Constant):
+        if isinstance(named, nodes.Constant):
             return named
-        function: Function | None
-        if isinstance(named, Global):
+        function: nodes.Function | None
+        if isinstance(named, nodes.Global):
             function = self._global(named)
-            named = Global(named.name, function.type, span=named.span)
+            named = nodes.Global(named.name, function.type, span=named.span)
         elif named in self._vars:
             named = self._vars[named]
             function = self._polymorphic.get(named)
@@ -337,12 +323,14 @@ class Drafter:
             return named
         return self._instance(named, function, scope, atom.span)
 
-    def _instance(self, named: Var | Global, function: Function, scope: Scope, span: Span) -> Atom:
+    def _instance(
+        self, named: Var | nodes.Global, function: nodes.Function, scope: Scope, span: Span
+    ) -> Atom:
         type_args = {name: self._solver.unknown(scope) for name in function.type_params}
         type_ = named.type
         if not function.dim_params:
             type_ = generics.instance_type(self._solver, function, type_args, scope, span)
-        return Instance(named, tuple(type_args.values()), type_, span=span)
+        return nodes.Instance(named, tuple(type_args.values()), type_, span=span)
 
 
 def _unmeasurable(type_: Type, scope: Scope) -> list[str]:

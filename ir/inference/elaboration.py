@@ -12,7 +12,7 @@ import attrs
 
 from twinvm.base.errors import TypeCheckError
 from twinvm.base.source import Span
-from twinvm.ir import dims
+from twinvm.ir import dims, nodes
 from twinvm.ir.dims import Dim
 from twinvm.ir.inference import sites
 from twinvm.ir.inference.coercion import Emitter
@@ -29,30 +29,7 @@ from twinvm.ir.inference.symbols import (
     solve_symbols,
     specialise,
 )
-from twinvm.ir.nodes import (
-    Ascribe,
-    Atom,
-    Binding,
-    Block,
-    Call,
-    Clause,
-    Constant,
-    Construct,
-    ConstructorPattern,
-    Expr,
-    Function,
-    Global,
-    If,
-    Instance,
-    MakeTuple,
-    Match,
-    OpCall,
-    Pattern,
-    Project,
-    Var,
-    Wildcard,
-    field_types,
-)
+from twinvm.ir.nodes import Atom, Binding, Block, Expr, Pattern, Var, field_types
 from twinvm.ir.types import (
     AdtType,
     FunctionType,
@@ -76,7 +53,7 @@ class Elaborator:
         self._serial = count(1)
         self._opened: set[str] = set()
 
-    def functions(self) -> dict[str, Function]:
+    def functions(self) -> dict[str, nodes.Function]:
         checked = {
             name: self._function(name, self._module.functions[name]) for name in self._draft.names
         }
@@ -86,12 +63,12 @@ class Elaborator:
     def _solved(self, type_: Type, span: Span) -> Type:
         return self._solver.solution(type_, span)
 
-    def _signature(self, function: Function) -> FunctionType:
+    def _signature(self, function: nodes.Function) -> FunctionType:
         signature = self._solved(function.type, function.span)
         assert isinstance(signature, FunctionType)
         return signature
 
-    def _function(self, owner: str | Var, function: Function) -> Function:
+    def _function(self, owner: str | Var, function: nodes.Function) -> nodes.Function:
         signature = self._signature(function)
         params = tuple(map(self._declare, function.params, signature.params))
         site = sites.result(function.body.result, function.span)
@@ -111,13 +88,13 @@ class Elaborator:
 
     def _binding(self, binding: Binding, out: Emitter) -> None:
         var, value = binding.var, binding.value
-        if isinstance(value, Function):
+        if isinstance(value, nodes.Function):
             own = self._declare(var, self._signature(value))
             self._local_type_params[own] = value.type_params
             out.bindings.append(Binding(own, self._function(own, value)))
             return
         binds = self._draft.annotated.get(var, ())
-        if isinstance(value, Ascribe):
+        if isinstance(value, nodes.Ascribe):
             atom, type_ = self._atom(value.value), self._solved(var.type, var.span)
             self._vars[var] = out.ascribe(atom, type_, sites.annotation(var), var.name, binds)
             return
@@ -125,7 +102,7 @@ class Elaborator:
         wanted = type_
         if var in self._draft.annotated:
             wanted = self._solved(var.type, var.span)
-        elif isinstance(checked, Call) and (self._opened or checked.dim_args):
+        elif isinstance(checked, nodes.Call) and (self._opened or checked.dim_args):
             wanted = forget_symbols(type_, self._opened.__contains__)
             wanted = kept_small(wanted) if checked.dim_args else wanted
         if wanted is type_ or wanted == type_:
@@ -142,67 +119,67 @@ class Elaborator:
 
     def _expr(self, expr: Expr, var: Var, out: Emitter) -> tuple[Expr, Type]:
         span = expr.span
-        if isinstance(expr, OpCall):
-            call = OpCall(expr.operator, self._atoms(expr.args), expr.attributes, span=span)
+        if isinstance(expr, nodes.OpCall):
+            call = nodes.OpCall(expr.operator, self._atoms(expr.args), expr.attributes, span=span)
             return call, operator_type(call)
         if isinstance(expr, ATOMS):
             atom = self._atom(expr)
             return atom, atom.type
         match expr:
-            case MakeTuple(fields):
+            case nodes.MakeTuple(fields):
                 fields = self._atoms(fields)
                 type_ = TupleType(tuple([field.type for field in fields]))
-                return MakeTuple(fields, span=span), self._solver.extents.limit(type_, span)
-            case Project(value, index):
+                return nodes.MakeTuple(fields, span=span), self._solver.extents.limit(type_, span)
+            case nodes.Project(value, index):
                 value = self._atom(value)
-                return Project(value, index, span=span), field_type(expr, value.type)
-            case Call():
+                return nodes.Project(value, index, span=span), field_type(expr, value.type)
+            case nodes.Call():
                 return self._call(expr, out)
         solved = self._solved(var.type, span)
         match expr:
-            case Construct():
+            case nodes.Construct():
                 return self._construct(expr, solved, out), solved
-            case If(condition, then, otherwise):
+            case nodes.If(condition, then, otherwise):
                 condition = out.coerce(self._atom(condition), CONDITION, sites.condition(expr))
                 arms = [self._branch(arm, solved, span) for arm in (then, otherwise)]
-                return If(condition, *arms, span=span), solved
-        assert isinstance(expr, Match)
+                return nodes.If(condition, *arms, span=span), solved
+        assert isinstance(expr, nodes.Match)
         return self._match(expr, solved), solved
 
     def _branch(self, block: Block, type_: Type, span: Span) -> Block:
         return self._block(block, type_, sites.branch(block.result, span))
 
-    def _construct(self, construct: Construct, adt: Type, out: Emitter) -> Construct:
+    def _construct(self, construct: nodes.Construct, adt: Type, out: Emitter) -> nodes.Construct:
         assert isinstance(adt, AdtType)
         types = field_types(self._module.types, construct.constructor, adt)
         fields = tuple(
             out.coerce(atom, types[index], sites.field(construct, index))
             for index, atom in enumerate(self._atoms(construct.fields))
         )
-        return Construct(construct.constructor, fields, span=construct.span)
+        return nodes.Construct(construct.constructor, fields, span=construct.span)
 
-    def _match(self, match: Match, type_: Type) -> Match:
+    def _match(self, match: nodes.Match, type_: Type) -> nodes.Match:
         subject = self._atom(match.subject)
         if not match.partial:
             require_exhaustive(match, self._module.types)
         clauses = []
         for clause in match.clauses:
             pattern = self._pattern(clause.pattern, subject.type)
-            clauses.append(Clause(pattern, self._branch(clause.body, type_, match.span)))
-        return Match(subject, tuple(clauses), match.partial, span=match.span)
+            clauses.append(nodes.Clause(pattern, self._branch(clause.body, type_, match.span)))
+        return nodes.Match(subject, tuple(clauses), match.partial, span=match.span)
 
     def _pattern(self, pattern: Pattern, type_: Type) -> Pattern:
-        if isinstance(pattern, Wildcard):
+        if isinstance(pattern, nodes.Wildcard):
             return pattern
         if isinstance(pattern, Var):
             return self._declare(pattern, type_)
         parts = components(type_)
-        if isinstance(pattern, ConstructorPattern):
+        if isinstance(pattern, nodes.ConstructorPattern):
             assert isinstance(type_, AdtType)
             parts = field_types(self._module.types, pattern.constructor, type_)
         return attrs.evolve(pattern, fields=tuple(map(self._pattern, pattern.fields, parts)))
 
-    def _call(self, call: Call, out: Emitter) -> tuple[Call, Type]:
+    def _call(self, call: nodes.Call, out: Emitter) -> tuple[nodes.Call, Type]:
         args = list(self._atoms(call.args))
         sizes = self._sizes(call, args, out)
         callee = self._atom(call.callee, sizes)
@@ -210,12 +187,14 @@ class Elaborator:
         assert isinstance(signature, FunctionType)
         for index, param in enumerate(signature.params):
             args[index] = out.coerce(args[index], param, sites.argument(call, index))
-        return Call(callee, tuple(args), tuple(sizes.values()), span=call.span), signature.result
+        return nodes.Call(
+            callee, tuple(args), tuple(sizes.values()), span=call.span
+        ), signature.result
 
-    def _sizes(self, call: Call, args: list[Atom], out: Emitter) -> dict[str, Dim]:
+    def _sizes(self, call: nodes.Call, args: list[Atom], out: Emitter) -> dict[str, Dim]:
         """The values of the callee's symbols. Replaces the `args` that must be measured."""
-        named = call.callee.function if isinstance(call.callee, Instance) else call.callee
-        if not isinstance(named, Global) or not self._module.functions[named.name].dim_params:
+        named = call.callee.function if isinstance(call.callee, nodes.Instance) else call.callee
+        if not isinstance(named, nodes.Global) or not self._module.functions[named.name].dim_params:
             return {}
         params = self._global_signature(named.name).params
         found = solve_symbols(params, [arg.type for arg in args])
@@ -256,17 +235,17 @@ class Elaborator:
         """The type of a global that is called with `sizes` is over the caller's symbols."""
         if isinstance(atom, Var):
             return self._vars[atom]
-        if isinstance(atom, Constant):
+        if isinstance(atom, nodes.Constant):
             return atom
-        if isinstance(atom, Global):
+        if isinstance(atom, nodes.Global):
             signature = self._global_signature(atom.name)
             type_ = specialise(signature, sizes, {}) if sizes else signature
-            return Global(atom.name, type_, span=atom.span)
+            return nodes.Global(atom.name, type_, span=atom.span)
         function = self._atom(atom.function)
-        assert isinstance(function, Var | Global)
+        assert isinstance(function, Var | nodes.Global)
         assert isinstance(function.type, FunctionType)
         owner: str | Var
-        if isinstance(function, Global):
+        if isinstance(function, nodes.Global):
             owner, names = function.name, self._module.functions[function.name].type_params
         else:
             owner, names = function, self._local_type_params[function]
@@ -274,6 +253,6 @@ class Elaborator:
         type_args = dict(zip(names, given, strict=True))
         self._instantiations.add(owner, type_args, atom.span)
         special = specialise(function.type, sizes or {}, type_args)
-        return Instance(
+        return nodes.Instance(
             function, given, self._solver.extents.limit(special, atom.span), span=atom.span
         )

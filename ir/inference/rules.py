@@ -4,34 +4,21 @@ from collections.abc import Sequence
 
 from twinvm.base.errors import TypeCheckError, counted
 from twinvm.base.source import Span
+from twinvm.ir import nodes
 from twinvm.ir.inference import sites
 from twinvm.ir.inference.operators import operator_type
 from twinvm.ir.inference.scope import Scope
 from twinvm.ir.inference.sites import Site, describe, quote
 from twinvm.ir.inference.solver import Solver, Unsolved
 from twinvm.ir.module import Module
-from twinvm.ir.nodes import (
-    Atom,
-    Block,
-    Call,
-    Construct,
-    Constructor,
-    ConstructorPattern,
-    DataType,
-    If,
-    OpCall,
-    Project,
-    TuplePattern,
-    Var,
-    field_types,
-)
+from twinvm.ir.nodes import Atom, Block, DataType, Var, field_types
 from twinvm.ir.subtyping import same_form
 from twinvm.ir.types import AdtType, FunctionType, Hole, TensorType, TupleType, Type, components
 
 CONDITION = TensorType((), "bool")
 
 
-def field_type(projection: Project, tuple_: Type) -> Type:
+def field_type(projection: nodes.Project, tuple_: Type) -> Type:
     index, span = projection.index, projection.span
     if not isinstance(tuple_, TupleType):
         found = f"{describe(projection.value)} has type {quote(tuple_)}"
@@ -51,7 +38,7 @@ def _unsolved(atom: Atom, span: Span) -> Unsolved:
     )
 
 
-def _check_field_count(constructor: Constructor, found: int, span: Span) -> None:
+def _check_field_count(constructor: nodes.Constructor, found: int, span: Span) -> None:
     if found != len(constructor.fields):
         fields = counted(len(constructor.fields), "field")
         raise TypeCheckError(f"`{constructor.name}` has {fields}, found {found}", span)
@@ -75,7 +62,7 @@ class Rules:
         if isinstance(param.type, Hole):
             solver.defer(check)
 
-    def operator(self, call: OpCall, scope: Scope) -> Type:
+    def operator(self, call: nodes.OpCall, scope: Scope) -> Type:
         solver, span = self._solver, call.span
         if all(solver.is_settled(arg.type) for arg in call.args):
             return operator_type(call)
@@ -89,14 +76,16 @@ class Rules:
             return Var("", type_)
 
         def infer() -> None:
-            typed = OpCall(call.operator, tuple(map(known, call.args)), call.attributes, span=span)
+            typed = nodes.OpCall(
+                call.operator, tuple(map(known, call.args)), call.attributes, span=span
+            )
             site = Site(span, f"this `{call.operator.name}`", "it is used as")
             solver.flow(operator_type(typed), result, site)
 
         solver.defer(infer)
         return result
 
-    def projection(self, projection: Project, scope: Scope) -> Type:
+    def projection(self, projection: nodes.Project, scope: Scope) -> Type:
         solver, value, span = self._solver, projection.value, projection.span
 
         def field() -> Type:
@@ -115,7 +104,7 @@ class Rules:
         )
         return result
 
-    def call(self, call: Call) -> Type:
+    def call(self, call: nodes.Call) -> Type:
         form = FunctionType(tuple(Hole() for _ in call.args), Hole())
         site = Site(call.span, describe(call.callee), "it is called as")
         signature = self._solver.expose(call.callee.type, form, site)
@@ -128,14 +117,14 @@ class Rules:
             self._solver.flow(arg.type, param, sites.argument(call, index))
         return self._solver.head(signature.result)
 
-    def check_arity(self, call: Call, wanted: int) -> None:
+    def check_arity(self, call: nodes.Call, wanted: int) -> None:
         if len(call.args) != wanted:
             takes = f"{describe(call.callee, 'this function')} takes {counted(wanted, 'argument')}"
             signature = quote(self._solver.snapshot(call.callee.type, call.span))
             message = f"{takes}, found {len(call.args)}"
             raise TypeCheckError(message, call.span, f"its type is {signature}")
 
-    def construct(self, construct: Construct, scope: Scope, expected: Type | None) -> Type:
+    def construct(self, construct: nodes.Construct, scope: Scope, expected: Type | None) -> Type:
         constructor = construct.constructor
         _check_field_count(constructor, len(construct.fields), construct.span)
         params = self._data_type(constructor, construct.span).type_params
@@ -149,7 +138,7 @@ class Rules:
             self._solver.flow(atom.type, type_, sites.field(construct, index))
         return adt
 
-    def _data_type(self, constructor: Constructor, span: Span) -> DataType:
+    def _data_type(self, constructor: nodes.Constructor, span: Span) -> DataType:
         data_type = self._module.types.get(constructor.adt)
         if (
             not data_type
@@ -159,7 +148,7 @@ class Rules:
             raise TypeCheckError(message, span)
         return data_type
 
-    def condition(self, branch: If) -> None:
+    def condition(self, branch: nodes.If) -> None:
         self._solver.flow(branch.condition.type, CONDITION, sites.condition(branch))
 
     def join(self, arms: Sequence[Block], scope: Scope, expected: Type | None, span: Span) -> Type:
@@ -178,11 +167,11 @@ class Rules:
         return joined
 
     def pattern_fields(
-        self, pattern: TuplePattern | ConstructorPattern, subject: Type
+        self, pattern: nodes.TuplePattern | nodes.ConstructorPattern, subject: Type
     ) -> tuple[Type, ...]:
         """The types of the parts that `pattern` takes a `subject` apart into."""
         form: Type = TupleType(tuple(Hole() for _ in pattern.fields))
-        if isinstance(pattern, ConstructorPattern):
+        if isinstance(pattern, nodes.ConstructorPattern):
             _check_field_count(pattern.constructor, len(pattern.fields), pattern.span)
             data_type = self._data_type(pattern.constructor, pattern.span)
             form = AdtType(data_type.name, tuple(Hole() for _ in data_type.type_params))
@@ -190,6 +179,6 @@ class Rules:
         found = self._solver.expose(subject, form, site)
         if not same_form(found, form):
             raise site.mismatch(self._solver.snapshot(found, pattern.span), form)
-        if isinstance(pattern, ConstructorPattern) and isinstance(found, AdtType):
+        if isinstance(pattern, nodes.ConstructorPattern) and isinstance(found, AdtType):
             return field_types(self._module.types, pattern.constructor, found)
         return components(found)

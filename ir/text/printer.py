@@ -14,18 +14,7 @@ from twinvm.base.errors import memory_to
 from twinvm.base.nesting import room_to_nest
 from twinvm.ir import nodes
 from twinvm.ir.dims import DimExpr
-from twinvm.ir.nodes import (
-    Atom,
-    Block,
-    Constant,
-    DataType,
-    Expr,
-    Function,
-    Global,
-    Instance,
-    Pattern,
-    Var,
-)
+from twinvm.ir.nodes import Atom, Block, DataType, Expr, Pattern, Var
 from twinvm.ir.text.metadata import metadata_text
 from twinvm.ir.text.namespace import Definitions
 from twinvm.ir.text.parser import VERSION
@@ -130,7 +119,7 @@ class _Names:
 
 
 class _FunctionPrinter:
-    def __init__(self, function: Function, speller: Speller, inferred: bool) -> None:
+    def __init__(self, function: nodes.Function, speller: Speller, inferred: bool) -> None:
         self._root = function
         self._shows_inferred = inferred
         self._spell = speller
@@ -186,7 +175,7 @@ class _FunctionPrinter:
         if var.name or self._uses[var] != 1:
             return False
         return not isinstance(value, ATOMS) and not (
-            isinstance(value, Function) and value.type_params
+            isinstance(value, nodes.Function) and value.type_params
         )
 
     def _let(self, var: Var, name: str, value: Expr | _Text) -> str:
@@ -208,9 +197,9 @@ class _FunctionPrinter:
         match atom:
             case Var():
                 return self._inlined.pop(atom, None) or _Text(self._names.use(atom))
-            case Constant(value):
+            case nodes.Constant(value):
                 return _Text(self._spell.constant(value))
-            case Global(name):
+            case nodes.Global(name):
                 return _Text(self._spell.function(name))
         return self._atom(atom.function)
 
@@ -219,7 +208,7 @@ class _FunctionPrinter:
 
     def _expression(self, expr: Expr) -> _Text:
         match expr:
-            case Var() | Constant() | Global() | Instance():
+            case Var() | nodes.Constant() | nodes.Global() | nodes.Instance():
                 return self._atom(expr)
             case nodes.OpCall():
                 return self._operation(expr)
@@ -238,7 +227,7 @@ class _FunctionPrinter:
                 return _Text(self._if(expr), _LOOSEST)
             case nodes.Match():
                 return _Text(self._match(expr), _LOOSEST)
-            case Function():
+            case nodes.Function():
                 signature, body = self._function("fn ", expr)
                 return _Text(_fitted(lambda braced: f"{signature} {braced(body)}"), _LOOSEST)
         return self._internal(expr)
@@ -265,7 +254,7 @@ class _FunctionPrinter:
         name = self._spell.constructor(expr.constructor)
         return _call(name, fields) if fields else _Text(name)
 
-    def _function(self, head: str, function: Function) -> tuple[str, str]:
+    def _function(self, head: str, function: nodes.Function) -> tuple[str, str]:
         head += self._spell.type_params(function.type_params)
         with self._names.scope():
             params = [
@@ -339,7 +328,7 @@ class _FunctionPrinter:
 
     def _field(self, value: object) -> str:
         match value:
-            case Var() | Constant() | Global() | Instance():
+            case Var() | nodes.Constant() | nodes.Global() | nodes.Instance():
                 return self._atom(value).text
             case Block():
                 return _braced(self._block(value))

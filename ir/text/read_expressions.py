@@ -10,13 +10,8 @@ import numpy as np
 
 from twinvm.base.errors import ParseError, suggest
 from twinvm.base.source import Span
-from twinvm.ir import dtypes
-from twinvm.ir.nodes import (
-    Constant,
-    Constructor,
-    Global,
-    Var,
-)
+from twinvm.ir import dtypes, nodes
+from twinvm.ir.nodes import Var
 from twinvm.ir.operator import REQUIRED
 from twinvm.ir.ops.catalogue import built_in_operators, find_operator
 from twinvm.ir.syntax import graph
@@ -215,7 +210,7 @@ class ExpressionReader:
             args.append(self.expression())
         return _operation(name, tuple(args), attributes, span)
 
-    def _construction(self, constructor: Constructor, span: Span) -> Term:
+    def _construction(self, constructor: nodes.Constructor, span: Span) -> Term:
         scanner = self.scanner
         if scanner.text != "(":
             if not constructor.fields:
@@ -228,7 +223,7 @@ class ExpressionReader:
         scanner.enter("brackets")
         scanner.advance()
         fields: list[Term] = []
-        enclosing: list[tuple[Constructor, Span, list[Term]]] = []
+        enclosing: list[tuple[nodes.Constructor, Span, list[Term]]] = []
         while True:
             if scanner.accept(")"):
                 check_field_count(constructor, fields, span)
@@ -257,7 +252,7 @@ class ExpressionReader:
             return self.variables.read_use()
         span = scanner.span()
         if scanner.text == "-" or starts_number(scanner.text):
-            return Constant(self.literals.scalar(), span=span)
+            return nodes.Constant(self.literals.scalar(), span=span)
         if scanner.kind == "global":
             return self._global(span)
         match scanner.text:
@@ -277,12 +272,12 @@ class ExpressionReader:
             case "match":
                 return self._match(span)
             case "tensor":
-                return Constant(self.literals.tensor(), span=span)
+                return nodes.Constant(self.literals.tensor(), span=span)
             case "meta":
                 value = self.literals.metadata.read_reference()
                 if not isinstance(value, np.ndarray):
                     scanner.fail("this entry of the metadata is not a tensor", span=span)
-                return Constant(value, span=span)
+                return nodes.Constant(value, span=span)
         if scanner.text in KEYWORDS:
             advice = "put a `let` and its body in braces to use them as a value"
             scanner.unexpected("an expression", advice if scanner.text == "let" else None)
@@ -324,7 +319,7 @@ class ExpressionReader:
             if name in built_in_operators():
                 advice = f"operators have no `@`: write `{name}`"
             self.scanner.fail(f"there is no function `@{abridged(name)}`", advice, span)
-        return Global(known[name], span=span)
+        return nodes.Global(known[name], span=span)
 
     def _parenthesised(self, span: Span) -> Term:
         scanner = self.scanner

@@ -15,27 +15,9 @@ import attrs
 from twinvm.base.errors import CompileError, MatchError
 from twinvm.base.nesting import MAX_NESTING
 from twinvm.base.source import Span
-from twinvm.ir import walk
+from twinvm.ir import nodes, walk
 from twinvm.ir.module import Module
-from twinvm.ir.nodes import (
-    Atom,
-    Binding,
-    Block,
-    Call,
-    Clause,
-    Constructor,
-    ConstructorPattern,
-    Expr,
-    Fail,
-    Function,
-    Match,
-    Pattern,
-    Project,
-    TuplePattern,
-    Var,
-    Wildcard,
-    field_types,
-)
+from twinvm.ir.nodes import Atom, Binding, Block, Expr, Pattern, Var, field_types
 from twinvm.ir.types import PRELUDE, AdtType, FunctionType, TupleType, Type, erased
 
 NO_CLAUSE_FITS = "no clause of this `match?` fits the value"
@@ -55,11 +37,11 @@ def compile_matches(module: Module) -> Module:
                 message = f"patterns test more than {MOST_NESTED_TESTS} constructors on one path"
                 raise CompileError(message, binding.value.span, "split the match among functions")
             value = walk.map_blocks(binding.value, partial(lower, failure=failure, tested=inside))
-            if isinstance(value, Match) and not value.clauses:
+            if isinstance(value, nodes.Match) and not value.clauses:
                 never = Var("", erased(block.result.type))
-                fail = Binding(never, Fail(MatchError, (failure,), span=value.span))
+                fail = Binding(never, nodes.Fail(MatchError, (failure,), span=value.span))
                 return Block((*bindings, fail), never)
-            if isinstance(value, Match):
+            if isinstance(value, nodes.Match):
                 tests = _Matcher(module, binding.var.type, value.span).compile(value, failure)
                 bindings += (*tests.bindings, Binding(binding.var, tests.result))
             else:
@@ -76,11 +58,11 @@ def compile_matches(module: Module) -> Module:
 
 def _most_tests(expr: Expr) -> int:
     def tests(pattern: Pattern) -> int:
-        if isinstance(pattern, Var | Wildcard):
+        if isinstance(pattern, Var | nodes.Wildcard):
             return 0
-        return isinstance(pattern, ConstructorPattern) + sum(map(tests, pattern.fields))
+        return isinstance(pattern, nodes.ConstructorPattern) + sum(map(tests, pattern.fields))
 
-    clauses = expr.clauses if isinstance(expr, Match) else ()
+    clauses = expr.clauses if isinstance(expr, nodes.Match) else ()
     return max((tests(clause.pattern) for clause in clauses), default=0)
 
 
@@ -89,7 +71,7 @@ class _Row:
     """A clause: the tests it has yet to pass, and the variables its pattern has bound so far."""
 
     body: Block
-    tests: dict[Atom, ConstructorPattern] = attrs.field(factory=dict)
+    tests: dict[Atom, nodes.ConstructorPattern] = attrs.field(factory=dict)
     bound: list[Binding] = attrs.field(factory=list)
 
     def past(self, subject: Atom) -> _Row:
@@ -107,9 +89,9 @@ class _Parts:
         match pattern:
             case Var():
                 row.bound.append(Binding(pattern, subject))
-            case ConstructorPattern():
+            case nodes.ConstructorPattern():
                 row.tests[subject] = pattern
-            case TuplePattern(fields):
+            case nodes.TuplePattern(fields):
                 for index, field in enumerate(fields):
                     self.add(row, self._field(subject, index), field)
 
@@ -117,7 +99,7 @@ class _Parts:
         if (subject, index) not in self.projections:
             assert isinstance(subject.type, TupleType)
             var = Var("", subject.type.fields[index])
-            self.projections[subject, index] = Binding(var, Project(subject, index))
+            self.projections[subject, index] = Binding(var, nodes.Project(subject, index))
         return self.projections[subject, index].var
 
 
@@ -127,12 +109,12 @@ class _Matcher:
     type: Type
     span: Span
 
-    def compile(self, match: Match, failure: str) -> Block:
+    def compile(self, match: nodes.Match, failure: str) -> Block:
         parts = _Parts()
         rows = [_Row(clause.body) for clause in match.clauses]
         for row, clause in zip(rows, match.clauses, strict=True):
             parts.add(row, match.subject, clause.pattern)
-        fail = Fail(MatchError, (failure,), span=self.span)
+        fail = nodes.Fail(MatchError, (failure,), span=self.span)
         return self._choose(parts, rows, partial(self._block_of, fail))
 
     def _choose(self, parts: _Parts, rows: list[_Row], otherwise: _Otherwise) -> Block:
@@ -141,25 +123,25 @@ class _Matcher:
         for run in reversed(others):
             resume = Var("otherwise", FunctionType((), self.type))
             body = self._switch(run, otherwise)
-            bindings.append(Binding(resume, Function((), body, self.type, span=self.span)))
-            otherwise = partial(self._block_of, Call(resume, (), span=self.span))
+            bindings.append(Binding(resume, nodes.Function((), body, self.type, span=self.span)))
+            otherwise = partial(self._block_of, nodes.Call(resume, (), span=self.span))
         return _after(bindings, self._switch(first, otherwise))
 
     def _switch(self, run: list[_Row], otherwise: _Otherwise) -> Block:
         if not run[0].tests:
             return _after(run[0].bound, run[0].body)
         subject = next(iter(run[0].tests))
-        cases: dict[Constructor, list[_Row]] = {}
+        cases: dict[nodes.Constructor, list[_Row]] = {}
         for row in run:
             cases.setdefault(row.tests[subject].constructor, []).append(row)
         clauses = [self._clause(subject, case, rows, otherwise) for case, rows in cases.items()]
         if len(cases) < len(self.module.types[next(iter(cases)).adt].constructors):
-            clauses.append(Clause(Wildcard(), otherwise()))
-        return self._block_of(Match(subject, tuple(clauses), span=self.span))
+            clauses.append(nodes.Clause(nodes.Wildcard(), otherwise()))
+        return self._block_of(nodes.Match(subject, tuple(clauses), span=self.span))
 
     def _clause(
-        self, subject: Atom, constructor: Constructor, rows: list[_Row], otherwise: _Otherwise
-    ) -> Clause:
+        self, subject: Atom, constructor: nodes.Constructor, rows: list[_Row], otherwise: _Otherwise
+    ) -> nodes.Clause:
         assert isinstance(subject.type, AdtType)
         types = field_types(self.module.types, constructor, subject.type)
         fields = [Var("", type_) for type_ in types]
@@ -169,7 +151,7 @@ class _Matcher:
             for field, pattern in zip(fields, row.tests[subject].fields, strict=True):
                 parts.add(rest, field, pattern)
         body = self._choose(parts, remaining, otherwise)
-        return Clause(ConstructorPattern(constructor, tuple(fields)), body)
+        return nodes.Clause(nodes.ConstructorPattern(constructor, tuple(fields)), body)
 
     def _block_of(self, expr: Expr) -> Block:
         var = Var("", self.type)

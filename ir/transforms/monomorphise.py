@@ -15,24 +15,10 @@ import attrs
 
 from twinvm.base.errors import CompileError
 from twinvm.base.source import Span
-from twinvm.ir import walk
+from twinvm.ir import nodes, walk
 from twinvm.ir.inference.extent import Extents
 from twinvm.ir.module import Module
-from twinvm.ir.nodes import (
-    Ascribe,
-    Atom,
-    Binding,
-    Block,
-    Clause,
-    Expr,
-    Function,
-    Global,
-    Instance,
-    Match,
-    Pattern,
-    Var,
-    Wildcard,
-)
+from twinvm.ir.nodes import Atom, Binding, Block, Expr, Pattern, Var
 from twinvm.ir.types import PRELUDE, Type, erased, instantiate
 
 _TypeArgs: TypeAlias = tuple[Type, ...]
@@ -57,7 +43,7 @@ def monomorphise(module: Module, entries: Iterable[str]) -> Module:
 class _Instances:
     module: Module
     names: dict[tuple[str, _TypeArgs, Span | None], str] = attrs.field(factory=dict)
-    wanted: deque[tuple[str, Function, _TypeArgs, Span | None]] = attrs.field(factory=deque)
+    wanted: deque[tuple[str, nodes.Function, _TypeArgs, Span | None]] = attrs.field(factory=deque)
     extents: Extents = attrs.field(factory=Extents)
     _uses: dict[str, set[_TypeArgs]] = attrs.field(factory=dict)
     _copied: int = 0
@@ -80,7 +66,7 @@ class _Instances:
             self.wanted.append((copy, function, type_args, blame))
         return self.names[key]
 
-    def count_copy(self, function: Function, type_args: _TypeArgs, mention: Span) -> None:
+    def count_copy(self, function: nodes.Function, type_args: _TypeArgs, mention: Span) -> None:
         """Each level of calls can double the copies, so a short program can ask for billions."""
         self._copied += sum(1 for _ in walk.all_bindings(function.body))
         self._copied += sum(self.extents.of(arg).size for arg in type_args)
@@ -111,7 +97,7 @@ class _Copier:
     vars: dict[Var, Var] = attrs.field(factory=dict)
     templates: dict[Var, _Template] = attrs.field(factory=dict)
 
-    def function(self, function: Function, type_args: _TypeArgs = ()) -> Function:
+    def function(self, function: nodes.Function, type_args: _TypeArgs = ()) -> nodes.Function:
         outer = self.types
         self.types = {**outer, **dict(zip(function.type_params, type_args, strict=True))}
         params = tuple(map(self._declare, function.params))
@@ -135,14 +121,14 @@ class _Copier:
         return Block(tuple(reversed(backwards)), result)
 
     def _binding(self, binding: Binding) -> Binding | _Template:
-        if isinstance(binding.value, Function) and binding.value.type_params:
+        if isinstance(binding.value, nodes.Function) and binding.value.type_params:
             self.templates[binding.var] = _Template(binding, {}, {})
             return self.templates[binding.var]
         return Binding(self._declare(binding.var), self._expr(binding.value))
 
     def _copies(self, template: _Template) -> Iterator[Binding]:
         generic = template.binding.value
-        assert isinstance(generic, Function)
+        assert isinstance(generic, nodes.Function)
         for type_args, var in template.copies.items():
             # Closures cannot be mutually recursive, so a copy holds the other copies that it needs.
             inner = _Template(template.binding, {}, {**template.enclosing, type_args: var})
@@ -152,20 +138,22 @@ class _Copier:
             yield Binding(var, attrs.evolve(copy, body=body))
 
     def _expr(self, expr: Expr) -> Expr:
-        if isinstance(expr, Function):
+        if isinstance(expr, nodes.Function):
             return self.function(expr)
         expr = walk.map_operands(expr, self._atom)
-        if isinstance(expr, Ascribe):
+        if isinstance(expr, nodes.Ascribe):
             return attrs.evolve(expr, type=self._type(expr.type, expr.span))
-        if isinstance(expr, Match):
-            clauses = [Clause(self._pattern(c.pattern), self._block(c.body)) for c in expr.clauses]
+        if isinstance(expr, nodes.Match):
+            clauses = [
+                nodes.Clause(self._pattern(c.pattern), self._block(c.body)) for c in expr.clauses
+            ]
             return attrs.evolve(expr, clauses=tuple(clauses), span=self.blame or expr.span)
         return walk.map_blocks(expr, self._block)
 
     def _pattern(self, pattern: Pattern) -> Pattern:
         if isinstance(pattern, Var):
             return self._declare(pattern)
-        if isinstance(pattern, Wildcard):
+        if isinstance(pattern, nodes.Wildcard):
             return pattern
         return attrs.evolve(pattern, fields=tuple(map(self._pattern, pattern.fields)))
 
@@ -173,24 +161,24 @@ class _Copier:
         match atom:
             case Var():
                 return self.vars.get(atom, atom)
-            case Global():
+            case nodes.Global():
                 return self._global(atom, (), atom.type)
-            case Instance(function, generic_args, type_):
+            case nodes.Instance(function, generic_args, type_):
                 type_args = tuple(erased(self._type(arg, atom.span)) for arg in generic_args)
-                if isinstance(function, Global):
+                if isinstance(function, nodes.Global):
                     return self._global(function, type_args, type_)
                 return self._local(self.templates[function], type_args, atom.span)
         return atom
 
-    def _global(self, mention: Global, type_args: _TypeArgs, type_: Type) -> Global:
+    def _global(self, mention: nodes.Global, type_args: _TypeArgs, type_: Type) -> nodes.Global:
         name = self.instances.name_of(mention.name, type_args, self.blame or mention.span)
-        return Global(name, self._type(type_, mention.span), span=mention.span)
+        return nodes.Global(name, self._type(type_, mention.span), span=mention.span)
 
     def _local(self, template: _Template, type_args: _TypeArgs, mention: Span) -> Var:
         var = template.enclosing.get(type_args) or template.copies.get(type_args)
         if var is None:
             generic, function = template.binding.var, template.binding.value
-            assert isinstance(function, Function)
+            assert isinstance(function, nodes.Function)
             if template.copies or template.enclosing:
                 self.instances.count_copy(function, type_args, mention)
             types = {**self.types, **dict(zip(function.type_params, type_args, strict=True))}

@@ -13,27 +13,9 @@ from typing import Any, TypeAlias
 
 import attrs
 
-from twinvm.ir import dims, walk
+from twinvm.ir import dims, nodes, walk
 from twinvm.ir.dims import Dim
-from twinvm.ir.nodes import (
-    Ascribe,
-    Atom,
-    Binding,
-    Block,
-    Clause,
-    ConstructorPattern,
-    Expr,
-    Fail,
-    Function,
-    Global,
-    If,
-    MakeTuple,
-    Match,
-    Measure,
-    Pattern,
-    PrimCall,
-    Var,
-)
+from twinvm.ir.nodes import Atom, Binding, Block, Expr, Pattern, Var
 from twinvm.ir.primitives.movement import reshape
 from twinvm.ir.symbol_names import SymbolSupply
 from twinvm.ir.types import (
@@ -112,10 +94,10 @@ class Rewriter:
         self._sizes: dict[str, Dim] = {}
         self._views: dict[Atom, Atom] = {}
 
-    def rewrite(self, function: Function) -> Function:
+    def rewrite(self, function: nodes.Function) -> nodes.Function:
         return self._function(function, Renaming())
 
-    def rewrite_numbered(self, function: Function) -> Function:
+    def rewrite_numbered(self, function: nodes.Function) -> nodes.Function:
         """Also number its `dim_params`. Formulas are ordered by name, which must decide nothing."""
         names = {name: self.symbols.numbered(name) for name in function.dim_params}
         renaming = Renaming(symbols={old: dims.symbol(new) for old, new in names.items()})
@@ -214,7 +196,7 @@ class Rewriter:
                 if not frames:
                     return outcome
                 frame = frames[-1]
-            if isinstance(outcome, Fail):
+            if isinstance(outcome, nodes.Fail):
                 return self.emit(outcome, erased(frames[0].block.result.type))
             if isinstance(outcome, Splice):
                 for var, atom in outcome.arguments:
@@ -226,23 +208,23 @@ class Rewriter:
             else:
                 self._assign(frame.binding.var, outcome, frame.renaming)
 
-    def _step(self, binding: Binding, renaming: Renaming) -> Atom | Splice | Fail:
+    def _step(self, binding: Binding, renaming: Renaming) -> Atom | Splice | nodes.Fail:
         type_ = self.type = self._type(binding.var.type, renaming)
         expr = self._restated(binding.value, renaming)
         while (outcome := self._offer(expr)) is not None:
             if isinstance(outcome, Splice):
                 return outcome
             expr = outcome
-        if isinstance(expr, (*walk.ATOMS, Fail)):
+        if isinstance(expr, (*walk.ATOMS, nodes.Fail)):
             return expr
         match expr:
-            case Function():
+            case nodes.Function():
                 return self._closure(binding.var, expr, type_, renaming)
-            case If():
+            case nodes.If():
                 expr = walk.map_blocks(expr, lambda block: self._block(block, renaming))
-            case Match():
+            case nodes.Match():
                 expr = attrs.evolve(expr, clauses=tuple(self._clauses(expr, renaming)))
-            case MakeTuple(fields):
+            case nodes.MakeTuple(fields):
                 type_ = TupleType(tuple(field.type for field in fields))
         return self.emit(expr, type_, binding.var.name)
 
@@ -252,26 +234,26 @@ class Rewriter:
                 return outcome
         return None
 
-    def _closure(self, old: Var, function: Function, type_: Type, renaming: Renaming) -> Var:
+    def _closure(self, old: Var, function: nodes.Function, type_: Type, renaming: Renaming) -> Var:
         var = renaming.vars[old] = Var(old.name, type_, span=old.span)
         function = self._definitions[var] = self._function(function, renaming)
         self._scopes[-1].bindings.append(Binding(var, function))
         return var
 
-    def _function(self, function: Function, renaming: Renaming) -> Function:
+    def _function(self, function: nodes.Function, renaming: Renaming) -> nodes.Function:
         params = tuple(self._declare(param, renaming) for param in function.params)
         result_type = self._type(function.result_type, renaming)
         body = self._block(function.body, renaming)
         return attrs.evolve(function, params=params, body=body, result_type=result_type)
 
-    def _clauses(self, match: Match, renaming: Renaming) -> Iterator[Clause]:
+    def _clauses(self, match: nodes.Match, renaming: Renaming) -> Iterator[nodes.Clause]:
         for clause in match.clauses:
-            yield Clause(
+            yield nodes.Clause(
                 self._pattern(clause.pattern, renaming), self._block(clause.body, renaming)
             )
 
     def _pattern(self, pattern: Pattern, renaming: Renaming) -> Pattern:
-        if isinstance(pattern, ConstructorPattern):
+        if isinstance(pattern, nodes.ConstructorPattern):
             fields = tuple(self._pattern(field, renaming) for field in pattern.fields)
             return attrs.evolve(pattern, fields=fields)
         return self._declare(pattern, renaming) if isinstance(pattern, Var) else pattern
@@ -283,11 +265,13 @@ class Rewriter:
     # Restating old code over new variables and symbols.
 
     def _restated(self, expr: Expr, renaming: Renaming) -> Expr:
-        if isinstance(expr, Function):
+        if isinstance(expr, nodes.Function):
             return expr
-        if isinstance(expr, PrimCall):  # By far the commonest node, so worth a direct path.
+        if isinstance(expr, nodes.PrimCall):  # By far the commonest node, so worth a direct path.
             args = tuple([self._atom(arg, renaming) for arg in expr.args])
-            expr = PrimCall(expr.primitive, args, expr.attributes, expr.origin, span=expr.span)
+            expr = nodes.PrimCall(
+                expr.primitive, args, expr.attributes, expr.origin, span=expr.span
+            )
             if not expr.attributes:
                 return expr
         else:
@@ -295,9 +279,9 @@ class Rewriter:
         if names := walk.symbols_bound(expr):
             fresh = tuple(self.symbols.fresh() for _ in names)
             renaming.symbols.update(zip(names, map(dims.symbol, fresh), strict=True))
-        if isinstance(expr, Measure):
+        if isinstance(expr, nodes.Measure):
             return attrs.evolve(expr, symbol=fresh[0])
-        if isinstance(expr, Ascribe):
+        if isinstance(expr, nodes.Ascribe):
             return attrs.evolve(expr, type=self._type(expr.type, renaming), binds=names and fresh)
         if renaming.symbols or self._sizes:
             values = self._values(walk.symbols_read(expr), renaming)
@@ -318,7 +302,7 @@ class Rewriter:
         return map_dims(type_, lambda dim: dims.substitute(dim, values)) if values else type_
 
     def _atom(self, atom: Atom, renaming: Renaming) -> Atom:
-        if isinstance(atom, Global):
+        if isinstance(atom, nodes.Global):
             return attrs.evolve(atom, type=self._type(atom.type, renaming))
         return self.current(renaming.vars.get(atom, atom)) if isinstance(atom, Var) else atom
 
@@ -339,7 +323,9 @@ class Rewriter:
         """`atom` at another type that is known to be true of it. Fusion sees through a reshape."""
         if has_open_size(type_) or has_open_size(atom.type):
             return self.emit(atom, type_)
-        return self.emit(PrimCall(reshape, (atom,), {"shape": type_.shape}, span=atom.span), type_)
+        return self.emit(
+            nodes.PrimCall(reshape, (atom,), {"shape": type_.shape}, span=atom.span), type_
+        )
 
 
 def _more_exact(stated: Dim, found: Dim) -> Dim:

@@ -14,17 +14,7 @@ from twinvm.base.errors import InternalError
 from twinvm.ir import dims, nodes
 from twinvm.ir.dtypes import Array
 from twinvm.ir.module import Module
-from twinvm.ir.nodes import (
-    Atom,
-    Block,
-    Clause,
-    Constant,
-    ConstructorPattern,
-    Expr,
-    Fail,
-    Global,
-    Var,
-)
+from twinvm.ir.nodes import Atom, Block, Expr, Var
 from twinvm.ir.ops.custom_calls import External, ExternalCall
 from twinvm.ir.primitives.movement import reshape
 from twinvm.ir.types import AdtType, FunctionType, TupleType, Type
@@ -123,7 +113,7 @@ class _Selector:
     def _instruction(self, var: Var, value: Expr) -> op.Instruction:
         span = value.span
         match value:
-            case Constant():
+            case nodes.Constant():
                 return op.LoadConstant(self.define(var), self._constant(value))
             case Var():
                 return op.Move(self.define(var), self._read(value))
@@ -145,7 +135,7 @@ class _Selector:
                 return op.Require(any_zero, self._message(message), span=span)
             case nodes.Check(condition, error, message):
                 return op.Check(self._read(condition), error, self._message(message), span=span)
-            case Fail(error, message):
+            case nodes.Fail(error, message):
                 return op.Fail(error, self._message(message), span=span)
         raise InternalError(f"there is no instruction for {type(value).__name__}", span)
 
@@ -190,13 +180,13 @@ class _Selector:
 
     def _call(self, call: nodes.Call, target: Register | None) -> None:
         callee, args, span = call.callee, self._read_all(call.args), call.span
-        if isinstance(callee, Global) and call.once:
+        if isinstance(callee, nodes.Global) and call.once:
             assert isinstance(callee.type, FunctionType)
             result = target or self._register(callee.type.result)
             self.code.append(op.CallOnce(result, callee.name, args, call.dim_args, span=span))
             if target is None:
                 self.code.append(op.Return(result))
-        elif isinstance(callee, Global):
+        elif isinstance(callee, nodes.Global):
             self.code.append(
                 op.TailCall(callee.name, args, call.dim_args, span=span)
                 if target is None
@@ -241,7 +231,7 @@ class _Selector:
         self.code.append(op.Switch(subject, targets))
         for clause in match.clauses:
             self.code.append(op.Label(labels[_tag(clause)]))
-            if isinstance(clause.pattern, ConstructorPattern):
+            if isinstance(clause.pattern, nodes.ConstructorPattern):
                 tag = clause.pattern.constructor.tag
                 for index, field in enumerate(clause.pattern.fields):
                     if isinstance(field, Var):
@@ -249,7 +239,7 @@ class _Selector:
             yield clause.body
 
     def _read(self, atom: Atom) -> Register:
-        if isinstance(atom, Constant):
+        if isinstance(atom, nodes.Constant):
             register = self._register(atom.type)
             self.code.append(op.LoadConstant(register, self._constant(atom)))
             return register
@@ -263,15 +253,15 @@ class _Selector:
         return tuple(map(self._read, atoms))
 
     def _message(self, message: nodes.Message) -> Message:
-        return tuple(self._read(p) if isinstance(p, Var | Constant) else p for p in message)
+        return tuple(self._read(p) if isinstance(p, Var | nodes.Constant) else p for p in message)
 
-    def _constant(self, constant: Constant) -> int:
+    def _constant(self, constant: nodes.Constant) -> int:
         return self._tables.constants.position(operand_key(constant), constant.value)
 
     def _register(self, type_: Type, name: str = "") -> Register:
         return Register(next(self.indices), type_, name)
 
 
-def _tag(clause: Clause) -> int | None:
+def _tag(clause: nodes.Clause) -> int | None:
     pattern = clause.pattern
-    return pattern.constructor.tag if isinstance(pattern, ConstructorPattern) else None
+    return pattern.constructor.tag if isinstance(pattern, nodes.ConstructorPattern) else None

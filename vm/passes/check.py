@@ -9,31 +9,9 @@ from collections.abc import Iterable, Sequence
 import attrs
 
 from twinvm.base.errors import InternalError
-from twinvm.ir import dims, walk
+from twinvm.ir import dims, nodes, walk
 from twinvm.ir.module import Module
-from twinvm.ir.nodes import (
-    Ascribe,
-    Atom,
-    Binding,
-    Block,
-    Call,
-    Check,
-    Construct,
-    ConstructorPattern,
-    Expr,
-    Fail,
-    Function,
-    Global,
-    If,
-    Instance,
-    MakeTuple,
-    Match,
-    Measure,
-    PrimCall,
-    Project,
-    Var,
-    field_types,
-)
+from twinvm.ir.nodes import Atom, Binding, Block, Expr, Var, field_types
 from twinvm.ir.types import (
     AdtType,
     FunctionType,
@@ -66,7 +44,7 @@ class _Checker:
     scope: dict[Var | str, None] = attrs.field(factory=dict)
     ever_bound: set[Var] = attrs.field(factory=set)
 
-    def function(self, function: Function) -> None:
+    def function(self, function: nodes.Function) -> None:
         _expect(not function.type_params, "a function is still polymorphic", function)
         self._block(function.body, function.result_type, function.dim_params, function.params)
 
@@ -80,7 +58,9 @@ class _Checker:
         for binding in block.bindings:
             self._binding(binding)
             is_last = binding is block.bindings[-1]
-            _expect(is_last or not isinstance(binding.value, Fail), "code follows", binding.value)
+            _expect(
+                is_last or not isinstance(binding.value, nodes.Fail), "code follows", binding.value
+            )
         self._use(block.result)
         _fit([block.result.type], [type_], block.result)
         while len(self.scope) > outer:
@@ -92,7 +72,7 @@ class _Checker:
             self._use(operand)
         self._see(walk.symbols_read(value), value)
         self.scope.update(dict.fromkeys(walk.symbols_bound(value)))
-        if isinstance(value, Function):
+        if isinstance(value, nodes.Function):
             self._bind(var)
             self.function(value)
             _fit([value.type], [var.type], value)
@@ -102,17 +82,17 @@ class _Checker:
 
     def _type(self, expr: Expr, type_: Type) -> None:
         match expr:
-            case PrimCall(primitive, args, attributes):
+            case nodes.PrimCall(primitive, args, attributes):
                 types = [arg.type for arg in args]
                 is_open = not any(map(has_open_size, (*types, type_)))
                 _expect(is_open, f"{primitive} meets a `?`", expr)
                 found = primitive.rule(*types, **attributes)
                 _expect(found == type_, f"{primitive} gives {found}, not {type_}", expr)
-            case Call(Global(name), args, dim_args):
+            case nodes.Call(nodes.Global(name), args, dim_args):
                 callee = self.module.functions[name]
                 _expect(len(dim_args) == len(callee.dim_params), "sizes are miscounted", expr)
                 _fit([FunctionType(_types(args), type_)], [callee.type], expr)
-            case Call(closure, args):
+            case nodes.Call(closure, args):
                 _fit([FunctionType(_types(args), type_)], [closure.type], expr)
             case Close(name, captures, dim_args):
                 callee = self.module.functions[name]
@@ -120,33 +100,33 @@ class _Checker:
                 rest = FunctionType(callee.type.params[len(captures) :], callee.result_type)
                 leading = _types(callee.params[: len(captures)])
                 _fit([*_types(captures), type_], [*leading, rest], expr)
-            case MakeTuple(fields):
+            case nodes.MakeTuple(fields):
                 _fit([TupleType(_types(fields))], [type_], expr)
-            case Project(value, index):
+            case nodes.Project(value, index):
                 fields_ = value.type.fields if isinstance(value.type, TupleType) else ()
                 _fit(fields_[index : index + 1], [type_], expr)
-            case Construct(constructor, fields):
+            case nodes.Construct(constructor, fields):
                 assert isinstance(type_, AdtType)
                 _fit(_types(fields), field_types(self.module.types, constructor, type_), expr)
-            case If(condition, then, otherwise):
+            case nodes.If(condition, then, otherwise):
                 _fit([condition.type], [_BOOL], expr)
                 self._block(then, type_)
                 self._block(otherwise, type_)
-            case Match():
+            case nodes.Match():
                 self._match(expr, type_)
-            case Ascribe(value, wanted):
+            case nodes.Ascribe(value, wanted):
                 _fit([value.type, wanted], [type_, type_], expr)
-            case Check(condition):
+            case nodes.Check(condition):
                 _fit([condition.type], [_BOOL], expr)
-            case Measure(value):
+            case nodes.Measure(value):
                 _fit([value.type], [TensorType((), "int64")], expr)
             case _ if isinstance(expr, walk.ATOMS):
                 _fit([expr.type], [type_], expr)
 
-    def _match(self, match: Match, type_: Type) -> None:
+    def _match(self, match: nodes.Match, type_: Type) -> None:
         for clause in match.clauses:
             pattern, subject = clause.pattern, match.subject.type
-            if isinstance(pattern, ConstructorPattern):
+            if isinstance(pattern, nodes.ConstructorPattern):
                 assert isinstance(subject, AdtType)
                 fields = field_types(self.module.types, pattern.constructor, subject)
                 for part, field in zip(pattern.fields, fields, strict=True):
@@ -163,10 +143,12 @@ class _Checker:
         self.scope[var] = None
 
     def _use(self, atom: Atom) -> None:
-        _expect(not isinstance(atom, Instance), "a polymorphic function is still mentioned", atom)
+        _expect(
+            not isinstance(atom, nodes.Instance), "a polymorphic function is still mentioned", atom
+        )
         if isinstance(atom, Var):
             _expect(atom in self.scope, f"%{atom.name} is out of scope", atom)
-        elif isinstance(atom, Global):
+        elif isinstance(atom, nodes.Global):
             _expect(atom.name in self.module.functions, f"@{atom.name} is missing", atom)
 
     def _see(self, symbols: Iterable[str], where: Expr) -> None:

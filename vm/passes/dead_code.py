@@ -4,29 +4,14 @@ from collections.abc import Iterable
 
 import attrs
 
-from twinvm.ir import walk
+from twinvm.ir import nodes, walk
 from twinvm.ir.module import Module
-from twinvm.ir.nodes import (
-    Atom,
-    Binding,
-    Block,
-    Clause,
-    ConstructorPattern,
-    Expr,
-    Function,
-    Global,
-    If,
-    Match,
-    Pattern,
-    PrimCall,
-    Var,
-    Wildcard,
-)
+from twinvm.ir.nodes import Atom, Binding, Block, Expr, Pattern, Var
 from twinvm.ir.types import type_symbols
 
 
 def drop_dead_code(module: Module, entries: Iterable[str]) -> Module:
-    functions: dict[str, Function] = {}
+    functions: dict[str, nodes.Function] = {}
     reached = list(entries)
     for name in reached:
         if name not in functions:
@@ -57,36 +42,38 @@ class _Sweep:
     def _keep(self, binding: Binding) -> Binding:
         value = binding.value
         self.needed.update(type_symbols(binding.var.type))
-        if isinstance(value, PrimCall) and not value.attributes:
+        if isinstance(value, nodes.PrimCall) and not value.attributes:
             self.needed.update(value.args)
             return binding
         self.needed.update(walk.symbols_read(value))
         for operand in walk.operands(value):
             self._need(operand)
-        if isinstance(value, If | Match | Function):
+        if isinstance(value, nodes.If | nodes.Match | nodes.Function):
             value = walk.map_blocks(value, self.block)
-        if isinstance(value, Match):
-            clauses = [Clause(self._pattern(each.pattern), each.body) for each in value.clauses]
+        if isinstance(value, nodes.Match):
+            clauses = [
+                nodes.Clause(self._pattern(each.pattern), each.body) for each in value.clauses
+            ]
             value = attrs.evolve(value, clauses=tuple(clauses))
         return Binding(binding.var, value)
 
     def _pattern(self, pattern: Pattern) -> Pattern:
-        if isinstance(pattern, ConstructorPattern):
+        if isinstance(pattern, nodes.ConstructorPattern):
             return attrs.evolve(pattern, fields=tuple(map(self._pattern, pattern.fields)))
         if isinstance(pattern, Var) and pattern in self.needed:
             self.needed.update(type_symbols(pattern.type))
             return pattern
-        return Wildcard()
+        return nodes.Wildcard()
 
     def _need(self, atom: Atom) -> None:
         if isinstance(atom, Var):
             self.needed.add(atom)
-        elif isinstance(atom, Global):
+        elif isinstance(atom, nodes.Global):
             self.mentioned.append(atom.name)
             self.needed.update(type_symbols(atom.type))
 
     def _has_effect(self, expr: Expr) -> bool:
-        if isinstance(expr, If | Match):
+        if isinstance(expr, nodes.If | nodes.Match):
             return any(map(self._block_has_effect, walk.blocks(expr)))
         return expr.has_effect
 

@@ -10,41 +10,25 @@ from typing import TypeAlias
 import attrs
 
 from twinvm.base.errors import ShapeError, TypeCheckError
-from twinvm.ir import dims
+from twinvm.ir import dims, nodes
 from twinvm.ir.dims import Dim
-from twinvm.ir.nodes import (
-    Ascribe,
-    Atom,
-    Binding,
-    Block,
-    Constant,
-    Fail,
-    MakeTuple,
-    Measure,
-    Message,
-    OpCall,
-    PrimCall,
-    Project,
-    Require,
-    Var,
-    tensor_type,
-)
+from twinvm.ir.nodes import Atom, Binding, Block, Message, Var, tensor_type
 from twinvm.ir.primitives import movement
 from twinvm.ir.symbol_names import SymbolSupply
 from twinvm.ir.transforms.rewrite import Outcome, Rewriter, Rules, Splice
 from twinvm.ir.types import UNIT, TensorType, TupleType, Type, has_open_size, map_dims
 
-Expander: TypeAlias = Callable[[OpCall, SymbolSupply], Block]
+Expander: TypeAlias = Callable[[nodes.OpCall, SymbolSupply], Block]
 
 
-def expand_operator(call: OpCall, at: Rewriter, expand: Expander) -> Outcome:
+def expand_operator(call: nodes.OpCall, at: Rewriter, expand: Expander) -> Outcome:
     """Expand at the most exact types known, with only the literals that the program wrote."""
     written = at.binding.value
-    assert isinstance(written, OpCall)
+    assert isinstance(written, nodes.OpCall)
     hidden = {
         index: Var("", arg.type)
         for index, arg in enumerate(call.args)
-        if isinstance(arg, Constant) and not isinstance(written.args[index], Constant)
+        if isinstance(arg, nodes.Constant) and not isinstance(written.args[index], nodes.Constant)
     }
     args = tuple(
         hidden.get(index) or (_opened(arg, at) if isinstance(arg.type, TensorType) else arg)
@@ -54,11 +38,11 @@ def expand_operator(call: OpCall, at: Rewriter, expand: Expander) -> Outcome:
         block = expand(attrs.evolve(call, args=args) if args != call.args else call, at.symbols)
     except TypeCheckError as refusal:
         # Inference accepted the call, so these sizes are ones that only a run may complain of.
-        return Fail(ShapeError, (refusal.message,), span=call.span)
+        return nodes.Fail(ShapeError, (refusal.message,), span=call.span)
     return Splice(block, [(var, call.args[index]) for index, var in hidden.items()])
 
 
-def check_ascription(ascribe: Ascribe, at: Rewriter) -> Outcome:
+def check_ascription(ascribe: nodes.Ascribe, at: Rewriter) -> Outcome:
     """Open each tensor, give the new symbols their sizes, and require the other sizes to match."""
     tensors = [
         (_opened(tensor, at), wanted)
@@ -74,7 +58,7 @@ def check_ascription(ascribe: Ascribe, at: Rewriter) -> Outcome:
                 at.equate(name, _kept_small(at.resolve(size), at))
             elif stated not in (dims.ANY, size):
                 message = ("expected ", *_spelled(wanted), ", found ", *_spelled(found))
-                check = Require((size - stated,), message, span=ascribe.span)
+                check = nodes.Require((size - stated,), message, span=ascribe.span)
                 checks.append(Binding(Var("", UNIT), check))
     return Splice(Block(tuple(checks), ascribe.value))
 
@@ -84,8 +68,8 @@ def _kept_small(size: Dim, at: Rewriter) -> Dim:
     if not dims.is_large(size):
         return size
     span, name = at.binding.value.span, at.symbols.fresh()
-    value = PrimCall(movement.iota, (), {"shape": (), "value": size}, span=span)
-    at.emit(Measure(at.emit(value, TensorType((), "int64")), name, span=span), UNIT)
+    value = nodes.PrimCall(movement.iota, (), {"shape": (), "value": size}, span=span)
+    at.emit(nodes.Measure(at.emit(value, TensorType((), "int64")), name, span=span), UNIT)
     return dims.symbol(name)
 
 
@@ -97,10 +81,10 @@ def _tensors(value: Atom, wanted: Type, at: Rewriter) -> Iterator[tuple[Atom, Te
         assert isinstance(value.type, TupleType)
         made = at.definition(value)
         for index, type_ in enumerate(value.type.fields):
-            if isinstance(made, MakeTuple):
+            if isinstance(made, nodes.MakeTuple):
                 field = at.current(made.fields[index])
             else:
-                field = at.emit(Project(value, index), map_dims(type_, at.resolve))
+                field = at.emit(nodes.Project(value, index), map_dims(type_, at.resolve))
             yield from _tensors(field, wanted.fields[index], at)
 
 
@@ -114,7 +98,7 @@ def _opened(tensor: Atom, at: Rewriter) -> Atom:
     for axis, name in names.items():
         shape[axis] = dims.symbol(name)
     type_ = TensorType(tuple(shape), tensor_type(tensor).dtype)
-    view = at.emit(Ascribe(tensor, type_, tuple(names.values()), span=tensor.span), type_)
+    view = at.emit(nodes.Ascribe(tensor, type_, tuple(names.values()), span=tensor.span), type_)
     at.prefer(tensor, view)
     return view
 
@@ -125,4 +109,7 @@ def _spelled(type_: TensorType) -> Message:
 
 
 def rules(expand: Expander) -> Rules:
-    return (OpCall, partial(expand_operator, expand=expand)), (Ascribe, check_ascription)
+    return (nodes.OpCall, partial(expand_operator, expand=expand)), (
+        nodes.Ascribe,
+        check_ascription,
+    )

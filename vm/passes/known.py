@@ -2,42 +2,31 @@
 
 import attrs
 
-from twinvm.ir.nodes import (
-    Check,
-    Constant,
-    Construct,
-    ConstructorPattern,
-    Fail,
-    If,
-    MakeTuple,
-    Match,
-    PrimCall,
-    Project,
-    Var,
-)
+from twinvm.ir import nodes
+from twinvm.ir.nodes import Var
 from twinvm.ir.primitives import elementwise, movement
 from twinvm.ir.transforms.rewrite import Outcome, Rewriter, Rules, Splice
 from twinvm.ir.types import TensorType
 
 
-def project_known_tuple(project: Project, at: Rewriter) -> Outcome:
+def project_known_tuple(project: nodes.Project, at: Rewriter) -> Outcome:
     made = at.definition(project.value)
-    return made.fields[project.index] if isinstance(made, MakeTuple) else None
+    return made.fields[project.index] if isinstance(made, nodes.MakeTuple) else None
 
 
-def take_known_branch(branch: If, at: Rewriter) -> Outcome:
-    if not isinstance(branch.condition, Constant):
+def take_known_branch(branch: nodes.If, at: Rewriter) -> Outcome:
+    if not isinstance(branch.condition, nodes.Constant):
         return None
     return Splice(branch.then if branch.condition.value else branch.otherwise, (), at.renaming)
 
 
-def take_known_clause(match: Match, at: Rewriter) -> Outcome:
+def take_known_clause(match: nodes.Match, at: Rewriter) -> Outcome:
     made = at.definition(match.subject)
-    if not isinstance(made, Construct):
+    if not isinstance(made, nodes.Construct):
         return None
     for clause in match.clauses:
         pattern = clause.pattern
-        if not isinstance(pattern, ConstructorPattern):
+        if not isinstance(pattern, nodes.ConstructorPattern):
             return Splice(clause.body, (), at.renaming)
         if pattern.constructor.tag == made.constructor.tag:
             pairs = zip(pattern.fields, made.fields, strict=True)
@@ -46,11 +35,11 @@ def take_known_clause(match: Match, at: Rewriter) -> Outcome:
     return None
 
 
-def select_known_operand(call: PrimCall, at: Rewriter) -> Outcome:
+def select_known_operand(call: nodes.PrimCall, at: Rewriter) -> Outcome:
     if call.primitive is not elementwise.select:
         return None
     condition, then, otherwise = call.args
-    if not isinstance(condition, Constant) or condition.value.size != 1:
+    if not isinstance(condition, nodes.Constant) or condition.value.size != 1:
         return None
     chosen = then if condition.value else otherwise
     if chosen.type == at.type:
@@ -60,18 +49,18 @@ def select_known_operand(call: PrimCall, at: Rewriter) -> Outcome:
     return attrs.evolve(call, primitive=movement.remap, args=(chosen,), attributes=attributes)
 
 
-def decide_check(check: Check, at: Rewriter) -> Outcome:
-    if not isinstance(check.condition, Constant):
+def decide_check(check: nodes.Check, at: Rewriter) -> Outcome:
+    if not isinstance(check.condition, nodes.Constant):
         return None
     if check.condition.value:
-        return MakeTuple(())
-    return Fail(check.error, check.message, span=check.span)
+        return nodes.MakeTuple(())
+    return nodes.Fail(check.error, check.message, span=check.span)
 
 
 RULES: Rules = (
-    (Project, project_known_tuple),
-    (If, take_known_branch),
-    (Match, take_known_clause),
-    (PrimCall, select_known_operand),
-    (Check, decide_check),
+    (nodes.Project, project_known_tuple),
+    (nodes.If, take_known_branch),
+    (nodes.Match, take_known_clause),
+    (nodes.PrimCall, select_known_operand),
+    (nodes.Check, decide_check),
 )
