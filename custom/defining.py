@@ -26,7 +26,7 @@ from twinvm.ir.builder.location import label
 from twinvm.ir.builder.modules import module
 from twinvm.ir.builder.operators import op, split_arguments
 from twinvm.ir.builder.types import TypeLike, as_type
-from twinvm.ir.dtypes import Array, DType
+from twinvm.ir.dtypes import Array, DType, is_float
 from twinvm.ir.types import TensorType, TupleType, components
 from twinvm.ir.values.limits import Limits
 from twinvm.ir.values.program import Program
@@ -68,7 +68,7 @@ def _as_array(operand: Any, is_wide: bool) -> Array:
         return operand
     if is_wide and not hasattr(operand, "dtype"):
         wide = constant_array(operand, "float64")
-        if np.asarray(operand).dtype.kind == "f":
+        if is_float(np.asarray(operand)):
             return wide
     return constant_array(operand, None)
 

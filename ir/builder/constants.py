@@ -7,7 +7,7 @@ from twinvm.base.errors import ArgumentError, memory_to
 from twinvm.base.floatenv import ieee_environment
 from twinvm.ir import dtypes
 from twinvm.ir.builder.location import here
-from twinvm.ir.dtypes import Array, DType
+from twinvm.ir.dtypes import Array, DType, is_float
 from twinvm.ir.values.arrays import UnfitError, resolved, rounded
 
 
@@ -53,7 +53,7 @@ def _constant_array(value: npt.ArrayLike, dtype: DType | None) -> Array:
 
 def _literal_dtype(array: Array) -> DType:
     """As in program text."""
-    if array.dtype.kind == "f":
+    if is_float(array):
         return "float32"
     return "int32" if array.dtype.kind == "i" and _holds("int32", array) else array.dtype.name
 
@@ -61,7 +61,7 @@ def _literal_dtype(array: Array) -> DType:
 def _holds(dtype: DType, array: Array) -> bool:
     if dtype in dtypes.FLOAT or dtype == array.dtype.name or not array.size:
         return True
-    if array.dtype.kind == "f" and not np.array_equal(array, np.trunc(array)):
+    if is_float(array) and not np.array_equal(array, np.trunc(array)):
         return False
     return bool(
         dtypes.lowest(dtype) <= array.min().item() <= array.max().item() <= dtypes.highest(dtype)

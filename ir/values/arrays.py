@@ -75,7 +75,7 @@ def _read(value: Any, wanted: np.dtype[Any]) -> Array:
     if isinstance(value, int | list | tuple):
         if not array.size:
             return array.astype(wanted)
-        if array.dtype.kind == "O" or (array.dtype.kind == "f" and wanted.kind in "iu"):
+        if array.dtype.kind == "O" or (dtypes.is_float(array) and wanted.kind in "iu"):
             array = _read_large_integers(value, array, wanted)
     if array.dtype.kind in "OUS" and not array.ndim:
         raise UnfitError(describe(value))
@@ -85,10 +85,10 @@ def _read(value: Any, wanted: np.dtype[Any]) -> Array:
 def _read_large_integers(value: Any, guess: Array, wanted: np.dtype[Any]) -> Array:
     """NumPy falls back on floats or objects when Python's integers do not all fit one dtype."""
     exact = np.array(value, object)
-    kind = numbers.Real if wanted.kind == "f" else numbers.Integral
+    kind = numbers.Real if wanted.name in dtypes.FLOAT else numbers.Integral
     if wanted.kind == "b" or not all(isinstance(each, kind) for each in exact.flat):
         return guess
-    if wanted.kind != "f":
+    if wanted.name not in dtypes.FLOAT:
         _check_range(exact, wanted.name)
         return exact.astype(wanted)
     try:

@@ -3,8 +3,6 @@
 LLVM would call helpers that a process may not have, and some targets round float64 twice.
 """
 
-import numpy as np
-
 from twinvm.ir import dtypes
 from twinvm.ir.dtypes import DType
 from twinvm.ir.loops.builder import LoopBuilder
@@ -40,25 +38,25 @@ def _widen(loops: LoopBuilder, x: Operand) -> Operand:
 
 
 def _narrow(loops: LoopBuilder, x: Operand) -> Operand:
-    width, format_ = dtypes.bits(x.dtype), np.finfo(x.dtype)
-    integer, dropped = f"int{width}", format_.nmant - _FRACTION_BITS
+    format_ = dtypes.FLOAT_FORMATS[x.dtype]
+    integer, dropped = format_.signed, format_.fraction_bits - _FRACTION_BITS
     magnitude = loops.apply(prim.absolute, x)
     bits = loops.bitcast(magnitude, integer)
 
     # Adding just under half a unit, and one more if the kept part is odd, rounds to nearest even.
     odd = loops.apply(prim.bit_and, loops.apply(prim.shift_right, bits, dropped), 1)
-    rebias = (format_.maxexp - 1 - _BIAS) << format_.nmant
+    rebias = (format_.bias - _BIAS) << format_.fraction_bits
     nudged = loops.apply(prim.add, bits, (1 << (dropped - 1)) - 1 - rebias)
     normal = loops.apply(prim.shift_right, loops.apply(prim.add, nudged, odd), dropped)
 
     # The last place of this sum is float16's least subnormal, so the addition does the rounding.
-    anchor = Literal.of(2.0 ** (format_.nmant - 24), x.dtype)
+    anchor = Literal.of(2.0 ** (format_.fraction_bits - 24), x.dtype)
     anchored = loops.bitcast(loops.apply(prim.add, magnitude, anchor), integer)
     subnormal = loops.apply(prim.subtract, anchored, anchor.bits)
 
     finite = loops.select(loops.apply(prim.less, magnitude, 2.0**-14), subnormal, normal)
     number = loops.apply(prim.minimum, finite, _INFINITY)
     unsigned = loops.select(loops.apply(prim.not_equal, x, x), _NAN, number)
-    top = loops.apply(prim.shift_right, loops.bitcast(x, integer), width - 16)
+    top = loops.apply(prim.shift_right, loops.bitcast(x, integer), format_.bits - 16)
     signed = loops.apply(prim.bit_or, unsigned, loops.apply(prim.bit_and, top, _SIGN))
     return loops.bitcast(loops.cast(signed, "uint16"), "float16")
