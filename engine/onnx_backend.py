@@ -32,7 +32,10 @@ _PROGRAMS_KEPT = 64
 
 
 class _Prepared(BackendRep):
-    def __init__(self, model: onnx.ModelProto, engine: str, options: Mapping[str, Any]) -> None:
+    def __init__(
+        self, model: onnx.ModelProto, engine: str, options: Mapping[str, Any], float16: Any = None
+    ) -> None:
+        self._loading = LoadOptions(float16=float16)
         self._model, self._engine, self._options = model, engine, options
         self._inputs = {each.name: each.type for each in inputs_of(model.graph)}
         self._open_types: set[str] = set()
@@ -84,7 +87,7 @@ class _Prepared(BackendRep):
         values = {name: _array(given[name], self._inputs[name]) for name in self._open_values}
         key = frozenset(types.items()), frozenset((k, repr(v.tolist())) for k, v in values.items())
         if key not in self._programs:
-            module = translate(self._model, None, LoadOptions(), types, values)
+            module = translate(self._model, None, self._loading, types, values)
             build: Any = api.interpret if self._engine == "interp" else api.compile
             if len(self._programs) >= _PROGRAMS_KEPT:
                 del self._programs[next(iter(self._programs))]
@@ -126,13 +129,14 @@ class _Backend(Backend):
         engine: Literal["vm", "interp"] = "vm",
         **kwargs: Any,
     ) -> BackendRep:
-        """Import and compile `model`. Options of `tw.compile` apply, and others are ignored."""
+        """Import and compile `model`, taking `float16` and the options of `tw.compile`."""
         if not cls.supports_device(device):
             raise ArgumentError(f"twinvm runs on the device 'CPU', not {device!r}")
         if engine not in ("vm", "interp"):
             raise ArgumentError(f"`engine` is 'vm' or 'interp', found {engine!r}")
         known = ["limits", *["opt_level", "threads", "target", "native"] * (engine == "vm")]
-        return _Prepared(model, engine, {k: v for k, v in kwargs.items() if k in known})
+        options = {k: v for k, v in kwargs.items() if k in known}
+        return _Prepared(model, engine, options, kwargs.get("float16"))
 
     @classmethod
     def is_compatible(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> bool:

@@ -96,9 +96,9 @@ class Bindings:
         self.taken.add(name)
         return name
 
-    def bind(self, value: ExprLike, name: str = "") -> Expr:
+    def bind(self, value: ExprLike, name: str = "", folds: bool = True) -> Expr:
         """An expression for `value` that is computed here, and once."""
-        value = self._folded(as_expr(value))
+        value = self._folded(as_expr(value)) if folds else as_expr(value)
         type_, symbols = type_of(value), []
         if isinstance(type_, TensorType) and any(map(needs_name, type_.shape)):
             symbols = [self.fresh() for size in type_.shape if needs_name(size)]

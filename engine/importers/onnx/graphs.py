@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,15 +21,25 @@ from twinvm.importers.onnx.choices import check_choice
 from twinvm.importers.onnx.containers import from_lists, sequence_library, to_lists
 from twinvm.importers.onnx.idioms import recognised
 from twinvm.importers.onnx.node import CONVERTERS, Node, NotConstant, Subgraph
+from twinvm.importers.onnx.precision import Precision, Value, changed, held, rounded, unrounded
 from twinvm.importers.onnx.protos import Unsupported
-from twinvm.importers.onnx.survey import Definitions, Opsets, Schema, domain_of, needed, opsets_of
+from twinvm.importers.onnx.survey import (
+    Definitions,
+    Opsets,
+    Schema,
+    domain_of,
+    formal_at,
+    needed,
+    opsets_of,
+    subgraphs,
+)
 from twinvm.importers.options import LoadOptions
 from twinvm.ir import dims
 from twinvm.ir.builder.expressions import Expr, const, var
 from twinvm.ir.builder.location import here, label
 from twinvm.ir.dtypes import Array
 from twinvm.ir.module import Module
-from twinvm.ir.types import Hole, Type, leaves
+from twinvm.ir.types import Hole, TensorType, Type, leaves
 
 # What a converter, NumPy or ONNX raises on a node or a tensor that breaks ONNX's own rules.
 _MALFORMED = (ValueError, TypeError, LookupError, ArithmeticError, RuntimeError, MemoryError)
@@ -62,7 +73,7 @@ def translate(
     selection = Selection.of(options.outputs, [each.name for each in graph.output], computed)
     declared = {d.dim_param for each in graph.input for d in each.type.tensor_type.shape.dim}
     bindings = Bindings(declared)
-    translator = _Translator(source, path, definitions, bindings)
+    translator = _Translator(source, path, definitions, bindings, options.float16 == "strict")
     with translator.blaming("the model", ""):
         if opsets.get("", 0) > onnx.defs.onnx_opset_version():
             raise Unsupported(f"uses opset {opsets['']}, which is newer than the `onnx` package")
@@ -75,9 +86,11 @@ def translate(
         given = params | {name: const(value) for name, value in (values or {}).items()}
 
         def body() -> list[Expr]:
-            inputs = {name: bindings.bind(from_lists(each), name) for name, each in given.items()}
+            inputs = {name: translator.argument(each, name) for name, each in given.items()}
             results = translator.run(nodes, selection.names, _Frame(opsets).entering(graph, inputs))
-            return [to_lists(each, bindings) for each in results]
+            return [
+                rounded(changed(each, partial(to_lists, bindings=bindings))) for each in results
+            ]
 
         block, results = bindings.in_block(body)
         main = block.close(selection.result(results))
@@ -90,12 +103,12 @@ class _Frame:
 
     opsets: Opsets
     values: ChainMap[str, Any] = attrs.field(factory=ChainMap)
-    """An expression, an initializer that has not been read yet, or None for an input left out."""
+    """A `Value`, an initializer that has not been read yet, or None for an input left out."""
     attributes: Mapping[str, Any] = attrs.field(factory=dict)
     """Those of the call that is being inlined."""
     caller: str = ""
 
-    def entering(self, graph: onnx.GraphProto, inputs: Mapping[str, Expr]) -> _Frame:
+    def entering(self, graph: onnx.GraphProto, inputs: Mapping[str, Value]) -> _Frame:
         own: dict[str, Any] = {each.name: each for each in graph.initializer}
         own.update((each.values.name, each) for each in graph.sparse_initializer)
         return attrs.evolve(self, values=self.values.new_child(own | dict(inputs)))
@@ -107,6 +120,7 @@ class _Translator:
     path: Path | None
     definitions: Definitions
     bindings: Bindings
+    is_strict: bool
 
     @contextmanager
     def blaming(self, subject: str, name: str) -> Iterator[None]:
@@ -136,9 +150,20 @@ class _Translator:
                 raise error
             return var(declared.name, type_ or stated)
 
+    def argument(self, given: Expr, name: str) -> Value:
+        """A sequence is widened once, and not by each node that reads an item of it."""
+        is_as_given = self.is_strict or isinstance(type_of(given), TensorType)
+        value = given if is_as_given else unrounded(given)
+        return self._bound(changed(value, from_lists), name)
+
+    def _bound(self, value: Value, name: str) -> Value:
+        return changed(
+            value, lambda each: self.bindings.bind(recognised(each, self.bindings), name)
+        )
+
     def run(
         self, nodes: Sequence[onnx.NodeProto], outputs: Sequence[str], frame: _Frame
-    ) -> list[Expr]:
+    ) -> list[Value]:
         for node in nodes:
             name = node.name or next(filter(None, node.output))
             name = f"{frame.caller}/{name}" if frame.caller else name
@@ -147,8 +172,7 @@ class _Translator:
                 results = self._convert(node, inputs, frame, name)
                 for index, output in enumerate(node.output):
                     if output and index < len(results):
-                        whole = recognised(results[index], self.bindings)
-                        frame.values[output] = self.bindings.bind(whole, output)
+                        frame.values[output] = self._bound(results[index], output)
         return [self._read(name, frame) for name in outputs]
 
     def _read(self, name: str, frame: _Frame) -> Any:
@@ -161,8 +185,8 @@ class _Translator:
         return owner[name]
 
     def _convert(
-        self, node: onnx.NodeProto, inputs: list[Expr | None], frame: _Frame, name: str
-    ) -> Sequence[Expr]:
+        self, node: onnx.NodeProto, inputs: list[Value | None], frame: _Frame, name: str
+    ) -> Sequence[Value]:
         definition = self.definitions.find(node, frame.opsets)
         if definition is None:
             raise Unsupported("is not supported")
@@ -173,13 +197,24 @@ class _Translator:
         schema, domain = definition, domain_of(node)
         defaults = {k: (each.default_value, frame) for k, each in schema.attributes.items()}
         attributes = {k: v for k, v in defaults.items() if v[0].name} | given
-        if domain or node.op_type not in CONVERTERS.by_name:
-            function = _function(schema, frame.opsets[domain], node, inputs, given)
-            return self._inline(function, node, inputs, attributes, frame, name)
-        decoded = {key: self._decoded(*each) for key, each in attributes.items()}
-        view = Node(node.op_type, schema.since_version, decoded, list(node.output), self.bindings)
-        results = CONVERTERS.by_name[node.op_type](view, *inputs)
-        return [results] if isinstance(results, Expr) else results
+        precision = Precision(schema, inputs, self.bindings, self.is_strict)
+        if not domain and node.op_type in CONVERTERS.by_name:
+            decoded = {
+                key: self._decoded(each, at, precision) for key, (each, at) in attributes.items()
+            }
+            view = Node(
+                node.op_type, schema.since_version, decoded, list(node.output), self.bindings
+            )
+            results = CONVERTERS.by_name[node.op_type](view, *precision.operands())
+            return precision.results(
+                [results] if isinstance(results, Expr) else results, attributes
+            )
+        # A graph of the model's own has to know which of its inputs stand for float16.
+        has_graph = any(subgraphs(node))
+        operands: Sequence[Value | None] = inputs if has_graph else precision.operands()
+        function = _function(schema, frame.opsets[domain], node, operands, given)
+        inlined = self._inline(function, node, operands, attributes, frame, name)
+        return inlined if has_graph else precision.results(list(map(held, inlined)), attributes)
 
     def _given(self, node: onnx.NodeProto, frame: _Frame) -> dict[str, Any]:
         """Each attribute of the node, with the frame that it was written in."""
@@ -189,7 +224,7 @@ class _Translator:
             if not each.ref_attr_name or each.ref_attr_name in frame.attributes
         }
 
-    def _decoded(self, attribute: onnx.AttributeProto, frame: _Frame) -> Any:
+    def _decoded(self, attribute: onnx.AttributeProto, frame: _Frame, precision: Precision) -> Any:
         value = onnx.helper.get_attribute_value(attribute)
         match value:
             case bytes():
@@ -199,28 +234,28 @@ class _Translator:
             case onnx.TensorProto() | onnx.SparseTensorProto():
                 return protos.array_of(value, self.path)
             case onnx.GraphProto():
-                return Subgraph(value, lambda inputs: self._subgraph(value, inputs, frame))
+                return Subgraph(value, partial(self._subgraph, value, frame, precision))
         return value
 
     def _subgraph(
-        self, graph: onnx.GraphProto, inputs: Sequence[Expr], frame: _Frame
+        self, graph: onnx.GraphProto, frame: _Frame, precision: Precision, inputs: Sequence[Expr]
     ) -> list[Expr]:
         names = [each.name for each in inputs_of(graph)]
         if len(names) != len(inputs):
             raise ValueError(f"its graph takes {len(names)} inputs, and is given {len(inputs)}")
         outputs = [each.name for each in graph.output]
-        inner = frame.entering(graph, dict(zip(names, inputs, strict=True)))
-        return self.run(needed(graph.node, outputs), outputs, inner)
+        inner = frame.entering(graph, dict(zip(names, precision.entering(inputs), strict=True)))
+        return precision.leaving(self.run(needed(graph.node, outputs), outputs, inner))
 
     def _inline(
         self,
         function: onnx.FunctionProto,
         node: onnx.NodeProto,
-        inputs: list[Expr | None],
+        inputs: Sequence[Value | None],
         attributes: dict[str, Any],
         frame: _Frame,
         name: str,
-    ) -> list[Expr]:
+    ) -> list[Value]:
         values = dict.fromkeys(function.input) | dict(zip(function.input, inputs, strict=False))
         defaults = {each.name: (each, frame) for each in function.attribute_proto}
         opsets = {**frame.opsets, **opsets_of(function)}
@@ -230,11 +265,11 @@ class _Translator:
         return [next(results) if outer else const(0) for outer in node.output]
 
 
-def _check(schema: Schema, inputs: list[Expr | None], given: Mapping[str, Any]) -> None:
+def _check(schema: Schema, inputs: list[Value | None], given: Mapping[str, Any]) -> None:
     if not schema.min_input <= len(inputs) <= schema.max_input:
         raise ValueError(f"it cannot take {len(inputs)} inputs")
     for index, actual in enumerate(inputs):
-        formal = schema.inputs[min(index, len(schema.inputs) - 1)]  # The last may be variadic.
+        formal = formal_at(schema.inputs, index)
         if actual is None and formal.option != OpSchema.FormalParameterOption.Optional:
             raise ValueError(f"it lacks the input `{formal.name}`")
     for name, attribute in schema.attributes.items():
@@ -252,7 +287,7 @@ def _function(
     schema: Schema,
     opset: int,
     node: onnx.NodeProto,
-    inputs: list[Expr | None],
+    inputs: Sequence[Value | None],
     given: Mapping[str, Any],
 ) -> onnx.FunctionProto:
     """ONNX's own definition of an operator, for these operands and attributes."""
@@ -272,7 +307,7 @@ def _function(
     for name, (attribute, _) in given.items():
         call.attribute.append(attribute)
         call.attribute[-1].name = name
-    operands = [protos.proto_of(None if each is None else type_of(each)) for each in inputs]
+    operands = [protos.proto_of(None if each is None else type_of(held(each))) for each in inputs]
     body = schema.get_context_dependent_function_with_opset_version(
         version(schema.context_dependent_function_opset_versions),
         call.SerializeToString(),

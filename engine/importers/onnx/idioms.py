@@ -57,8 +57,11 @@ _GELUS = {
 
 
 def recognised(value: Expr, bindings: Bindings) -> Expr:
-    """`value`, or one operator that computes it, up to rounding, from further back."""
-    if not isinstance(value.type, TensorType) or value.dtype not in dtypes.FLOAT:
+    """`value`, or one operator that computes it, up to rounding, from further back.
+
+    Nodes that compute in float16 were asked to round one by one, and so are left as they are.
+    """
+    if not isinstance(value.type, TensorType) or value.dtype not in dtypes.REAL:
         return value
     matcher = _Matcher(bindings, len(value.shape))
 

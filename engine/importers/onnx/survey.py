@@ -32,6 +32,11 @@ def opsets_of(proto: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
     return {domain_of(each): each.version for each in proto.opset_import}
 
 
+def formal_at(formals: Sequence[Any], index: int) -> Any:
+    """What a schema says of an input or output. The last that it lists may be variadic."""
+    return formals[min(index, len(formals) - 1)]
+
+
 def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
     return (each.g for each in node.attribute if each.HasField("g"))
 

@@ -1,0 +1,135 @@
+"""Keeps float16 values in float32 between nodes, as ONNX Runtime does on a CPU.
+
+Converters write float16 models that overflow if every node rounds. So a node is translated on
+float32 operands, and those of its results that the model takes for float16 are `Unrounded`.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import attrs
+import onnx
+
+from twinvm.importers.onnx.bindings import Bindings, type_of
+from twinvm.importers.onnx.containers import mapped
+from twinvm.importers.onnx.survey import Schema, formal_at
+from twinvm.ir.builder.expressions import Expr
+from twinvm.ir.dtypes import DType
+from twinvm.ir.types import TensorType, leaves
+
+_NEVER_ROUND = {
+    *("Cast", "Concat", "Expand", "Flatten", "Gather", "GatherElements", "GatherND", "Identity"),
+    *("Reshape", "Shape", "Size", "Slice", "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze"),
+}
+"""These take float16 as it is, so a table of weights is not widened to pick one row from it."""
+_NEED_THE_DTYPE = {("BitCast", 0), ("CastLike", 1)}
+_DTYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype", "stash_type")
+
+
+@attrs.frozen
+class Unrounded:
+    """A value that has float16 in the model, and float32 in the module."""
+
+    wide: Expr
+
+
+Value: TypeAlias = Expr | Unrounded
+
+
+def held(value: Value) -> Expr:
+    return value.wide if isinstance(value, Unrounded) else value
+
+
+def changed(value: Value, change: Callable[[Expr], Expr]) -> Value:
+    return Unrounded(change(value.wide)) if isinstance(value, Unrounded) else change(value)
+
+
+def rounded(value: Value) -> Expr:
+    """`value` at the dtype that the model gives it."""
+    return _recast(value.wide, "float32", "float16") if isinstance(value, Unrounded) else value
+
+
+def unrounded(value: Value) -> Value:
+    if isinstance(value, Expr) and _dtype(value) == "float16":
+        return Unrounded(_recast(value, "float16", "float32"))
+    return value
+
+
+def _recast(value: Expr, old: DType, new: DType) -> Expr:
+    if _dtype(value) != old:
+        return value
+    if isinstance(type_of(value), TensorType):
+        return value.astype(new)
+    return mapped(value, lambda item: _recast(item, old, new))
+
+
+def _dtype(value: Expr) -> DType | None:
+    """That of a tensor or of those in a container, which an empty sequence does not have yet."""
+    leaf = next(iter(leaves(type_of(value))))
+    return leaf.dtype if isinstance(leaf, TensorType) else None
+
+
+def _is_half(value: Value | None) -> bool:
+    return value is not None and (isinstance(value, Unrounded) or _dtype(value) == "float16")
+
+
+@attrs.define
+class Precision:
+    """Widens the operands of one node, and tells which of its results stand for float16."""
+
+    schema: Schema
+    inputs: Sequence[Value | None]
+    bindings: Bindings
+    is_strict: bool
+    _returned: dict[int, bool] = attrs.field(factory=dict)
+    """For each result of its subgraphs, counted from the end, whether it stands for float16."""
+
+    @property
+    def _widens(self) -> bool:
+        if self.schema.name in _NEVER_ROUND:
+            return any(isinstance(each, Unrounded) for each in self.inputs)
+        return not self.is_strict
+
+    def operands(self) -> list[Expr | None]:
+        return [None if v is None else self._operand(k, v) for k, v in enumerate(self.inputs)]
+
+    def _operand(self, index: int, value: Value) -> Expr:
+        if (self.schema.name, index) in _NEED_THE_DTYPE or not self._widens:
+            return rounded(value)
+        wide = held(unrounded(value))
+        # Folding would put a float32 copy of a small weight in the module.
+        return wide if wide is held(value) else self.bindings.bind(wide, folds=False)
+
+    def entering(self, params: Sequence[Expr]) -> list[Value]:
+        """The inputs of a subgraph, which line up with the last ones of its node."""
+        halves = [False] * len(params) + [self._widens and _is_half(each) for each in self.inputs]
+        pairs = zip(params, halves[len(self.inputs) :], strict=True)
+        return [Unrounded(param) if is_half else param for param, is_half in pairs]
+
+    def leaving(self, results: Sequence[Value]) -> list[Expr]:
+        """The outputs of a subgraph, which line up with the last results of its node."""
+        for k, each in enumerate(results, -len(results)):
+            self._returned[k] = self._returned.get(k, False) or _is_half(each)
+        return [held(unrounded(each) if self._widens else each) for each in results]
+
+    def results(self, computed: Sequence[Expr], attributes: Mapping[str, Any]) -> list[Value]:
+        def stands_for_half(index: int) -> bool:
+            if self._returned:
+                return self._returned.get(index - len(computed), False)
+            kind = formal_at(self.schema.outputs, index).type_str
+            kinds = [formal_at(self.schema.inputs, k).type_str for k in range(len(self.inputs))]
+            if kind in kinds:
+                return any(
+                    _is_half(v) for v, k in zip(self.inputs, kinds, strict=True) if k == kind
+                )
+            for name in _DTYPE_ATTRIBUTES:
+                if name in attributes and (code := attributes[name][0].i):
+                    return bool(code == onnx.TensorProto.FLOAT16)
+            return any(map(_is_half, self.inputs))
+
+        return [
+            Unrounded(each)
+            if self._widens and _dtype(each) in ("float32", None) and stands_for_half(index)
+            else each
+            for index, each in enumerate(computed)
+        ]
