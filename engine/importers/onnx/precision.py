@@ -116,16 +116,7 @@ class Precision:
         def stands_for_half(index: int) -> bool:
             if self._returned:
                 return self._returned.get(index - len(computed), False)
-            kind = formal_at(self.schema.outputs, index).type_str
-            kinds = [formal_at(self.schema.inputs, k).type_str for k in range(len(self.inputs))]
-            if kind in kinds:
-                return any(
-                    _is_half(v) for v, k in zip(self.inputs, kinds, strict=True) if k == kind
-                )
-            for name in _DTYPE_ATTRIBUTES:
-                if name in attributes and (code := attributes[name][0].i):
-                    return bool(code == onnx.TensorProto.FLOAT16)
-            return any(map(_is_half, self.inputs))
+            return self._is_half_output(index, attributes)
 
         return [
             Unrounded(each)
@@ -133,3 +124,16 @@ class Precision:
             else each
             for index, each in enumerate(computed)
         ]
+
+    def _is_half_output(self, index: int, attributes: Mapping[str, Any]) -> bool:
+        """Its dtype is that of the inputs of its kind, or an attribute's, or else any input's."""
+        kind = formal_at(self.schema.outputs, index).type_str
+        alike = [
+            each
+            for k, each in enumerate(self.inputs)
+            if each is not None and formal_at(self.schema.inputs, k).type_str == kind
+        ]
+        codes = [attributes[name][0].i for name in _DTYPE_ATTRIBUTES if name in attributes]
+        if any(codes) and not alike:
+            return onnx.TensorProto.FLOAT16 in codes
+        return any(map(_is_half, alike or self.inputs))
