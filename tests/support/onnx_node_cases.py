@@ -20,7 +20,7 @@ KNOWN_DIFFERENCES = {
         "where the exact result is 0 it expects its generator's rounding error, 1.9e-7",
     ),
     "test_attention_4d_causal_fp16_expanded": (
-        "2 of 192 results are just past its tolerance, which assumes rounding after every node"
+        "2 of 192 results are 2 ULP from those expected, which on average are the less exact"
     ),
 }
 

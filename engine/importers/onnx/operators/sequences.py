@@ -1,5 +1,7 @@
 """Operators on sequences and optionals."""
 
+from collections.abc import Sequence
+
 from twinvm.importers.onnx import protos
 from twinvm.importers.onnx.bindings import tensor_of, term_of, type_of
 from twinvm.importers.onnx.containers import (
@@ -21,14 +23,18 @@ from twinvm.ir.builder.expressions import Expr, as_expr, ascribe, const, var
 from twinvm.ir.builder.modules import prelude
 from twinvm.ir.builder.operators import op
 from twinvm.ir.syntax import graph
-from twinvm.ir.types import OPTION, AdtType, components, erased
+from twinvm.ir.types import OPTION, AdtType, TensorType, Type, components, erased
 
 _MOST_UNROLLED = 64
 
 
-def _listed(node: Node, items: list[Expr]) -> Expr:
-    if len({(len(each.shape), each.dtype) for each in items}) > 1:
+def _require_alike(types: Sequence[Type]) -> None:
+    if len({erased(each) for each in types if isinstance(each, TensorType)}) > 1:
         raise protos.Unsupported("needs one rank and dtype for all the tensors of a sequence")
+
+
+def _listed(node: Node, items: list[Expr]) -> Expr:
+    _require_alike(list(map(type_of, items)))
     return from_lists(as_expr([item_of(node.bind(each)) for each in items]))
 
 
@@ -81,6 +87,7 @@ def _insert(node: Node, sequence: Expr, x: Expr, position: Expr | None = None) -
     items = _written_items(node, sequence)
     if position is None and items is not None and len(items) < _MOST_UNROLLED:
         return _listed(node, [*items, x])
+    _require_alike([*components(type_of(sequence)), type_of(x)])
     end = _length(node, sequence)
     place = end if position is None else _place(node, sequence, position, may_be_end=True)
     return sequence_function("insert")(sequence, place, item_of(x))

@@ -95,3 +95,9 @@ def test_a_sequence_that_is_only_spelt_out_or_handed_on_needs_no_tree(tmp_path):
         one = SequenceConstruct(x)
         zs = SequenceInsert(one, x) }"""
     assert "Sequence" not in str(load(tmp_path, graph))
+
+
+def test_an_item_of_another_rank_is_refused(tmp_path):
+    graph = "(seq(float) xs, float[2] x) => (seq(float[]) ys) { ys = SequenceInsert(xs, x) }"
+    with pytest.raises(tw.LoadError, match="one rank and dtype for all the tensors"):
+        load(tmp_path, graph)
