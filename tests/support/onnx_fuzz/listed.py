@@ -296,6 +296,12 @@ def _crop_in_place(trial):
     return is_crop and is_kept and trial.reference_agrees()
 
 
+@_listed("Negative `axes` with an aspect ratio to keep", "Resize")
+def _negative_axes(trial):
+    axes, rank = trial.node["axes"] or [0], trial.operands[0].ndim
+    return min(axes) < 0 and trial.peer_agrees_given(axes=[axis % rank for axis in axes])
+
+
 @_listed("Nearest `Resize` to `sizes`", "Resize")
 def _exact_ratio(trial):
     node, x, (ours,) = trial.node, trial.operands[0], trial.found

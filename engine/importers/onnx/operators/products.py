@@ -36,6 +36,8 @@ def _einsum(node: Node, *operands: Expr) -> Expr:
 def _determinant(node: Node, x: Expr) -> Expr:
     """Gaussian elimination with partial pivoting."""
     *batch, size, _ = x.shape
+    if size == 0:
+        return op.ones(batch, x.dtype)
     rows = op.iota([size, 1], 0, "int64")
 
     def eliminate(k: Expr, matrix: Expr, product: Expr) -> Step:

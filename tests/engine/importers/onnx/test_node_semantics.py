@@ -120,6 +120,12 @@ CORNERS = {
         )
         for steps, batch in [("0", "2"), ("n", "batch")]
     },
+    "the determinant of nothing": (
+        11,
+        "(float[2, 0, 0] x) => (float[] y) { y = Det(x) }",
+        [ramp(2, 0, 0)],
+        [1, 1],
+    ),
     "no boxes to choose from": (
         11,
         "(float[1, 0, 4] b, float[1, 1, 0] s) => (int64[] y) <int64 k = {2}> "
