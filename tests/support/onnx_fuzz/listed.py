@@ -235,6 +235,12 @@ def _empty_product(trial):
     return trial.operands[0].shape[-1] == 0 and trial.reference_agrees()
 
 
+@_listed("Products of uint8 and int8", "ConvInteger MatMulInteger QLinearConv QLinearMatMul")
+def _saturated_pairs(trial):
+    a, b = trial.operands[0], trial.operands[3 if "QLinear" in trial.node.op_type else 1]
+    return a.dtype != b.dtype and trial.reference_agrees()
+
+
 @_listed("Masked scores of `Attention`", "Attention")
 def _masked_scores(trial):
     (*ours, scores), (*theirs, their_scores) = trial.found, trial.expected
