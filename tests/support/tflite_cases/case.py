@@ -66,7 +66,7 @@ class Case:
 
     def shape(self, least_rank=0, most_rank=5):
         rank = self.between(least_rank, most_rank)
-        shape = self.sizes(rank, {1: 300, 2: 20, 3: 8}.get(rank, 4))
+        shape = self.sizes(rank, {1: 2000, 2: 40, 3: 10}.get(rank, 4))
         if rank and self.chance(0.02):
             shape[self.axis(rank)] = 0
         return shape

@@ -1,7 +1,7 @@
 """Where LiteRT contradicts an operator's definition. `docs/tflite.md` has the evidence for each.
 
 Each function says which elements of a case's result may differ, or whether the whole case may.
-`ours` is None if we gave an error.
+`ours` is one result of ours, or None if we gave an error. `theirs` is all of LiteRT's.
 """
 
 from collections import defaultdict
@@ -37,9 +37,11 @@ def missing_scale(case, ours, theirs):
     return x.dtype in QUANTIZED and x.scale is None
 
 
-@departure("FULLY_CONNECTED", "CONV_2D", "DEPTHWISE_CONV_2D", "PRELU")
+@departure("FULLY_CONNECTED", "CONV_2D", "DEPTHWISE_CONV_2D", "BATCH_MATMUL", "PRELU")
 def mixed_dtypes(case, ours, theirs):
     x, w, output = (t.dtype for t in (*case.subject.inputs[:2], case.subject.outputs[0]))
+    if case.name == "BATCH_MATMUL":
+        return (x, output) == ("int16", "int32")
     if x == "float32":
         return w == "int16"
     weights = ("uint8",) if x == "uint8" else ("int8", "int4")
@@ -51,10 +53,36 @@ def unpacked_int4(case, ours, theirs):
     return [each.dtype for each in case.subject.inputs[:2]] == ["int16", "int4"]
 
 
-@departure("GATHER")
+@departure("DEPTHWISE_CONV_2D")
+def one_depthwise_scale(case, ours, theirs):
+    x, w = case.subject.inputs[:2]
+    return x.dtype == "float32" != w.dtype and np.size(w.scale) < w.shape[-1]
+
+
+@departure("GATHER", "EMBEDDING_LOOKUP")
 def odd_int4_rows(case, ours, theirs):
-    x, axis = case.subject.inputs[0], case.subject.options[1]["axis"]
+    is_gather = case.name == "GATHER"
+    x = case.subject.inputs[0 if is_gather else 1]
+    axis = case.subject.options[1]["axis"] if is_gather else 0
     return x.dtype == "int4" and np.prod(x.shape[axis:][1:]) % 2 == 1
+
+
+@departure("MATRIX_DIAG", "MATRIX_SET_DIAG")
+def unchecked_dtype(case, ours, theirs):
+    return case.subject.inputs[0].dtype not in ("float32", "int32", "int64", *QUANTIZED)
+
+
+@departure("SUM", "MEAN", "REDUCE_MAX", "REDUCE_MIN")
+def empty_reduction(case, ours, theirs):
+    return ours is not None and ours.shape == theirs[0].shape and 0 in case.subject.inputs[0].shape
+
+
+@departure("TFLite_Detection_PostProcess")
+def unwritten_detections(case, ours, theirs):
+    if ours is None or ours.ndim == 1:
+        return False
+    is_unused = np.arange(ours.shape[1]) >= theirs[3].item()
+    return (ours == 0) & (is_unused[:, None] if ours.ndim == 3 else is_unused)
 
 
 @departure("BATCH_MATMUL")
@@ -114,6 +142,13 @@ def tiny_quotient(case, ours, theirs):
     return (abs(real(x) / real(y)) < output.scale / 2) & (ours == output.zero)
 
 
+@departure("DIV")
+def clamped_infinity(case, ours, theirs):
+    if ours is None or ours.dtype != "float32" or ours.shape != theirs[0].shape:
+        return False
+    return np.isinf(ours) & (theirs[0] == np.nan_to_num(ours))
+
+
 @departure("POW")
 def overflowing_power(case, ours, theirs):
     x, y = (each.value.astype("float64") for each in case.subject.inputs)
@@ -147,4 +182,5 @@ def impossible_slice(case, ours, theirs):
         expected = x[tuple(index)]
     except IndexError:
         return ours is None
-    return is_doubtful and np.array_equal(ours, expected[tuple(lengths)])
+    has_empty_ellipsis = sum(each is not None for each in index) > x.ndim
+    return (is_doubtful or has_empty_ellipsis) and np.array_equal(ours, expected[tuple(lengths)])

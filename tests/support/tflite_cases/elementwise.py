@@ -133,7 +133,11 @@ def select(m):
     shapes = [m.pick(shape, shape[:1], []), shape, shape]
     if m.name == "SELECT_V2":
         shapes = [m.narrowed(shape) for _ in shapes]
-    m.add(list(map(m.operand, (Tensor("bool"), kind, m.same(kind)), shapes)), m.same(kind))
+    inputs = list(map(m.operand, (Tensor("bool"), kind, m.same(kind)), shapes))
+    # LiteRT takes the file's word for the shape of a single element.
+    m.add(
+        inputs, attrs.evolve(m.same(kind), shape=np.broadcast_shapes(*shapes[m.name == "SELECT" :]))
+    )
 
 
 def by_channel(m, kind, shape):

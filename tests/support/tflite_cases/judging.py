@@ -68,7 +68,7 @@ def _verdict(case, path, expected, compiles):
         found = _stream(tw.interpret(module), case)
         if case.keeps_state:
             afresh = tw.interpret(tw.load(path, state="reset"))
-            assert_same_bits(_fields(afresh(*case.frames[0])), found[0])
+            assert_same_bits(as_tuple(afresh(*case.frames[0])), found[0])
         if compiles:
             assert same_module(module, tw.parse(str(module))), "the module's text is another module"
             assert_same_bits(_stream(tw.compile(module), case), found)
@@ -77,17 +77,25 @@ def _verdict(case, path, expected, compiles):
         for name, words in listed_refusals():
             if name == case.name and words in said:
                 return Verdict(REFUSED, words)
-        return _explained(case, None, None, f"{type(error).__name__}: {said}")
-    pairs = [p for frame in zip(found, expected, strict=True) for p in zip(*frame, strict=True)]
-    for number, (ours, theirs) in enumerate(pairs):
-        ours = ours.view("complex64") if theirs.dtype == "complex64" else ours
-        if (ours.shape, ours.dtype) != (theirs.shape, theirs.dtype):
-            detail = f"{ours.dtype}{ours.shape}, and LiteRT {theirs.dtype}{theirs.shape}"
-            return _explained(case, ours, theirs, detail)
-        if (wrong := ~close(ours, theirs)).any():
-            detail = f"result {number}: {ours[wrong][:4]}, and LiteRT {theirs[wrong][:4]}"
-            return _explained(case, ours, theirs, f"{detail}; {wrong.sum()} of {wrong.size}", wrong)
-    return Verdict(AGREED)
+        return _explained(case, None, expected[0], f"{type(error).__name__}: {said}")
+    verdicts = [
+        _compared(case, ours, theirs, results)
+        for frame, results in zip(found, expected, strict=True)
+        for ours, theirs in zip(frame, results, strict=True)
+    ]
+    return max(verdicts, key=lambda each: (AGREED, DEPARTED, DIFFERED).index(each.kind))
+
+
+def _compared(case, ours, theirs, results):
+    ours = ours.view("complex64") if theirs.dtype == "complex64" else ours
+    if (ours.shape, ours.dtype) != (theirs.shape, theirs.dtype):
+        detail = f"{ours.dtype}{ours.shape}, and LiteRT {theirs.dtype}{theirs.shape}"
+        return _explained(case, ours, results, detail)
+    wrong = ~close(ours, theirs)
+    if not wrong.any():
+        return Verdict(AGREED)
+    detail = f"{ours[wrong][:4]}, and LiteRT {theirs[wrong][:4]}; {wrong.sum()} of {wrong.size}"
+    return _explained(case, ours, results, detail, wrong)
 
 
 def close(ours, theirs):
@@ -96,26 +104,26 @@ def close(ours, theirs):
     return np.asarray(ours == theirs)
 
 
-def _explained(case, ours, theirs, detail, wrong=np.True_):
+def _explained(case, ours, results, detail, wrong=np.True_):
     for departure in DEPARTURES.get(case.name, ()):
         with np.errstate(all="ignore"):
-            excused = np.asarray(departure(case, ours, theirs))
+            excused = np.asarray(departure(case, ours, results))
         if not (wrong & ~excused).any():
             return Verdict(DEPARTED, departure.__name__)
     return Verdict(DIFFERED, detail)
 
 
-def _fields(result):
+def as_tuple(result):
     return result if isinstance(result, tuple) else (result,)
 
 
 def _stream(program, case):
     if not case.keeps_state:
-        return [_fields(program(*case.frames[0]))]
+        return [as_tuple(program(*case.frames[0]))]
     results, state = [], program["initial_state"]()
     for inputs in case.frames:
         result, state = program(*inputs, state)
-        results.append(_fields(result))
+        results.append(as_tuple(result))
     return results
 
 

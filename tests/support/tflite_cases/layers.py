@@ -23,7 +23,8 @@ def normalization(m):
             "L2_NORMALIZATION": (2**-7, low + 128),
         }[m.name]
         output = m.same(Tensor(dtype, scale=scale, zero=zero))
-    x = m.input(kind, m.shape(1, 4))
+    # A long row takes a fixed-point sum to its limits.
+    x = m.input(kind, [2, m.between(300, 9000)] if kind.scale and m.chance(0.2) else m.shape(1, 4))
     if m.name == "SOFTMAX":
         m.add([x], output, "Softmax", beta=m.pick(1, 1, 0.5, m.rng.uniform(0.05, 3)))
     else:
@@ -76,7 +77,7 @@ def biased(m, x, w, size, options):
 
 @recipe("FULLY_CONNECTED")
 def fully_connected(m):
-    (kind, stored), (units, depth) = product_kinds(m), m.sizes(2, 20)
+    (kind, stored), (units, depth) = product_kinds(m), m.sizes(2, 40)
     x, w = (
         m.input(kind, [*m.sizes(m.between(0, 3), 3), depth]),
         weights(m, stored, [units, depth], 0),

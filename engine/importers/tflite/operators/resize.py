@@ -57,6 +57,8 @@ def _resize_nearest_neighbor(node: Node) -> Expr:
 
 @converts("RESIZE_BILINEAR")
 def _resize_bilinear(node: Node) -> Expr:
+    if node.options["align_corners"] and node.options["half_pixel_centers"]:
+        node.refuse("cannot both align corners and centre pixels")
     x = node[0].expr
     is_fixed_point = x.dtype in ("int8", "int16")
     dtype = {"int8": "int32", "int16": "int64"}.get(x.dtype, "float32")

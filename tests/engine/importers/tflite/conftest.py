@@ -1,7 +1,13 @@
 import pytest
-from litert import serialized
+from litert import Peer, serialized
 
 import twinvm as tw
+
+
+@pytest.fixture(scope="module")
+def peer():
+    with Peer() as started:
+        yield started
 
 
 @pytest.fixture

@@ -3,7 +3,6 @@
 import re
 
 import pytest
-from litert import Peer
 from tflite_cases import RECIPES
 from tflite_cases.departures import DEPARTURES
 from tflite_cases.judging import AGREED, DIFFERED, PAGE, described, trial
@@ -13,12 +12,6 @@ from twinvm.importers.tflite.node import CONVERTERS
 from twinvm.importers.tflite.state import RESOLVED
 
 IMPORTED = {*CONVERTERS.by_name, *RESOLVED}
-
-
-@pytest.fixture(scope="module")
-def peer():
-    with Peer() as started:
-        yield started
 
 
 @pytest.mark.parametrize("name", RECIPES)
