@@ -149,6 +149,15 @@ def clamped_infinity(case, ours, theirs):
     return np.isinf(ours) & (theirs[0] == np.nan_to_num(ours))
 
 
+@departure("SOFTMAX", "LOG_SOFTMAX")
+def overflowing_sum(case, ours, theirs):
+    [x], options = case.subject.inputs, case.subject.options
+    if ours is None or x.dtype not in ("int8", "uint8") or x.scale is None:
+        return False
+    logits = real(x) * (options[1]["beta"] if options else 1)
+    return np.exp(logits - logits.max(-1, keepdims=True)).sum(-1, keepdims=True) > 4095
+
+
 @departure("POW")
 def overflowing_power(case, ours, theirs):
     x, y = (each.value.astype("float64") for each in case.subject.inputs)

@@ -23,8 +23,10 @@ def normalization(m):
             "L2_NORMALIZATION": (2**-7, low + 128),
         }[m.name]
         output = m.same(Tensor(dtype, scale=scale, zero=zero))
-    # A long row takes a fixed-point sum to its limits.
-    x = m.input(kind, [2, m.between(300, 9000)] if kind.scale and m.chance(0.2) else m.shape(1, 4))
+    x = m.input(kind, m.shape(1, 4))
+    if kind.scale and m.chance(0.2):
+        # A long, flat row takes a fixed-point sum to its limits.
+        x = m.input(kind, [2, m.between(300, 9000)], 0, m.pick(1, 9, 127))
     if m.name == "SOFTMAX":
         m.add([x], output, "Softmax", beta=m.pick(1, 1, 0.5, m.rng.uniform(0.05, 3)))
     else:

@@ -1,5 +1,7 @@
 """Softmax and other normalisations along the last axis."""
 
+import math
+
 import numpy as np
 
 from twinvm.importers.tflite import fixed_point, tables
@@ -19,6 +21,13 @@ def _row_sum(x: Expr) -> Expr:
     return op.sum(x, axis=-1, keepdims=True)
 
 
+def _fitted_sum(terms: Expr) -> tuple[Expr, Expr]:
+    """A row's sum, halved until it fits an int32, and how often. LiteRT's just overflows."""
+    total = _row_sum(terms.astype("int64"))
+    excess = op.maximum(1 - fixed_point.leading_zeros(total), 0)
+    return total >> excess, excess
+
+
 def _below_maximum(x: Operand) -> Expr:
     return op.max(x.expr, axis=-1, keepdims=True).astype("int32") - x.expr.astype("int32")
 
@@ -35,12 +44,12 @@ def _exponent_tables(factor: Multiplier) -> tuple[Array, Array]:
     return evaluated(exponents), evaluated(fixed_point.exp_of_negative(exponents, _EXPONENT_BITS))
 
 
-def _exponentials(table: Array, distance: Expr) -> tuple[Expr, Expr]:
-    """Each element's exponential, and their sum along the row."""
+def _exponentials(table: Array, distance: Expr) -> tuple[Expr, Expr, Expr]:
+    """Each element's exponential, and their `_fitted_sum`."""
     table = np.append(table, 0)
     terms = ((table + (1 << (_SUM_BITS - 1))) >> _SUM_BITS).astype("int32")
-    total = _row_sum(op.take(terms, distance, axis=0))
-    return op.take(table.astype("int32"), distance, axis=0).astype("int64"), total.astype("int64")
+    exponentials = op.take(table.astype("int32"), distance, axis=0).astype("int64")
+    return exponentials, *_fitted_sum(op.take(terms, distance, axis=0))
 
 
 def _exponent_factor(x: Operand, beta: float) -> Multiplier:
@@ -55,9 +64,9 @@ def _softmax(node: Node) -> Expr:
     if x.tensor.dtype == "int16":
         return _softmax_of_int16(x, beta)
     _, table = _exponent_tables(_exponent_factor(x, beta))
-    exponentials, total = _exponentials(table, _below_maximum(x))
+    exponentials, total, excess = _exponentials(table, _below_maximum(x))
     inverse, halvings = fixed_point.reciprocal(total, _SUM_BITS)
-    places = halvings + (31 - dtypes.bits(dtype))
+    places = halvings + excess + (31 - dtypes.bits(dtype))
     steps = (product(exponentials, inverse) + (1 << (places - 1))) >> places
     return op.minimum(steps + dtypes.lowest(dtype), dtypes.highest(dtype)).astype(dtype)
 
@@ -69,11 +78,11 @@ def _softmax_of_int16(x: Operand, beta: float) -> Expr:
     inverse = tables.sampled(lambda x: 1 / (1 + x), unit, -32768, 2 * unit)
     exponents = rescaled(-_below_maximum(x), x.tensor.unit * beta / (10 / 65535))
     exponentials = tables.interpolated(exp, fixed_point.saturated(exponents + 32767, 16))
-    total = _row_sum(exponentials).astype("int64")
+    total, excess = _fitted_sum(exponentials)
     zeros = fixed_point.leading_zeros(total)
     fraction = (((total << (zeros - 1)) + (1 << 13)) >> 14) - (3 << 15)
     scale = tables.interpolated(inverse, fixed_point.saturated(fraction, 16).astype("int32"))
-    places = (31 - zeros).astype("int32")
+    places = op.minimum(31 - zeros + excess, 31).astype("int32")
     return op.clip((exponentials * scale + (1 << (places - 1))) >> places, 0, 32767).astype("int16")
 
 
@@ -84,8 +93,9 @@ def _log_softmax(node: Node) -> Expr:
         return op.nn.log_softmax(x.expr)
     factor, distance = _exponent_factor(x, 1), _below_maximum(x)
     exponents, table = _exponent_tables(factor)
-    _, total = _exponentials(table, distance)
+    _, total, excess = _exponentials(table, distance)
     logarithm = fixed_point.logarithm(total, _SUM_BITS, _EXPONENT_BITS)
+    logarithm += excess * fixed_point.fixed(math.log(2), _EXPONENT_BITS)
     steps = halved(op.take(exponents, distance, axis=0) - logarithm, 31 - _EXPONENT_BITS - 4)
     return packed(op.where(distance <= _reach(factor), steps, -255), node.output)
 

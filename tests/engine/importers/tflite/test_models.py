@@ -107,6 +107,19 @@ def test_log_softmax_at_the_edge_of_its_reach(load, tmp_path, scale, gap):
     assert_same_bits(run_everywhere(module, x.value), expected)
 
 
+@pytest.mark.parametrize("length", [4095, 4096, 8193, 70000])
+def test_the_sum_of_a_long_row_does_not_wrap(load, length):
+    x = fixed(np.zeros(length), "int8", scale=0.1, is_input=True)
+    outputs = [Tensor("int8", scale=1 / 16, zero=127), Tensor("int16", scale=2**-16, zero=-32768)]
+    operators = [
+        Operator("LOG_SOFTMAX", [x], outputs[:1]),
+        Operator("SOFTMAX", [x], outputs[1:], ("Softmax", {"beta": 1})),
+    ]
+    logarithms, shares = tw.interpret(load(Graph(operators, outputs=outputs)))(x.value)
+    assert set(logarithms) == {127 - round(16 * np.log(length))}
+    assert set(shares) == {round(2**16 / length) - 32768}
+
+
 def test_a_slice_by_lengths_may_start_from_the_end(load):
     bounds = [fixed([-2]), fixed([2]), fixed([1])]
     options = ("StridedSlice", {"offset": True})
