@@ -29,14 +29,13 @@ def require_positions(greatest: Dim, dtype: DType) -> None:
 
 def as_sizes(values: Tensor, dtype: DType, extremes: Sequence[Dim]) -> Tensor:
     """int64 `values` that reach `extremes`. As floats they may round, and bools say "not 0"."""
-    if dtype != "bool":
-        low, high = finite_range(dtype)
-        for size in extremes if high < _GREATEST or low == 0 else ():
-            _require_within(size, low, high, dtype)
+    if dtype != "bool" and (limits := _finite_range(dtype)) != (_LEAST, _GREATEST):
+        for size in extremes:
+            _require_within(size, *limits, dtype)
     return values.cast(dtype)
 
 
-def finite_range(dtype: DType) -> tuple[int, int]:
+def _finite_range(dtype: DType) -> tuple[int, int]:
     """The part of int64's range that `dtype` covers."""
     if dtype in FLOAT_FORMATS:
         largest = int(FLOAT_FORMATS[dtype].largest)
