@@ -111,12 +111,17 @@ def substitute_dims(expr: E, values: Mapping[str, Dim]) -> E:
     return _map_parts(expr, DimExpr, lambda dim: dims.substitute(dim, values))
 
 
+def formulas_read(expr: Expr) -> list[DimExpr]:
+    """The symbolic dimensions in the attributes, arguments and messages of `expr`."""
+    return _parts(expr, DimExpr)
+
+
 def symbols_read(expr: Expr) -> tuple[str, ...]:
     """The symbols in the attributes, arguments and messages of `expr`, or in the type it checks."""
     if isinstance(expr, Ascribe):
         names = type_symbols(expr.type)
         return tuple(name for name in names if name != ANY_NAME and name not in expr.binds)
-    names = dims.symbols_of(*_parts(expr, DimExpr))
+    names = dims.symbols_of(*formulas_read(expr))
     return tuple(name for name in names if not isinstance(name, PositionName))
 
 

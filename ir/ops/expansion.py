@@ -11,6 +11,7 @@ from twinvm.ir.dtypes import DType
 from twinvm.ir.nodes import Ascribe, Atom, Block, Constant, MakeTuple, Message, OpCall, Project, Var
 from twinvm.ir.operator import REQUIRED, Operator, Parameter
 from twinvm.ir.ops.checks import require_dtype
+from twinvm.ir.ops.narrowing import require_computable
 from twinvm.ir.ops.tensor import Tensor
 from twinvm.ir.ops.trace import Trace
 from twinvm.ir.symbol_names import SymbolSupply
@@ -22,7 +23,7 @@ from twinvm.ir.types import (
     Type,
     forget_symbols,
 )
-from twinvm.ir.walk import symbols_bound
+from twinvm.ir.walk import formulas_read, symbols_bound
 
 Traced: TypeAlias = Tensor | tuple[Tensor, ...]
 _OPERANDS_QUOTED = 6
@@ -43,6 +44,8 @@ def expand(call: OpCall, symbols: SymbolSupply) -> Block:
         trace.operands = _describe_operands(tensors)
         if tensors:
             require_dtype(tensors[0], operator.accepts, "data")
+        for formula in formulas_read(call):
+            require_computable(formula)
         narrow = next((each.dtype for each in tensors if each.dtype in dtypes.NARROW), None)
         if operator.widens and narrow:
             result = _widened(trace, call, args, narrow)

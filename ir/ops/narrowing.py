@@ -29,8 +29,9 @@ def require_positions(greatest: Dim, dtype: DType) -> None:
 
 def as_sizes(values: Tensor, dtype: DType, extremes: Sequence[Dim]) -> Tensor:
     """int64 `values` that reach `extremes`. As floats they may round, and bools say "not 0"."""
-    if dtype != "bool" and (limits := _finite_range(dtype)) != (_LEAST, _GREATEST):
-        for size in extremes:
+    for size in extremes:
+        require_computable(size)
+        if dtype != "bool" and (limits := _finite_range(dtype)) != (_LEAST, _GREATEST):
             _require_within(size, *limits, dtype)
     return values.cast(dtype)
 
@@ -59,7 +60,7 @@ def _inner_first(formula: Dim) -> Iterator[Dim]:
 def _require_within(value: Dim, low: int, high: int, dtype: DType) -> None:
     least, most = dims.bounds(value, dict.fromkeys(dims.symbols_of(value), (0, _GREATEST)))
     advice = "" if dtype == "int64" else " (ask for a wider `dtype`)"
-    message = ("may have to give ", value, f", which {dtype} cannot hold{advice}")
+    message = ("may come to ", value, f", which {dtype} cannot hold{advice}")
     # `value - high` could itself overflow.
     if most > high:
         require([dims.minimum(value, high) - value], *message)

@@ -11,7 +11,7 @@ from twinvm.ir.dims import Dim
 from twinvm.ir.dtypes import FLOAT, INTEGER, NUMERIC, DType
 from twinvm.ir.ops.checks import check, measure, normal_axis, refuse
 from twinvm.ir.ops.library.reductions import widened
-from twinvm.ir.ops.narrowing import as_sizes, require_computable
+from twinvm.ir.ops.narrowing import as_sizes
 from twinvm.ir.ops.registry import operator
 from twinvm.ir.ops.shapes import (
     MAX_ELEMENTS,
@@ -69,8 +69,6 @@ def ones_like(like: Tensor) -> Tensor:
 def dimensions(*, values: tuple[Dim, ...] | Dim, dtype: DTypeName = "int64") -> Tensor:
     """The value of a symbolic dimension as a scalar, or those of a list of them as a vector."""
     sizes = values if isinstance(values, tuple) else (values,)
-    for size in sizes:
-        require_computable(size)
     wide = vector(values) if isinstance(values, tuple) else iota((), lambda: values)
     return as_sizes(wide, dtype, sizes)
 

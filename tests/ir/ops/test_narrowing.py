@@ -62,6 +62,22 @@ def test_what_would_wrap_is_an_error_on_both_engines(body):
             engine(module)(np.ones(300, "float32"))
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        'shape_of(concatenate((%x, %x, %x, %x, %x, %x, %x, %x, %x), axis=1), dtype="int64")',
+        'ndarray_size(nn.dense(transpose(%x), transpose(%x)), dtype="int64")',
+        "strided_slice(tensor([1, 2, 3]), begin=[0], end=[16 * n + 1])",
+        "roll(tensor([1, 2, 3]), shift=16 * n)",
+    ],
+)
+def test_arithmetic_on_sizes_that_overflows_is_an_error(body):
+    module = program(body, "0, n")
+    for engine in (tw.interpret(module), tw.compile(module), tw.compile(module, native=False)):
+        with pytest.raises((tw.ShapeError, tw.MemoryLimitError)):
+            engine(np.zeros((0, 2**60), "float32"))
+
+
 def test_a_slice_bound_past_two_to_the_31_is_a_position():
     body = f"strided_slice(%x, begin=[{2**31 + 6}], end=[{2**31 - 1}])"
     assert program(body, HUGE).functions["main"].result_type.shape == (10,)
