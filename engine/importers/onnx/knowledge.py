@@ -101,6 +101,8 @@ def _followed(call: nodes.OpCall, args: list[Known]) -> Known | None:
                 values[variable] = tuple(operands)
             case nodes.Check(condition) if read(condition).item() == 1:
                 pass
+            case nodes.Require() if call.operator.name == "dimensions":
+                pass  # That a formula fits is checked again wherever it ends up.
             case _:
                 return None
     return _settled(read(block.result), block.result.type)
