@@ -66,7 +66,8 @@ def _opsets_by_version(op_type):
 
 class _Graph:
     def __init__(self, node):
-        self.node, self.is_symbolic = node, node.chance(0.4)
+        self.node, self.rng = node, random.Random(node.graph_seed)
+        self.is_symbolic = self._chance(0.4)
         self.nodes, self.inputs, self.initializers, self.feed = [], [], [], {}
 
     def case(self):
@@ -84,6 +85,9 @@ class _Graph:
         opsets = [helper.make_opsetid("", node.opset)]
         return Case(node, helper.make_model(graph, opset_imports=opsets, ir_version=10), self.feed)
 
+    def _chance(self, probability=0.5):
+        return self.rng.random() < probability
+
     def _operand(self, name, operand):
         if operand is None:
             return ""
@@ -91,10 +95,9 @@ class _Graph:
         return self._computed(operand.wrapper, source) if operand.wrapper else source
 
     def _source(self, name, value, role):
-        chance = self.node.chance
         if isinstance(value, list):
             items = [self._source(f"{name}_{k}", each, role) for k, each in enumerate(value)]
-            if chance():
+            if self._chance():
                 return self._computed("SequenceConstruct", *items)
             sizes = [None] * value[0].ndim
             declared = helper.make_tensor_sequence_value_info(name, code_of(value[0].dtype), sizes)
@@ -102,13 +105,13 @@ class _Graph:
             self.feed[name] = value
             return name
         is_like_a_shape = value.dtype == "int64" and value.ndim <= 1 and 0 < value.size <= 8
-        if role == "parameter" and is_like_a_shape and chance(0.25):
+        if role == "parameter" and is_like_a_shape and self._chance(0.25):
             return self._from_sizes(name, value)
-        if chance(0.25 if role == "data" else 0.6):
+        if self._chance(0.25 if role == "data" else 0.6):
             source = self._stored(name, value)
         else:
             source = self._fed(name, value, self.is_symbolic and role == "data")
-        return self._computed("Identity", source) if chance(0.1) else source
+        return self._computed("Identity", source) if self._chance(0.1) else source
 
     def _stored(self, name, value):
         self.initializers.append(numpy_helper.from_array(value, name))
@@ -116,9 +119,9 @@ class _Graph:
 
     def _fed(self, name, value, is_symbolic):
         def declared(axis, size):
-            if not is_symbolic or self.node.chance(0.4):
+            if not is_symbolic or self._chance(0.4):
                 return size
-            return self.node.pick(f"n{size}", f"n{size}", f"{name}_axis{axis}", None)
+            return self.rng.choice([f"n{size}", f"n{size}", f"{name}_axis{axis}", None])
 
         sizes = [declared(*each) for each in enumerate(value.shape)]
         self.inputs.append(helper.make_tensor_value_info(name, code_of(value.dtype), sizes))

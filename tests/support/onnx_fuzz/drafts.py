@@ -75,6 +75,8 @@ class Draft:
         self.spoilt = None
         """The attribute that was made empty or invalid, if any."""
         self._has_empty_axes, self._has_edge_values = self.chance(0.08), self.chance(0.25)
+        self.graph_seed = rng.getrandbits(64)
+        """Decides where the operands come from, so that a changed node keeps its graph."""
         self._numpy = np.random.default_rng(rng.getrandbits(64))
         for name in sorted(self.schema.attributes.keys() & _OPTIONS.keys()):
             self.maybe(name, *_OPTIONS[name])

@@ -248,6 +248,11 @@ def _masked_scores(trial):
     return difference([*ours, finite], [*theirs, their_scores]) is None and trial.reference_agrees()
 
 
+@_listed("`Sign` of a float16 NaN", "Sign")
+def _sign_of_nan(trial):
+    return trial.agrees_except(np.isnan(trial.operands[0])) and trial.reference_agrees()
+
+
 @_listed("`NonZero` of a scalar", "NonZero")
 def _non_zero_scalar(trial):
     return trial.found[0].shape == (0, int(trial.operands[0].all())) and not trial.operands[0].ndim

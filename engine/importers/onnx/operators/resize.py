@@ -193,7 +193,9 @@ def _rounded(node: Node, axis: _Axis, at: Expr) -> Expr:
 
 
 def _scale_of(axis: _Axis) -> Expr:
-    return _real(axis.new) / _real(axis.old) if axis.scale is None else cast(axis.scale, "float64")
+    if axis.scale is not None:
+        return cast(axis.scale, "float64")
+    return op.where(_real(axis.old) > 0, _real(axis.new) / _real(axis.old), 1)
 
 
 def cubic_weight(distance: Expr, a: float) -> Expr:

@@ -109,6 +109,8 @@ def _split(node: Node, x: Expr, split: Expr | None = None) -> Expr:
 
     def part(index: Expr) -> Expr:
         if split is None and not node["keepdims"]:
+            if count == 0:  # There is no part, but its type is still needed.
+                return op.zeros([*x.shape[:axis], *x.shape[axis + 1 :]], x.dtype)
             return op.take(x, index, axis=axis)
         start = op.reshape(index * tensor_of(size), [1])
         bounds = [start, start + tensor_of(size), const([1], "int64")]

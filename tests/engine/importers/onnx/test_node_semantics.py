@@ -126,6 +126,19 @@ CORNERS = {
         [ramp(2, 0, 0)],
         [1, 1],
     ),
+    "no parts to split into": (
+        11,
+        "(float[0] x) => (int64 n) { s = SplitToSequence<keepdims = 0>(x)  n = SequenceLength(s) }",
+        [ramp(0)],
+        0,
+    ),
+    "the aspect ratio of an empty image": (
+        18,
+        "(float[0, 2] x) => (float[] y) <int64[2] s = {0, 1}> "
+        '{ y = Resize<keep_aspect_ratio_policy = "not_smaller">(x, "", "", s) }',
+        [ramp(0, 2)],
+        ramp(0, 2),
+    ),
     "no boxes to choose from": (
         11,
         "(float[1, 0, 4] b, float[1, 1, 0] s) => (int64[] y) <int64 k = {2}> "
