@@ -7,9 +7,9 @@ import onnx
 
 _FLAGS = """align_corners allowzero antialias ceil_mode center_point_box count_include_pad
     detect_negative detect_positive exclude_outside exclusive fmod input_forget interleaved inverse
-    is_causal keepdims largest layout linear_before_reset new_axis noop_with_empty_axes onesided
-    periodic reverse saturate select_last_index sorted spatial storage_order training_mode transA
-    transB upper directions scan_input_directions scan_output_directions"""
+    is_causal keepdims largest layout new_axis noop_with_empty_axes onesided periodic reverse
+    saturate select_last_index sorted spatial storage_order training_mode upper directions
+    scan_input_directions scan_output_directions"""
 _ALIGNMENTS = """half_pixel half_pixel_symmetric pytorch_half_pixel align_corners asymmetric
     tf_half_pixel_for_nn tf_crop_and_resize"""
 

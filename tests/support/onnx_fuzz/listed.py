@@ -21,7 +21,7 @@ REFUSALS = {
     "`Squeeze` needs `axes`": lambda node, said: "would drop a symbolic size" in said,
     "last axis must be static": lambda node, said: "needs a last axis of size 1" in said,
     "A pooling window must fit": lambda node, said: (
-        "cannot fit a window" in said and not _windows_fit(node)
+        node.op_type in ("AveragePool", "LpPool", "MaxPool") and not _windows_fit(node)
     ),
     "`CausalConvWithState` needs a static kernel": lambda node, said: (
         "`CausalConvWithState` has no definition" in said
@@ -141,6 +141,11 @@ def _last_step(trial):
     shorter, longer = sorted([ours, theirs], key=len)
     ends_at_limit = len(longer) and difference(longer[-1], trial.operands[1]) is None
     return ours.dtype.kind == "f" and ends_at_limit and difference(shorter, longer[:-1]) is None
+
+
+@_listed("The last state after no steps", "GRU LSTM RNN")
+def _no_steps(trial):
+    return len(trial.operands[0]) == 0 and trial.agrees_except(True)
 
 
 @_listed("The mask of `Dropout`", "Dropout")
@@ -300,11 +305,11 @@ def _rounded_steps(trial):
     return trial.agrees_except(is_open | np.isclose(ours, exact, rtol=1e-13, atol=0))
 
 
-@_listed("A crop along an axis that keeps its size", "Resize")
+@_listed("A crop or `antialias` along an axis that keeps its size", "Resize")
 def _crop_in_place(trial):
     is_kept = np.equal(trial.operands[0].shape, trial.found[0].shape).any()
     is_crop = trial.node["coordinate_transformation_mode"] == "tf_crop_and_resize"
-    return is_crop and is_kept and trial.reference_agrees()
+    return (is_crop or trial.node["antialias"]) and is_kept and trial.reference_agrees()
 
 
 @_listed("Negative `axes` with an aspect ratio to keep", "Resize")

@@ -137,7 +137,8 @@ def _run(
         return op.reverse(steps) if lengths is None else op.reverse_sequence(steps, lengths, 0, 1)
 
     if shares.shape[0] == 0:
-        return [op.zeros([0, *state[0].shape], shares.dtype), *map(op.zeros_like, state)]
+        finals = state if lengths is None else list(map(op.zeros_like, state))
+        return [op.zeros([0, *state[0].shape], shares.dtype), *finals]
     ordered = node.bind(turned(shares))
     advance: Callable[..., list[Expr]] = getattr(cell, node.op_type.lower())
 

@@ -71,9 +71,9 @@ def _grid_sample(node: Node, x: Expr, grid: Expr) -> Expr:
             return at if node["padding_mode"] == "zeros" else op.minimum(op.maximum(at, 0), last)
 
         at = (unit + 1) / 2 * span - margin
-        if method == "cubic":
-            return [(padded(whole), weight) for whole, weight in _taps(at, method)]
-        return _taps(padded(at), method)
+        if method == "linear":
+            return _taps(padded(at), method)
+        return [(padded(whole), weight) for whole, weight in _taps(at, method)]
 
     units = _columns(widened(grid), len(x.shape) - 2)[::-1]
     shares = _weighted(as_real(x), list(map(axis_taps, units, x.shape[2:])))

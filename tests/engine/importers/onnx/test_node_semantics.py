@@ -139,6 +139,19 @@ CORNERS = {
         [ramp(0, 2)],
         ramp(0, 2),
     ),
+    "a tie is rounded before it is reflected": (
+        20,
+        "(float[1, 1, 1, 4] x, float[1, 1, 1, 2] g) => (float[] y) "
+        '{ y = GridSample<mode = "nearest", padding_mode = "reflection">(x, g) }',
+        [ramp(1, 1, 1, 4), [[[[-1.5, 0]]]]],
+        [[[[1]]]],
+    ),
+    "any number but 0 transposes": (
+        13,
+        "(float[1, 2] x) => (float[] y) { y = Gemm<transB = 2>(x, x) }",
+        [[[1, 2]]],
+        [[5]],
+    ),
     "no boxes to choose from": (
         11,
         "(float[1, 0, 4] b, float[1, 1, 0] s) => (int64[] y) <int64 k = {2}> "
