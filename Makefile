@@ -25,7 +25,9 @@ test: $(VENV)/linked $(VENV)/extra-test
 	$(BIN)/pytest --quiet --numprocesses 2 --dist worksteal --ignore tests/peers
 
 # The tests that need a large package beside twinvm.
+# OpenVINO brings a package with it that reports each import to its makers.
 test-peers: $(VENV)/linked $(VENV)/extra-peers
+	$(BIN)/pip uninstall --quiet --quiet --yes openvino-telemetry
 	@$(PRECOMPILE)
 	$(BIN)/pytest --quiet --numprocesses 2 --dist worksteal tests/peers
 

@@ -36,7 +36,8 @@ from .fuzz.campaign.driver import run_campaign as run_campaign
 from .fuzz.campaign.findings import Finding as Finding
 from .fuzz.campaign.summary import Campaign as Campaign
 from .fuzz.compare.report import Report as Report
-from .fuzz.judging.setups import ExternalEngine as ExternalEngine
+from .fuzz.others.engines import ExternalEngine as ExternalEngine
+from .fuzz.others.engines import OnnxEngine as OnnxEngine
 from .fuzzing import fuzz_op as fuzz_op
 from .ir.builder.control import Function as Function
 from .ir.builder.control import GlobalVar as GlobalVar

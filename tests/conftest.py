@@ -2,6 +2,7 @@ import os
 
 import pytest
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Or ONNX Runtime would report to its makers.
 pytest.register_assert_rewrite("engines")
 
 

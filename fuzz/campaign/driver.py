@@ -20,8 +20,9 @@ from twinvm.fuzz.campaign.summary import Campaign
 from twinvm.fuzz.campaign.workers import CampaignPlan, judge_all, sandboxed, verdict_of
 from twinvm.fuzz.generation.programs import Sample, generate
 from twinvm.fuzz.judging.oracles import LIMITS, Fault, Verdict, judge
-from twinvm.fuzz.judging.setups import ExternalEngine, Setup, VmSetup
+from twinvm.fuzz.judging.setups import Setup, VmSetup
 from twinvm.fuzz.judging.tally import Tally
+from twinvm.fuzz.others.engines import ExternalEngine
 from twinvm.fuzz.shrinking.shrinker import shrink
 from twinvm.ir.ops.catalogue import built_in_operators, find_operator
 from twinvm.ir.ops.registry import has_registrations
@@ -126,7 +127,8 @@ def replay_finding(
     if finding.has_plugins and not has_registrations():
         message = "this finding was made with custom operators or implementations registered"
         raise ArgumentError(message, help="register them again, or use `--plugin FILE.py`")
-    with sandboxed(partial(judge, setups=(*finding.setups, *engines))) as sandbox:
+    setups = (*finding.setups, *engines)
+    with sandboxed(lambda safe, sample: judge(sample, safe), setups) as sandbox:
         verdict = verdict_of(sandbox.ask(Sample(finding.program, finding.inputs)))
     if verdict.inconclusive:
         raise LimitError(f"the replay is inconclusive ({verdict.inconclusive})")
@@ -162,11 +164,11 @@ class _Collector:
     ) -> tuple[Sample, Fault]:
         seconds = min(self.deadline - time.monotonic() + _SHRINKING_OVERTIME, _SHRINKING_SECONDS)
 
-        def work(request: tuple[Sample, bool, Limits]) -> Verdict:
+        def work(safe: Sequence[Setup], request: tuple[Sample, bool, Limits]) -> Verdict:
             candidate, explain, limits = request
-            return judge(candidate, setups, explain, limits)
+            return judge(candidate, safe, explain, limits)
 
-        with sandboxed(work) as sandbox:
+        with sandboxed(work, setups) as sandbox:
 
             def fault_in(
                 candidate: Sample, explain: bool = False, limits: Limits = LIMITS

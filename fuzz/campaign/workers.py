@@ -4,7 +4,7 @@ import os
 import sys
 import tempfile
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 from random import Random
 from typing import TypeAlias
@@ -12,14 +12,19 @@ from typing import TypeAlias
 import attrs
 
 from twinvm.base.host import check_platform
-from twinvm.fuzz.campaign.sandbox import Death, Request, Sandbox, next_to_answer
 from twinvm.fuzz.generation.programs import Sample, generate
 from twinvm.fuzz.judging.oracles import Fault, Verdict, judge
-from twinvm.fuzz.judging.setups import ExternalEngine, Setup, VmSetup
+from twinvm.fuzz.judging.setups import Setup, VmSetup
 from twinvm.fuzz.judging.tally import Tally
+from twinvm.fuzz.others.engines import ExternalEngine
+from twinvm.fuzz.others.isolation import isolated
+from twinvm.fuzz.sandbox import Death, Request, Sandbox, next_to_answer
 from twinvm.ir.ops.catalogue import built_in_operators
 
 _CACHE_BYTES = 16 << 20
+_MEMORY = 4 << 30
+_SECONDS_WITH_ENGINES = 3600
+"""Other engines have processes and limits of their own, and a program may take many runs."""
 
 
 @attrs.frozen
@@ -55,7 +60,8 @@ def judge_all(
     remaining = iter(indices)
     plan.sample(0)  # Loads the operators once, rather than in every child.
     with ExitStack() as stack:
-        idle = [stack.enter_context(sandboxed(partial(_judge, plan))) for _ in range(jobs)]
+        work = partial(_judge, plan)
+        idle = [stack.enter_context(sandboxed(work, plan.engines)) for _ in range(jobs)]
         busy: dict[Sandbox[int, Verdict], int] = {}
         while True:
             while idle and (index := next(remaining, None)) is not None:
@@ -68,16 +74,26 @@ def judge_all(
 
 
 @contextmanager
-def sandboxed(work: Callable[[Request], Verdict]) -> Iterator[Sandbox[Request, Verdict]]:
-    """A sandbox with a compile cache of its own, so that it does not flush the user's."""
-    with tempfile.TemporaryDirectory(prefix="twinvm-fuzz-") as cache:
+def sandboxed(
+    work: Callable[[Sequence[Setup], Request], Verdict], setups: Sequence[Setup]
+) -> Iterator[Sandbox[Request, Verdict]]:
+    """A sandbox with a compile cache of its own, so that it does not flush the user's.
+
+    `work` is given `setups`, of which other people's engines are isolated in turn.
+    """
+    with tempfile.TemporaryDirectory(prefix="twinvm-fuzz-") as cache, ExitStack() as stack:
+        safe = [s if isinstance(s, VmSetup) else stack.enter_context(isolated(s)) for s in setups]
 
         def work_apart(request: Request) -> Verdict:
-            os.environ.update(TWINVM_CACHE_DIR=cache, TWINVM_CACHE_SIZE=str(_CACHE_BYTES))
-            return work(request)
+            import resource  # Not on Windows, where the command line must still load.
 
-        with closing(Sandbox(work_apart)) as sandbox:
-            yield sandbox
+            with suppress(ValueError):  # A lower cap is already in force.
+                resource.setrlimit(resource.RLIMIT_DATA, (_MEMORY, _MEMORY))
+            os.environ.update(TWINVM_CACHE_DIR=cache, TWINVM_CACHE_SIZE=str(_CACHE_BYTES))
+            return work(safe, request)
+
+        seconds = None if all(isinstance(s, VmSetup) for s in setups) else _SECONDS_WITH_ENGINES
+        yield stack.enter_context(closing(Sandbox(work_apart, seconds=seconds)))
 
 
 def verdict_of(answer: Verdict | Death) -> Verdict:
@@ -88,12 +104,12 @@ def verdict_of(answer: Verdict | Death) -> Verdict:
     return Verdict(Fault("crash", "", f"the process died ({answer.cause})\n{answer.last_words}"))
 
 
-def _judge(plan: CampaignPlan, index: int) -> Verdict:
+def _judge(plan: CampaignPlan, engines: Sequence[Setup], index: int) -> Verdict:
     tally = Tally()
     with tally.timing("generate"):
         sample = plan.sample(index)
     tally.note_text(sample.text)
-    verdict = judge(sample, plan.setups(index))
+    verdict = judge(sample, engines or plan.setups(index))
     if not verdict.fault and not plan.engines:
         with tally.timing("formulas"):
             extra = plan.formula_sample(index)

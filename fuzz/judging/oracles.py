@@ -18,10 +18,11 @@ from twinvm.fuzz.compare.engines import Engine, Outcome
 from twinvm.fuzz.compare.locating import locate
 from twinvm.fuzz.generation.extensions import extensions_registered
 from twinvm.fuzz.generation.programs import Sample
-from twinvm.fuzz.judging.setups import ExternalEngine, Setup, VmSetup, as_engine
+from twinvm.fuzz.judging.setups import Setup, VmSetup, as_engine
 from twinvm.fuzz.judging.tally import Tally
 from twinvm.fuzz.operators.cases import Case, Operand
 from twinvm.fuzz.operators.catalogue import formula_for
+from twinvm.fuzz.others.engines import EngineFailure, ExternalEngine
 from twinvm.interp.interpreter import Interpreter
 from twinvm.interp.operators import Tensors
 from twinvm.ir import walk
@@ -91,6 +92,8 @@ def judge(
 def _fault_from(error: Exception, engine: str | None = None) -> Fault:
     if isinstance(error, Error):
         return Fault("error", _without_particulars(error.message), str(error), engine)
+    if isinstance(error, EngineFailure):
+        return Fault(error.kind, _without_particulars(error.reason), f"{engine}: {error}", engine)
     frame = traceback.extract_tb(error.__traceback__)[-1]
     site = f"{type(error).__name__} in {Path(frame.filename).name}:{frame.name}"
     return Fault("exception", site, "".join(traceback.format_exception(error, limit=-6)), engine)

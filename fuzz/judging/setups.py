@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
 from random import Random
 from typing import TypeAlias
 
@@ -11,6 +10,7 @@ import attrs
 from twinvm.base.errors import LimitError, counted
 from twinvm.fuzz.compare.bits import Tolerance
 from twinvm.fuzz.compare.engines import Engine
+from twinvm.fuzz.others.engines import ExternalEngine
 from twinvm.ir.module import Module
 from twinvm.ir.target import Target
 from twinvm.ir.values.data import Value
@@ -61,21 +61,6 @@ class VmSetup:
 def _runs_here(cpu: str) -> bool:
     host, features = host_machine(), machine_for(cpu=cpu).features.replace("+", "").split(",")
     return host.architecture == "x86_64" and all(map(host.has, filter(None, features)))
-
-
-@attrs.frozen
-class ExternalEngine:
-    """Someone else's engine, to compare with the interpreter.
-
-    `run` takes a module and the arguments of its `@main` by name, and gives the result. It may
-    raise `NotImplementedError` to pass a program over. Floats may differ as `numpy.isclose` allows
-    with `rtol` and `atol`; with both at 0, their bits must match.
-    """
-
-    name: str
-    run: Callable[[Module, Mapping[str, Value]], Value]
-    rtol: float = 0.0
-    atol: float = 0.0
 
 
 def as_engine(external: ExternalEngine) -> Engine:

@@ -73,6 +73,12 @@ def distinct_tensors(value: Value) -> list[Array]:
     return [leaf for leaf, _ in _as_table(value) if isinstance(leaf, np.ndarray)]
 
 
+def map_leaves(value: Value, change: Callable[[Value], Value]) -> Value:
+    """`value` with `change` applied to all in it that is not a tuple, list or `Data`."""
+    table = _as_table(value)
+    return _from_table([(change(kind) if rows is None else kind, rows) for kind, rows in table])
+
+
 def repeated_parts(value: Value) -> int:
     """How many more parts a value would have if none of its tuples, lists or `Data` were shared."""
     sizes: list[int] = []

@@ -12,7 +12,8 @@ from click.testing import CliRunner
 
 import twinvm as tw
 from twinvm.cli import main
-from twinvm.fuzz.campaign import findings, sandbox
+from twinvm.fuzz import sandbox
+from twinvm.fuzz.campaign import findings
 from twinvm.fuzz.compare.engines import Engine
 from twinvm.fuzz.generation.programs import Sample, generate
 from twinvm.fuzz.judging import oracles

@@ -14,7 +14,7 @@ from twinvm.base.host import usable_cpus
 from twinvm.cli.plugins import plugin_option
 from twinvm.fuzz.campaign.driver import DEFAULT_SECONDS, replay_finding, run_campaign
 from twinvm.fuzz.campaign.summary import Campaign
-from twinvm.fuzz.judging.setups import ExternalEngine
+from twinvm.fuzz.others.engines import ExternalEngine
 from twinvm.tools.terminal import echo
 
 _FOLDER = click.Path(file_okay=False, path_type=Path)

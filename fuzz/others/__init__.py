@@ -1,0 +1,1 @@
+"""Other people's engines: what they are, where they run, and what their findings hold."""

@@ -1,0 +1,93 @@
+# mypy: ignore-errors
+"""How each built-in engine runs a model.
+
+A finding's script quotes one of these functions, so each stands alone: it imports what it needs,
+and has no annotations.
+"""
+
+
+def onnxruntime(model, inputs, optimize=True):
+    import os
+    import re
+
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnxruntime as ort
+
+    options = ort.SessionOptions()
+    options.log_severity_level = 4
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    if not optimize:
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    try:
+        session = ort.InferenceSession(model, options, ["CPUExecutionProvider"], enable_fallback=0)
+        return session.run(None, dict(inputs))
+    except Exception as error:
+        if re.search("NOT_IMPLEMENTED|([Nn]ot |[Nn]ot yet |[Uu]n|[Oo]nly )support", str(error)):
+            raise NotImplementedError(error) from None
+        raise
+
+
+def openvino(model, inputs):
+    import re
+    import sys
+
+    sys.modules["openvino_telemetry"] = None  # Or importing OpenVINO would report to its makers.
+    import openvino as ov
+
+    core = ov.Core()
+    float32 = {"INFERENCE_PRECISION_HINT": "f32", "EXECUTION_MODE_HINT": "ACCURACY"}
+    try:
+        compiled = core.compile_model(core.read_model(model), "CPU", float32)
+        read = {name: inputs[name] for p in compiled.inputs for name in p.names & inputs.keys()}
+        return list(compiled(read).to_tuple())
+    except Exception as error:
+        if re.search("No conversion rule|([Nn]ot|n't|[Uu]n) ?(support|implemented)", str(error)):
+            raise NotImplementedError(error) from None
+        raise
+
+
+def tvm(model, inputs):
+    import re
+
+    import numpy
+    import onnx
+    import tvm
+    from tvm.relax.frontend.onnx import from_onnx
+
+    def to_numpy(value):
+        if isinstance(value, tvm.runtime.ShapeTuple):
+            return numpy.array(value, "int64")
+        return value.numpy() if hasattr(value, "numpy") else [to_numpy(each) for each in value]
+
+    proto = onnx.load_from_string(model)
+    try:
+        executable = tvm.compile(from_onnx(proto), target="llvm")
+    except Exception as error:
+        if re.search("([Nn]ot|n't|[Uu]n) ?(yet |currently )?support|[Oo]nly supp", str(error)):
+            raise NotImplementedError(error) from None
+        raise
+    given = [inputs[each.name] for each in proto.graph.input if each.name in inputs]
+    machine = tvm.relax.VirtualMachine(executable, tvm.cpu())
+    result = to_numpy(machine["main"](*map(tvm.runtime.tensor, given)))
+    return [result] if len(proto.graph.output) == 1 else result
+
+
+def onnx_reference(model, inputs):
+    from onnx.reference import ReferenceEvaluator
+
+    return ReferenceEvaluator(model).run(None, dict(inputs))
+
+
+def litert(model, inputs, optimize=True):
+    from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+    kernels = OpResolverType.AUTO if optimize else OpResolverType.BUILTIN_REF
+    interpreter = Interpreter(model_content=model, experimental_op_resolver_type=kernels)
+    given = {each["index"]: inputs[each["name"]] for each in interpreter.get_input_details()}
+    for index, value in given.items():
+        interpreter.resize_tensor_input(index, value.shape)
+    interpreter.allocate_tensors()
+    for index, value in given.items():
+        interpreter.set_tensor(index, value)
+    interpreter.invoke()
+    return [interpreter.get_tensor(each["index"]) for each in interpreter.get_output_details()]
