@@ -31,6 +31,7 @@ from .custom.registering import register_func as register_func
 from .custom.registering import register_implementation as register_implementation
 from .custom.registering import register_op as register_op
 from .exporting import export as export
+from .exporting import to_onnx as to_onnx
 from .fuzz.campaign.driver import replay_finding as replay_finding
 from .fuzz.campaign.driver import run_campaign as run_campaign
 from .fuzz.campaign.findings import Finding as Finding

@@ -1,10 +1,11 @@
-"""Writes a program out as an object file and a header for C."""
+"""Writes a program out as an object file and a header for C, or as an ONNX model."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from twinvm.api import module_of
 from twinvm.base.errors import memory_to
@@ -12,6 +13,9 @@ from twinvm.base.files import as_path, reporting, writing
 from twinvm.ir.module import Module
 from twinvm.ir.target import Target, as_target
 from twinvm.ir.values.program import Program
+
+if TYPE_CHECKING:
+    import onnx
 
 
 @memory_to("export the program")
@@ -51,3 +55,14 @@ def export(
         header_file.flush()  # On a full disk, neither of the pair is replaced.
         code_file.write(exported.object_code)
     return header, code
+
+
+@memory_to("export the program")
+def to_onnx(module: Module | Program, function: str = "main") -> onnx.ModelProto:
+    """`function` as an ONNX model. What has no ONNX form is refused with a `CompileError`.
+
+    Tuples and records are spread out into several inputs or outputs, and lists are sequences.
+    """
+    from twinvm.ir.onnx.exporter import export_onnx
+
+    return export_onnx(module_of(module), function).model()

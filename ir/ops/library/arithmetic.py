@@ -156,13 +156,13 @@ def clip(x: Tensor, *, a_min: float, a_max: float) -> Tensor:
     """`minimum(maximum(x, a_min), a_max)`, with the bounds cast to the dtype of `x`."""
     if math.isnan(a_min) or math.isnan(a_max):
         refuse("cannot take NaN as a bound")
-    low, high = _bound(a_min, x.dtype), _bound(a_max, x.dtype)
+    low, high = bound_in(a_min, x.dtype), bound_in(a_max, x.dtype)
     if low != dtypes.lowest(x.dtype):
         x = tensor.maximum(x, low)
     return x if high == dtypes.highest(x.dtype) else tensor.minimum(x, high)
 
 
-def _bound(value: float, dtype: DType) -> float:
+def bound_in(value: float, dtype: DType) -> float:
     if dtype in FLOAT:
         return value
     return int(min(max(value, dtypes.lowest(dtype)), dtypes.highest(dtype)))

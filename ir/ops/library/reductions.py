@@ -65,7 +65,7 @@ def _kept_shape(x: Tensor, axes: Sequence[int]) -> Shape:
     return tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
 
 
-def _reduced(x: Tensor, axis: Axes, exclude: bool) -> list[int]:
+def reduced_axes(x: Tensor, axis: Axes, exclude: bool) -> list[int]:
     if axis is None or axis == ():
         return list(range(x.rank))
     named = normal_axes((axis,) if isinstance(axis, int) else axis, x.rank)
@@ -75,43 +75,43 @@ def _reduced(x: Tensor, axis: Axes, exclude: bool) -> list[int]:
 @operator("sum", NUMERIC, widens=True)
 def sum_(x: Tensor, *, axis: Axes = None, keepdims: bool = False, exclude: bool = False) -> Tensor:
     """The sum, in the blocked order that every engine shares. Of nothing, 0."""
-    return sum_over(x, _reduced(x, axis, exclude), keepdims)
+    return sum_over(x, reduced_axes(x, axis, exclude), keepdims)
 
 
 @operator("prod", NUMERIC, widens=True)
 def prod(x: Tensor, *, axis: Axes = None, keepdims: bool = False, exclude: bool = False) -> Tensor:
     """The product, taken in row-major order. Of nothing, 1."""
-    return fold_over(x, _reduced(x, axis, exclude), "multiply", keepdims)
+    return fold_over(x, reduced_axes(x, axis, exclude), "multiply", keepdims)
 
 
 @operator("max", widens=True)
 def max_(x: Tensor, *, axis: Axes = None, keepdims: bool = False, exclude: bool = False) -> Tensor:
     """The greatest element, or NaN if there is one. Of nothing, the dtype's lowest value."""
-    return fold_over(x, _reduced(x, axis, exclude), "maximum", keepdims)
+    return fold_over(x, reduced_axes(x, axis, exclude), "maximum", keepdims)
 
 
 @operator("min", widens=True)
 def min_(x: Tensor, *, axis: Axes = None, keepdims: bool = False, exclude: bool = False) -> Tensor:
     """The least element, or NaN if there is one. Of nothing, the dtype's highest value."""
-    return fold_over(x, _reduced(x, axis, exclude), "minimum", keepdims)
+    return fold_over(x, reduced_axes(x, axis, exclude), "minimum", keepdims)
 
 
 @operator("all", BOOL)
 def all_(x: Tensor, *, axis: Axes = None, keepdims: bool = False, exclude: bool = False) -> Tensor:
     """Whether every element is true."""
-    return fold_over(x, _reduced(x, axis, exclude), "minimum", keepdims)
+    return fold_over(x, reduced_axes(x, axis, exclude), "minimum", keepdims)
 
 
 @operator("any", BOOL)
 def any_(x: Tensor, *, axis: Axes = None, keepdims: bool = False, exclude: bool = False) -> Tensor:
     """Whether some element is true."""
-    return fold_over(x, _reduced(x, axis, exclude), "maximum", keepdims)
+    return fold_over(x, reduced_axes(x, axis, exclude), "maximum", keepdims)
 
 
 @operator("mean", NUMERIC, widens=True)
 def mean(x: Tensor, *, axis: Axes = None, keepdims: bool = False, exclude: bool = False) -> Tensor:
     """The sum divided by the count. Integers do not overflow, and truncate toward zero."""
-    return mean_over(x, _reduced(x, axis, exclude), keepdims)
+    return mean_over(x, reduced_axes(x, axis, exclude), keepdims)
 
 
 @operator("variance", FLOAT, widens=True)
@@ -125,7 +125,7 @@ def variance(
     unbiased: bool = False,
 ) -> Tensor:
     """The sum of `(x - mean)^2` divided by the count, or by one less if `unbiased`."""
-    axes = _reduced(x, axis, exclude)
+    axes = reduced_axes(x, axis, exclude)
     deviation = x - stretched(mean, x.shape)
     count = dims.maximum(count_over(x, axes) - int(unbiased), 0)
     return sum_over(deviation * deviation, axes, keepdims) / count
@@ -142,7 +142,7 @@ def argmax(
     dtype: IndexName = "int32",
 ) -> Tensor:
     """Where the first NaN or greatest element is, as an index into the reduced axes."""
-    return _locate(x, _reduced(x, axis, exclude), "maximum", keepdims, select_last_index, dtype)
+    return _locate(x, reduced_axes(x, axis, exclude), "maximum", keepdims, select_last_index, dtype)
 
 
 @operator("argmin", widens=True)
@@ -156,7 +156,7 @@ def argmin(
     dtype: IndexName = "int32",
 ) -> Tensor:
     """Where the first NaN or least element is, as an index into the reduced axes."""
-    return _locate(x, _reduced(x, axis, exclude), "minimum", keepdims, select_last_index, dtype)
+    return _locate(x, reduced_axes(x, axis, exclude), "minimum", keepdims, select_last_index, dtype)
 
 
 def _locate(
