@@ -258,6 +258,14 @@ def _sign_of_nan(trial):
     return trial.agrees_except(np.isnan(trial.operands[0])) and trial.reference_agrees()
 
 
+@_listed("A pool of nothing but `-inf`", "GlobalMaxPool MaxPool")
+def _lowest_window(trial):
+    ours, theirs = trial.found[0], trial.expected[0]
+    if ours.dtype.kind != "f" or ours.shape != theirs.shape:
+        return False
+    return trial.agrees_except((ours == -np.inf) & (theirs <= np.finfo(ours.dtype).min))
+
+
 @_listed("`NonZero` of a scalar", "NonZero")
 def _non_zero_scalar(trial):
     return trial.found[0].shape == (0, int(trial.operands[0].all())) and not trial.operands[0].ndim

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from twinvm.importers.onnx.loops import Step, branch, loop
 from twinvm.importers.onnx.node import Node, Subgraph, converts
-from twinvm.importers.onnx.operators.shapes import moved, reshaped
+from twinvm.importers.onnx.operators.shapes import moved, reshaped, slice_at
 from twinvm.importers.onnx.protos import Unsupported
 from twinvm.ir.builder.expressions import Expr, ascribe, const
 from twinvm.ir.builder.operators import op
@@ -63,7 +63,7 @@ def _scanned(node: Node, inputs: Sequence[Expr], directions: list[int] | None) -
     ]
 
     def step(index: Expr, *state: Expr) -> Step:
-        results = body.run([*state, *(node.bind(op.take(x, index, axis=0)) for x in sequences)])
+        results = body.run([*state, *(node.bind(slice_at(x, index)) for x in sequences)])
         return Step(results[:held], results[held:])
 
     done = loop(node.bindings, length, inputs[:held], step)

@@ -8,7 +8,7 @@ import attrs
 from twinvm.importers.onnx.loops import Step, loop
 from twinvm.importers.onnx.node import Node, converts
 from twinvm.importers.onnx.operators.elementwise import cast, widened
-from twinvm.importers.onnx.operators.shapes import moved
+from twinvm.importers.onnx.operators.shapes import moved, slice_at
 from twinvm.ir.builder.expressions import Expr
 from twinvm.ir.builder.operators import op
 
@@ -136,14 +136,11 @@ def _run(
             return steps
         return op.reverse(steps) if lengths is None else op.reverse_sequence(steps, lengths, 0, 1)
 
-    if shares.shape[0] == 0:
-        finals = state if lengths is None else list(map(op.zeros_like, state))
-        return [op.zeros([0, *state[0].shape], shares.dtype), *finals]
     ordered = node.bind(turned(shares))
     advance: Callable[..., list[Expr]] = getattr(cell, node.op_type.lower())
 
     def step(time: Expr, *old: Expr) -> Step:
-        new = advance(op.take(ordered, time, axis=0), *old)
+        new = advance(slice_at(ordered, time), *old)
         output = new[0]
         if lengths is not None:
             is_live = op.expand_dims(time < cast(lengths, "int64"), 1)

@@ -16,7 +16,7 @@ from twinvm.importers.onnx.containers import (
 from twinvm.importers.onnx.loops import Step, concatenated, loop
 from twinvm.importers.onnx.node import Node, converts, normal_axis
 from twinvm.importers.onnx.operators.elementwise import cast
-from twinvm.importers.onnx.operators.shapes import split_into
+from twinvm.importers.onnx.operators.shapes import slice_at, split_into
 from twinvm.ir import dims
 from twinvm.ir.builder.control import Match
 from twinvm.ir.builder.expressions import Expr, as_expr, ascribe, const, var
@@ -109,9 +109,7 @@ def _split(node: Node, x: Expr, split: Expr | None = None) -> Expr:
 
     def part(index: Expr) -> Expr:
         if split is None and not node["keepdims"]:
-            if count == 0:  # There is no part, but its type is still needed.
-                return op.zeros([*x.shape[:axis], *x.shape[axis + 1 :]], x.dtype)
-            return op.take(x, index, axis=axis)
+            return slice_at(x, index, axis)
         start = op.reshape(index * tensor_of(size), [1])
         bounds = [start, start + tensor_of(size), const([1], "int64")]
         if all(known := [node.known(each) for each in bounds]):

@@ -38,6 +38,13 @@ def along(vector: Expr, axis: int, rank: int) -> Expr:
     )
 
 
+def slice_at(x: Expr, index: Expr, axis: int = 0) -> Expr:
+    """What one turn of a loop reads. Along an empty axis there is no turn, but it needs a type."""
+    if x.shape[axis] == 0:
+        return op.zeros([*x.shape[:axis], *x.shape[axis + 1 :]], x.dtype)
+    return op.take(x, index, axis=axis)
+
+
 @converts("Constant")
 def _constant(node: Node) -> Expr:
     if len(node.attributes) != 1:

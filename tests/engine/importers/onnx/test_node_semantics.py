@@ -152,6 +152,13 @@ CORNERS = {
         [[[1, 2]]],
         [[5]],
     ),
+    "no steps to scan": (
+        16,
+        "(float a, float[0] x) => (float[] y) { y = Scan<num_scan_inputs = 1, "
+        "body = b (float s, float e) => (float t) { t = Add(s, e) }>(a, x) }",
+        [7, ramp(0)],
+        7,
+    ),
     "no boxes to choose from": (
         11,
         "(float[1, 0, 4] b, float[1, 1, 0] s) => (int64[] y) <int64 k = {2}> "
