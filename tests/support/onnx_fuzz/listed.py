@@ -143,9 +143,17 @@ def _last_step(trial):
     return ours.dtype.kind == "f" and ends_at_limit and difference(shorter, longer[:-1]) is None
 
 
-@_listed("The last state after no steps", "GRU LSTM RNN")
+@_listed("The last state after no steps", "GRU LSTM RNN Scan")
 def _no_steps(trial):
-    return len(trial.operands[0]) == 0 and trial.agrees_except(True)
+    steps = trial.operands[-1 if trial.node.op_type == "Scan" else 0]
+    return not steps.size and trial.agrees_except(True)
+
+
+@_listed("`QuantizeLinear` by a float16 scale", "QuantizeLinear")
+def _half_scale(trial):
+    x, scale, *_ = trial.operands
+    wide = {0: x.astype("float32"), 1: scale.astype("float32")}
+    return scale.dtype == "float16" and trial.peer_agrees_given(wide)
 
 
 @_listed("The mask of `Dropout`", "Dropout")
@@ -301,7 +309,10 @@ def _extra_frequencies(trial):
     return trial.node["inverse"] and trial.node["onesided"] and trial.reference_agrees()
 
 
-@_listed("Integers reduced by rounded steps", "Pow ReduceL2 ReduceLogSumExp ReduceMean ReduceProd")
+@_listed(
+    "Integers computed by rounded steps",
+    "Pow ReduceL2 ReduceLogSumExp ReduceMean ReduceProd Shrink",
+)
 def _rounded_steps(trial):
     (ours,) = trial.found
     if ours.dtype.kind not in "iu":
