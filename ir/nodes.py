@@ -7,7 +7,7 @@ name is only a hint for printing.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import ClassVar, TypeAlias
 
 import attrs
@@ -15,7 +15,7 @@ import attrs
 from twinvm.base.errors import RunError
 from twinvm.base.source import NOWHERE, Span
 from twinvm.ir.attributes import Attributes
-from twinvm.ir.dims import Dim
+from twinvm.ir.dims import Dim, DimExpr
 from twinvm.ir.dtypes import Array, dtype_of
 from twinvm.ir.operator import Operator
 from twinvm.ir.primitives.primitive import Primitive
@@ -231,6 +231,40 @@ class Ascribe(Expr):
     value: Atom
     type: Type
     binds: tuple[str, ...] = ()
+
+
+# The nodes below are only in unchecked programs. Inference replaces them with those above.
+
+
+@attrs.frozen(eq=False)
+class Literal(Constant):
+    """A number with no suffix, which takes the dtype that its context needs."""
+
+    digits: str
+    overflows: bool = False
+    """Whether `value`, which has the default dtype, could only hold the nearest bound."""
+
+
+@attrs.frozen(eq=False)
+class Size(Expr):
+    """A dimension as a scalar, which takes its dtype as an integer literal does."""
+
+    size: Dim
+    type: Type = attrs.field(default=TensorType((), "int32"))
+
+
+@attrs.frozen(eq=False)
+class Overloaded(Expr):
+    """Syntax whose meaning depends on the types of `args`."""
+
+    args: tuple[Atom, ...]
+    spelling: tuple[str | int | DimExpr, ...]
+    """The text that reads as this, with an index for each of `args`."""
+    expand: Callable[[tuple[Var | Constant, ...]], Node]
+    """From the operands, with their types, to a term of `syntax.graph`, or a `TypeCheckError`.
+
+    It is called again if a type changes. A `Hole` may remain only in a data type or a function.
+    """
 
 
 # The nodes below come only from expansions and transforms; program text cannot spell them.

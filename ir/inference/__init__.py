@@ -3,9 +3,14 @@
 `drafting` gives everything a type that may hold unknowns, and notes where values flow. `solver`
 finds the least types that the flows allow. `elaboration` then checks the program at those types,
 trusting none of them, and makes each run-time check on a shape explicit.
+
+A program is first tried with each literal at its default dtype. That is the cheaper way, and all
+that models and printed programs need. Only if it fails do the literals adapt.
 """
 
-from twinvm.base.errors import memory_to
+import contextlib
+
+from twinvm.base.errors import ParseError, TypeCheckError, memory_to
 from twinvm.base.nesting import room_to_nest
 from twinvm.ir.inference.drafting import Drafter
 from twinvm.ir.inference.elaboration import Elaborator
@@ -22,6 +27,12 @@ def infer(module: Module, within: Module | None = None) -> Module:
     """
     within = within or Module({})
     whole = Module({**within.functions, **module.functions}, {**within.types, **module.types})
-    draft = Drafter(whole).draft(module)
-    draft.solver.solve()
-    return Module({**within.functions, **Elaborator(draft).functions()}, whole.types)
+
+    def checked(adapts: bool) -> Module:
+        draft = Drafter(whole, adapts=adapts).draft(module)
+        draft.solver.solve()
+        return Module({**within.functions, **Elaborator(draft).functions()}, whole.types)
+
+    with contextlib.suppress(TypeCheckError, ParseError):
+        return checked(adapts=False)
+    return checked(adapts=True)

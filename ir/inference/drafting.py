@@ -1,6 +1,7 @@
 """Rewrites a module with an unknown wherever a type is missing, and tells the solver what flows."""
 
 from collections.abc import Mapping, Sequence
+from typing import cast
 
 import attrs
 
@@ -14,6 +15,8 @@ from twinvm.ir.inference.annotations import (
     parameter_symbols,
     unknown_symbol,
 )
+from twinvm.ir.inference.literals import LiteralUse, constant_of
+from twinvm.ir.inference.open_dtypes import OpenDType, with_defaults
 from twinvm.ir.inference.rules import Rules
 from twinvm.ir.inference.scope import Scope
 from twinvm.ir.inference.solver import Solver
@@ -21,7 +24,10 @@ from twinvm.ir.inference.symbols import measurable_symbols
 from twinvm.ir.module import Module
 from twinvm.ir.nodes import Atom, Binding, Block, Expr, Pattern, Var
 from twinvm.ir.subtyping import Subtyping
-from twinvm.ir.types import Hole, TupleType, Type, display_name
+from twinvm.ir.syntax import graph
+from twinvm.ir.syntax.flatten import flatten
+from twinvm.ir.text.prelude import prelude_function, prelude_names
+from twinvm.ir.types import Hole, TensorType, TupleType, Type, display_name
 from twinvm.ir.walk import ATOMS, mentioned, symbols_read
 
 
@@ -41,6 +47,13 @@ class Draft:
     """Every symbol in use."""
 
 
+@attrs.frozen(eq=False)
+class Expansion(Expr):
+    """What became of an `Overloaded`. It is drafted anew whenever its operands' types change."""
+
+    drafts: list[Block] = attrs.field(factory=list)
+
+
 @attrs.define
 class _Body:
     """A block being drafted."""
@@ -54,13 +67,21 @@ class _Body:
 
 
 class Drafter:
-    def __init__(self, whole: Module) -> None:
+    """Unless it `adapts` them, literals and sizes keep their default dtypes."""
+
+    def __init__(self, whole: Module, *, adapts: bool) -> None:
+        self._adapts = adapts
         self._globals = dict(whole.functions)
         self._module = Module(self._globals, whole.types)
         self._solver = Solver(Subtyping(whole.types))
         self._annotations = Annotations(whole.types, self._solver)
         self._rules = Rules(self._module, self._solver)
         self._vars: dict[Var, Var] = {}
+        self._operands: dict[Var, Atom] = {}
+        """What the parameters of expansions stand for."""
+        self._numbers: dict[Var, nodes.Literal | nodes.Size] = {}
+        """The variables that name a number, which adapts at each use on its own."""
+        self._names: list[str] = []
         self._polymorphic: dict[Var, nodes.Function] = {}
         self._annotated: dict[Var, tuple[str, ...]] = {}
         self._restated: set[Var] = set()
@@ -74,7 +95,7 @@ class Drafter:
             self._globals[name] = self._define(function, self._globals[name], _Body(scopes[name]))
         return Draft(
             self._module,
-            list(module.functions),
+            self._names,
             self._solver,
             self._annotated,
             self._restated,
@@ -85,6 +106,7 @@ class Drafter:
 
     def _declare(self, name: str, function: nodes.Function) -> Scope:
         """Draft a global's signature, and give the scope of its body."""
+        self._names.append(name)
         callers = Scope(function.type_params)
         params = tuple(self._declared(param, callers) for param in function.params)
         symbols = parameter_symbols(TupleType(tuple(p.type for p in params)), function.span)
@@ -160,10 +182,19 @@ class Drafter:
         if last is not block.result or not (expected and self._solver.is_settled(expected)):
             last = None
         for binding in block.bindings:
-            var = binding.var
-            self._vars[var] = self._binding(binding, body, expected if var is last else None)
+            var, value = binding.var, binding.value
+            if self._adapts and isinstance(var.type, Hole) and (number := self._number(value)):
+                _require_symbols(number, body.scope)
+                self._numbers[var] = number
+            else:
+                self._vars[var] = self._binding(binding, body, expected if var is last else None)
         result = self._atom(block.result, body)
         return Block(tuple(body.bindings), result)
+
+    def _number(self, value: Expr) -> nodes.Literal | nodes.Size | None:
+        if isinstance(value, Var):
+            return self._numbers.get(value)
+        return value if isinstance(value, nodes.Literal | nodes.Size) else None
 
     def _binding(self, binding: Binding, body: _Body, expected: Type | None) -> Var:
         var, value, written = binding.var, binding.value, binding.var.type
@@ -208,9 +239,8 @@ class Drafter:
     def _expr(self, expr: Expr, body: _Body, expected: Type | None) -> tuple[Expr, Type]:
         scope, span = body.scope, expr.span
         if isinstance(expr, nodes.OpCall):
-            for name in symbols_read(expr) if expr.attributes else ():
-                if not scope.has_symbol(name):
-                    raise unknown_symbol(name, span)
+            if expr.attributes:
+                _require_symbols(expr, scope)
             call = nodes.OpCall(
                 expr.operator, self._atoms(expr.args, body), expr.attributes, span=span
             )
@@ -232,6 +262,12 @@ class Drafter:
             case nodes.Ascribe(value, type_):
                 value = self._atom(value, body)
                 return nodes.Ascribe(value, type_, span=span), value.type
+            case nodes.Size(size):
+                _require_symbols(expr, scope)
+                scalar = TensorType((), OpenDType("int32")) if self._adapts else expr.type
+                return nodes.Size(size, scalar, span=span), scalar
+            case nodes.Overloaded():
+                return self._overloaded(expr, body, expected)
             case nodes.Call():
                 return self._call(expr, body)
             case nodes.If(condition, then, otherwise):
@@ -247,8 +283,33 @@ class Drafter:
                 return nodes.Match(subject, clauses, partial, span=span), joined
         raise TypeCheckError(f"a program cannot contain a `{type(expr).__name__}` node", span)
 
+    def _overloaded(
+        self, expr: nodes.Overloaded, body: _Body, expected: Type | None
+    ) -> tuple[Expansion, Type]:
+        solver, scope, span = self._solver, body.scope, expr.span
+        atoms, expansion = self._atoms(expr.args, body), Expansion(span=span)
+        drafted_at: list[tuple[Type, ...]] = []
+
+        def expanded() -> Type:
+            types = tuple(map(with_defaults, self._rules.shown_types(atoms, span)))
+            if drafted_at[-1:] != [types]:
+                function = _expansion_at(expr, types)
+                self._operands.update(zip(function.params, atoms, strict=True))
+                expansion.drafts.append(self._block(function.body, _Body(scope.nested()), expected))
+                drafted_at.append(types)
+            return scope.admit(expansion.drafts[-1].result.type)
+
+        if all(isinstance(a, LiteralUse) or solver.is_settled(a.type) for a in atoms):
+            return expansion, expanded()
+        result, site = solver.unknown(scope), sites.Site(span, "this value", "it is used as")
+        solver.defer(lambda: solver.flow(expanded(), result, site))
+        return expansion, result
+
     def _call(self, call: nodes.Call, body: _Body) -> tuple[nodes.Call, Type]:
-        callee = self._mention(call.callee, body.scope)
+        is_sized = self._sized_global(call.callee)
+        callee = (
+            self._mention(call.callee, body.scope) if is_sized else self._atom(call.callee, body)
+        )
         call = nodes.Call(callee, self._atoms(call.args, body), span=call.span)
         if function := self._sized_global(callee):
             self._rules.check_arity(call, len(function.params))
@@ -285,6 +346,10 @@ class Drafter:
         """A global that takes sizes is only ever called, so as a value it gets a closure."""
         if isinstance(atom, Var) and (var := self._vars.get(atom)) and var not in self._polymorphic:
             return var
+        if isinstance(atom, Var) and atom in self._operands:
+            return self._operands[atom]
+        if number := self._number(atom):
+            return self._use_of(number, body)
         if not (function := self._sized_global(atom)):
             return self._mention(atom, body.scope)
         span = atom.span
@@ -293,6 +358,15 @@ class Drafter:
         forward = Block((Binding(result, nodes.Call(atom, params, span=span)),), result)
         return self._closure(Var("", span=span), nodes.Function(params, forward, span=span), body)
 
+    def _use_of(self, number: nodes.Literal | nodes.Size, body: _Body) -> Atom:
+        if isinstance(number, nodes.Size):
+            size, type_ = self._expr(number, body, None)
+            return body.bind(Var("", type_, span=number.span), size)
+        if not self._adapts:
+            return constant_of(number, None)
+        dtype = OpenDType(number.type.dtype)
+        return LiteralUse("", TensorType((), dtype), span=number.span, literal=number)
+
     def _sized_global(self, atom: Atom) -> nodes.Function | None:
         named = mentioned(atom)
         if isinstance(named, nodes.Global) and (function := self._global(named)).dim_params:
@@ -300,6 +374,11 @@ class Drafter:
         return None
 
     def _global(self, mention: nodes.Global) -> nodes.Function:
+        if mention.name not in self._globals and mention.name in prelude_names():
+            # Only an expansion can mention a function of the prelude that the module lacks.
+            name, function = mention.name, prelude_function(mention.name)
+            body = _Body(self._declare(name, function))
+            self._globals[name] = self._define(function, self._globals[name], body)
         if mention.name not in self._globals:
             name = f"@{display_name(mention.name)}"
             advice = suggest(name, (f"@{display_name(known)}" for known in self._globals))
@@ -331,6 +410,23 @@ class Drafter:
         if not function.dim_params:
             type_ = generics.instance_type(self._solver, function, type_args, scope, span)
         return nodes.Instance(named, tuple(type_args.values()), type_, span=span)
+
+
+def _require_symbols(expr: Expr, scope: Scope) -> None:
+    for name in symbols_read(expr):
+        if not scope.has_symbol(name):
+            raise unknown_symbol(name, expr.span)
+
+
+def _expansion_at(expr: nodes.Overloaded, types: Sequence[Type]) -> nodes.Function:
+    """What `expr` means at `types`, as a function of its operands. Constants stand in its body."""
+    params = [
+        Var(arg.name if isinstance(arg, Var) else "", type_, span=arg.span)
+        for arg, type_ in zip(expr.args, types, strict=True)
+    ]
+    pairs = zip(expr.args, params, strict=True)
+    term = expr.expand(tuple(arg if isinstance(arg, nodes.Constant) else p for arg, p in pairs))
+    return flatten(graph.Function(tuple(params), cast("graph.Term", term), span=expr.span))
 
 
 def _unmeasurable(type_: Type, scope: Scope) -> list[str]:

@@ -17,9 +17,11 @@ from twinvm.ir.dims import Dim
 from twinvm.ir.inference import sites
 from twinvm.ir.inference.coercion import Emitter
 from twinvm.ir.inference.coverage import require_exhaustive
-from twinvm.ir.inference.drafting import Draft
+from twinvm.ir.inference.drafting import Draft, Expansion
 from twinvm.ir.inference.generics import unsolvable_symbol
 from twinvm.ir.inference.growth import Instantiations
+from twinvm.ir.inference.literals import LiteralUse
+from twinvm.ir.inference.open_dtypes import dtypes_in
 from twinvm.ir.inference.operators import operator_type
 from twinvm.ir.inference.rules import CONDITION, field_type
 from twinvm.ir.inference.symbols import (
@@ -30,6 +32,7 @@ from twinvm.ir.inference.symbols import (
     specialise,
 )
 from twinvm.ir.nodes import Atom, Binding, Block, Expr, Pattern, Var, field_types
+from twinvm.ir.ops.catalogue import find_operator
 from twinvm.ir.types import (
     AdtType,
     FunctionType,
@@ -106,7 +109,8 @@ class Elaborator:
             wanted = forget_symbols(type_, self._opened.__contains__)
             wanted = kept_small(wanted) if checked.dim_args else wanted
         if wanted is type_ or wanted == type_:
-            if var in self._draft.restated and isinstance(checked, Var):
+            is_needless = var in self._draft.restated or isinstance(value, Expansion)
+            if is_needless and isinstance(checked, Var):
                 self._vars[var] = checked
                 return
             self._vars[var] = own = (
@@ -133,6 +137,15 @@ class Elaborator:
             case nodes.Project(value, index):
                 value = self._atom(value)
                 return nodes.Project(value, index, span=span), field_type(expr, value.type)
+            case nodes.Size(size, scalar):
+                (dtype,) = dtypes_in(self._solved(scalar, span))
+                operator = find_operator("dimensions")
+                attributes = operator.bind({"values": size, "dtype": dtype}, span)
+                call = nodes.OpCall(operator, (), attributes, span=span)
+                return call, operator_type(call)
+            case Expansion(drafts):
+                atom = self._inlined(drafts[-1], var.name, out)
+                return atom, atom.type
             case nodes.Call():
                 return self._call(expr, out)
         solved = self._solved(var.type, span)
@@ -145,6 +158,17 @@ class Elaborator:
                 return nodes.If(condition, *arms, span=span), solved
         assert isinstance(expr, nodes.Match)
         return self._match(expr, solved), solved
+
+    def _inlined(self, block: Block, name: str, out: Emitter) -> Atom:
+        """Emit the bindings of `block`, and give its result, under `name` if it is the last."""
+        start = len(out.bindings)
+        for binding in block.bindings:
+            self._binding(binding, out)
+        result = self._atom(block.result)
+        last = out.bindings[-1] if len(out.bindings) > start else None
+        if last and last.var is result and not isinstance(last.value, nodes.Function):
+            return out.bind(out.bindings.pop().value, result.type, result.span, name)
+        return result
 
     def _branch(self, block: Block, type_: Type, span: Span) -> Block:
         return self._block(block, type_, sites.branch(block.result, span))
@@ -233,6 +257,8 @@ class Elaborator:
 
     def _atom(self, atom: Atom, sizes: Mapping[str, Dim] | None = None) -> Atom:
         """The type of a global that is called with `sizes` is over the caller's symbols."""
+        if isinstance(atom, LiteralUse):
+            return atom.constant()
         if isinstance(atom, Var):
             return self._vars[atom]
         if isinstance(atom, nodes.Constant):

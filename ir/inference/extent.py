@@ -8,6 +8,7 @@ from typing import NamedTuple
 from twinvm.base.errors import TypeCheckError
 from twinvm.base.nesting import MAX_NESTING
 from twinvm.base.source import Span
+from twinvm.ir.inference.open_dtypes import OpenDType
 from twinvm.ir.types import Hole, TensorType, Type, components
 
 MAX_TYPE_SIZE = 15_000
@@ -18,9 +19,12 @@ class Extent(NamedTuple):
     size: int
     depth: int
     has_holes: bool
+    is_settled: bool
+    """Whether it has neither holes nor open dtypes."""
 
 
-_LEAF = Extent(1, 0, False)
+_LEAF = Extent(1, 0, has_holes=False, is_settled=True)
+_OPEN_LEAF = Extent(1, 0, has_holes=False, is_settled=False)
 
 
 def too_large(span: Span) -> TypeCheckError:
@@ -40,7 +44,7 @@ class Extents:
 
     def of(self, type_: Type) -> Extent:
         if isinstance(type_, TensorType):
-            return _LEAF
+            return _OPEN_LEAF if type(type_.dtype) is OpenDType else _LEAF
         if id(type_) not in self._known:
             parts = [self.of(part) for part in components(type_)]
             self._known[id(type_)] = (
@@ -49,12 +53,13 @@ class Extents:
                     1 + sum(part.size for part in parts),
                     1 + max((part.depth for part in parts), default=-1),
                     isinstance(type_, Hole) or any(part.has_holes for part in parts),
+                    not isinstance(type_, Hole) and all(part.is_settled for part in parts),
                 ),
             )
         return self._known[id(type_)][1]
 
     def limit(self, type_: Type, span: Span) -> Type:
-        size, depth, _ = self.of(type_)
+        size, depth, _, _ = self.of(type_)
         if size > MAX_TYPE_SIZE or depth > MAX_NESTING:
             raise too_large(span)
         return type_

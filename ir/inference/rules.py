@@ -6,6 +6,8 @@ from twinvm.base.errors import TypeCheckError, counted
 from twinvm.base.source import Span
 from twinvm.ir import nodes
 from twinvm.ir.inference import sites
+from twinvm.ir.inference.literals import adapted_type
+from twinvm.ir.inference.open_dtypes import open_dtypes_in
 from twinvm.ir.inference.operators import operator_type
 from twinvm.ir.inference.scope import Scope
 from twinvm.ir.inference.sites import Site, describe, quote
@@ -38,6 +40,12 @@ def _unsolved(atom: Atom, span: Span) -> Unsolved:
     )
 
 
+def _hides_its_form(type_: Type) -> bool:
+    if isinstance(type_, TupleType):
+        return any(map(_hides_its_form, type_.fields))
+    return isinstance(type_, Hole)
+
+
 def _check_field_count(constructor: nodes.Constructor, found: int, span: Span) -> None:
     if found != len(constructor.fields):
         fields = counted(len(constructor.fields), "field")
@@ -66,24 +74,28 @@ class Rules:
         solver, span = self._solver, call.span
         if all(solver.is_settled(arg.type) for arg in call.args):
             return operator_type(call)
-        result = solver.unknown(scope)
 
-        def known(arg: Atom) -> Atom:
-            if solver.is_settled(arg.type):
-                return arg
-            if not solver.is_settled(type_ := solver.snapshot(arg.type, span)):
-                raise _unsolved(arg, span)
-            return Var("", type_)
+        def inferred() -> Type:
+            types = [solver.snapshot(arg.type, span) for arg in call.args]
+            for arg, type_ in zip(call.args, types, strict=True):
+                if solver.has_holes(type_):
+                    raise _unsolved(arg, span)
+            return adapted_type(solver, call, types)
 
-        def infer() -> None:
-            typed = nodes.OpCall(
-                call.operator, tuple(map(known, call.args)), call.attributes, span=span
-            )
+        must_wait = any(solver.has_holes(arg.type) for arg in call.args)
+        result = solver.unknown(scope) if must_wait else inferred()
+        if must_wait or any(open_dtypes_in(arg.type) for arg in call.args):
             site = Site(span, f"this `{call.operator.name}`", "it is used as")
-            solver.flow(operator_type(typed), result, site)
-
-        solver.defer(infer)
+            solver.defer(lambda: solver.flow(inferred(), result, site))
         return result
+
+    def shown_types(self, atoms: Sequence[Atom], span: Span) -> tuple[Type, ...]:
+        """The types of `atoms`, once all is known but what is inside data types and functions."""
+        types = tuple(self._solver.snapshot(atom.type, span) for atom in atoms)
+        for atom, type_ in zip(atoms, types, strict=True):
+            if _hides_its_form(type_):
+                raise _unsolved(atom, span)
+        return types
 
     def projection(self, projection: nodes.Project, scope: Scope) -> Type:
         solver, value, span = self._solver, projection.value, projection.span

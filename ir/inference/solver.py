@@ -18,7 +18,9 @@ from twinvm.base.errors import TypeCheckError
 from twinvm.base.nesting import MAX_NESTING
 from twinvm.base.source import Span
 from twinvm.ir import dims
+from twinvm.ir.dtypes import DType
 from twinvm.ir.inference.extent import MAX_TYPE_SIZE, Extents, too_large
+from twinvm.ir.inference.open_dtypes import OpenDType, current, with_defaults
 from twinvm.ir.inference.scope import Scope
 from twinvm.ir.inference.sites import Site
 from twinvm.ir.subtyping import Subtyping, same_form
@@ -80,7 +82,10 @@ class Solver:
         return hole
 
     def is_settled(self, type_: Type) -> bool:
-        return not self.extents.of(type_).has_holes
+        return self.extents.of(type_).is_settled
+
+    def has_holes(self, type_: Type) -> bool:
+        return self.extents.of(type_).has_holes
 
     def head(self, type_: Type) -> Type:
         """`type_`, or the form that it has taken if it is an unknown."""
@@ -110,6 +115,11 @@ class Solver:
                 return unsolved(part)
             if self.is_settled(part):
                 return part
+            if isinstance(part, TensorType):
+                dtype = current(part.dtype)
+                if isinstance(dtype, OpenDType) and self._running is not None:
+                    dtype.readers.add(self._running)
+                return TensorType(part.shape, dtype)
             visited += len(components(part))
             if visited > MAX_TYPE_SIZE or depth > MAX_NESTING:
                 raise too_large(span)
@@ -119,7 +129,27 @@ class Solver:
 
     def solution(self, type_: Type, span: Span) -> Type:
         """The final type. What nothing constrains, such as the item of a bare `Nil`, is `()`."""
-        return type_ if self.is_settled(type_) else self.snapshot(type_, span, lambda _: UNIT)
+        if self.is_settled(type_):
+            return type_
+        solved = self.snapshot(type_, span, lambda _: UNIT)
+        return solved if self.is_settled(solved) else with_defaults(solved)
+
+    def unify(self, a: DType, b: DType) -> bool:
+        """Make two dtypes one, if they are already or if one is open and may become the other."""
+        a, b = current(a), current(b)
+        if a == b:
+            return True
+        ways = [(x, y) for x, y in ((a, b), (b, a)) if isinstance(x, OpenDType) and x.may_become(y)]
+        if not ways:
+            return False
+        yielding, kept = min(ways, key=lambda way: len(way[0].readers))
+        yielding.became = kept
+        if isinstance(kept, OpenDType):
+            kept.readers |= yielding.readers
+        if not isinstance(kept, OpenDType) or kept.default != yielding.default:
+            for task in yielding.readers:
+                self._schedule(task)
+        return True
 
     def flow(self, source: Type, target: Type, site: Site) -> None:
         """Values of type `source` are used as `target`. Only elaboration compares fixed sizes."""
@@ -220,11 +250,16 @@ class Solver:
             else:
                 self._expand(target, source, flow)
                 self._pending.append((source, target, flow))
-        elif not same_form(source, target):
+        elif not self._agree(source, target):
             raise self._mismatch(flow)
         elif not (self.is_settled(source) and self.is_settled(target)):
             inner = list(self.subtyping.inner_flows(source, target))
             self._pending.extend((*pair, flow) for pair in reversed(inner))
+
+    def _agree(self, a: Type, b: Type) -> bool:
+        if isinstance(a, TensorType) and isinstance(b, TensorType):
+            return a.rank == b.rank and (a.dtype == b.dtype or self.unify(a.dtype, b.dtype))
+        return same_form(a, b)
 
     def _expand(self, hole: Hole, like: Type, flow: _Flow) -> None:
         unknown = self._unknowns[hole]
@@ -254,7 +289,7 @@ class Solver:
     def _widen(self, hole: Hole, arrival: TensorType, flow: _Flow) -> None:
         unknown = self._unknowns[hole]
         old = unknown.tensor
-        if old and not same_form(old, arrival):
+        if old and not self._agree(old, arrival):
             raise self._mismatch(flow)
         if old == arrival and dims.ANY not in arrival.shape:
             return
@@ -283,7 +318,7 @@ class Solver:
         running, self._running = self._running, None
         found, expected = (self.snapshot(type_, flow.site.span) for type_ in flow[1:])
         self._running = running
-        return flow.site.mismatch(found, expected, advice)
+        return flow.site.mismatch(with_defaults(found), with_defaults(expected), advice)
 
     def _is_empty(self, hole: Hole) -> bool:
         unknown = self._unknowns[hole]
@@ -328,7 +363,7 @@ class Solver:
 
 
 def _meet(a: TensorType, b: TensorType) -> TensorType:
-    if not same_form(a, b):
+    if a.rank != b.rank:
         return a
     sizes = zip(a.shape, b.shape, strict=True)
     return TensorType(tuple(y if x == dims.ANY else x for x, y in sizes), a.dtype)

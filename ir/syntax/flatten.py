@@ -149,6 +149,10 @@ class _Flattener:
                 return nodes.Construct(constructor, tuple(atoms), span=span)
             case graph.Ascribe(_, type_):
                 return nodes.Ascribe(atoms[0], type_, span=span)
+            case graph.Size(size):
+                return nodes.Size(size, span=span)
+            case graph.Overloaded(_, spelling, expand):
+                return nodes.Overloaded(tuple(atoms), spelling, expand, span=span)
             case graph.If(_, then, otherwise):
                 first = yield from self._block(then, self.inner[term][0], span)
                 second = yield from self._block(otherwise, self.inner[term][1], span)

@@ -13,6 +13,7 @@ import attrs
 
 from twinvm.base.source import Span
 from twinvm.ir.attributes import Attributes
+from twinvm.ir.dims import Dim, DimExpr
 from twinvm.ir.nodes import Constant, Constructor, Global, Node, Pattern, Var
 from twinvm.ir.operator import Operator
 from twinvm.ir.types import Hole, Type
@@ -95,10 +96,22 @@ class Match(Compound):
     partial: bool = False
 
 
+@attrs.frozen(eq=False, repr=False)
+class Size(Compound):
+    size: Dim
+
+
+@attrs.frozen(eq=False, repr=False)
+class Overloaded(Compound):
+    args: tuple[Term, ...]
+    spelling: tuple[str | int | DimExpr, ...]
+    expand: Callable[[tuple[Var | Constant, ...]], Term]
+
+
 def operands(term: Compound) -> tuple[Term, ...]:
     """The terms evaluated in the same scope as `term`, in order."""
     match term:
-        case OpCall(_, parts) | MakeTuple(parts) | Construct(_, parts):
+        case OpCall(_, parts) | MakeTuple(parts) | Construct(_, parts) | Overloaded(parts):
             return parts
         case Let(_, value, body):
             return value, body

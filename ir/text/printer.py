@@ -197,6 +197,8 @@ class _FunctionPrinter:
         match atom:
             case Var():
                 return self._inlined.pop(atom, None) or _Text(self._names.use(atom))
+            case nodes.Literal(_, digits):
+                return _Text(digits)
             case nodes.Constant(value):
                 return _Text(self._spell.constant(value))
             case nodes.Global(name):
@@ -230,7 +232,17 @@ class _FunctionPrinter:
             case nodes.Function():
                 signature, body = self._function("fn ", expr)
                 return _Text(_fitted(lambda braced: f"{signature} {braced(body)}"), _LOOSEST)
+            case nodes.Size(size):
+                return _Text(dimension_text(size), _LOOSEST)
+            case nodes.Overloaded():
+                return self._overloaded(expr)
         return self._internal(expr)
+
+    def _overloaded(self, expr: nodes.Overloaded) -> _Text:
+        args = [self._atom(arg).at_least(_TIGHTEST) for arg in expr.args]
+        pieces = [args[each] if isinstance(each, int) else each for each in expr.spelling]
+        text = "".join(each if isinstance(each, str) else dimension_text(each) for each in pieces)
+        return _Text(text, _LOOSEST)
 
     def _operation(self, call: nodes.OpCall) -> _Text:
         name, declared = call.operator.name, call.operator.attributes

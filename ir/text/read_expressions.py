@@ -10,7 +10,7 @@ import numpy as np
 
 from twinvm.base.errors import ParseError, suggest
 from twinvm.base.source import Span
-from twinvm.ir import dtypes, nodes
+from twinvm.ir import dims, dtypes, nodes
 from twinvm.ir.nodes import Var
 from twinvm.ir.operator import REQUIRED
 from twinvm.ir.ops.catalogue import built_in_operators, find_operator
@@ -252,7 +252,7 @@ class ExpressionReader:
             return self.variables.read_use()
         span = scanner.span()
         if scanner.text == "-" or starts_number(scanner.text):
-            return nodes.Constant(self.literals.scalar(), span=span)
+            return self.literals.scalar(span)
         if scanner.kind == "global":
             return self._global(span)
         match scanner.text:
@@ -290,6 +290,8 @@ class ExpressionReader:
         try:
             find_operator(name, span)
         except ParseError as error:
+            if name in self.types.symbols and scanner.text not in ("(", "="):
+                return graph.Size(dims.symbol(name), span=span)
             self._no_operator(name, error)
         return self._operator(name, span)
 
@@ -299,8 +301,6 @@ class ExpressionReader:
             advice = f"variables start with `%`: write `%{name}`"
         elif name in self.namespace.functions:
             advice = f"functions start with `@`: write `@{name}`"
-        elif name in self.types.symbols:
-            advice = f"for the value of a size, write `dimensions(values={name})`"
         elif name in ("true", "false"):
             advice = f"write `{name.title()}`"
         elif self.scanner.text == "=":

@@ -8,6 +8,7 @@ from twinvm.base.errors import ParseError, suggest
 from twinvm.base.source import Span
 from twinvm.ir import dtypes
 from twinvm.ir.dtypes import Array, DType
+from twinvm.ir.nodes import Constant, Literal
 from twinvm.ir.text.metadata import ExpressionNode, Metadata
 from twinvm.ir.text.numbers import Number, read_number, starts_number
 from twinvm.ir.text.read_types import TypeReader
@@ -70,13 +71,22 @@ class LiteralReader:
             scanner.unexpected("a value")
         return self._types.dimension()
 
-    def scalar(self) -> Array:
+    def scalar(self, span: Span) -> Constant:
         number = read_number(self._scanner)
         spelling = number.digits, number.dtype
         if spelling not in self._scalars:
             dtype = number.natural_dtype
-            self._scalars[spelling] = _frozen(number.value(dtype), dtype)
-        return self._scalars[spelling]
+            try:
+                self._scalars[spelling] = frozen(number.value(dtype), dtype)
+            except ParseError:
+                if number.dtype:
+                    raise
+                bound = dtypes.lowest if number.digits.startswith("-") else dtypes.highest
+                nearest = frozen(bound(dtype), dtype)
+                return Literal(nearest, number.digits, overflows=True, span=number.span)
+        if number.dtype:
+            return Constant(self._scalars[spelling], span=span)
+        return Literal(self._scalars[spelling], number.digits, span=number.span)
 
     def tensor(self) -> Array:
         """Read `tensor([1, 2], dtype="int8", shape=[2, 1])`, whose attributes are optional."""
@@ -94,7 +104,7 @@ class LiteralReader:
         if shape is None:
             scanner.fail("a tensor literal needs elements, as in `tensor([1, 2])`", span=span)
         dtype = self._dtype(options.pop("dtype", None), numbers, span)
-        array = _frozen([number.value(dtype) for number in numbers], dtype)
+        array = frozen([number.value(dtype) for number in numbers], dtype)
         array = self._reshaped(array, options.pop("shape", shape), span)
         for name in options:
             advice = suggest(name, ("dtype", "shape"))
@@ -143,7 +153,7 @@ class LiteralReader:
         raise ParseError(message, span)
 
 
-def _frozen(values: object, dtype: DType) -> Array:
+def frozen(values: object, dtype: DType) -> Array:
     array = np.array(values, dtype)
     array.flags.writeable = False
     return array

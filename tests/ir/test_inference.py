@@ -88,7 +88,7 @@ REFUSED = [
     ("let %x: T[2] = %b; %x", "`%x` has type T[3], but it is declared as T[2]"),
     ("let %x: T[n + 1] = %n; %x", "has type T[n], but it is declared as T[n + 1]"),
     ("let %xs = [%b]; let %ys: List[T[2]] = %xs; %ys", "but it is declared as List[T[2]]"),
-    ("let %f = fn (%x) { %x }; (%f(1), %f(1f))", "has type float32, but the function takes int32"),
+    ("let %f = fn (%x: int32) { %x }; %f(1f)", "has type float32, but the function takes int32"),
     ("let %f = fn (%x) { %x(%x) }; 0", "a type cannot contain itself"),
     ("let %f = fn (%x) { %f((%x, %x)) }; 0", "a type cannot contain itself"),
     ("fn (%x) { %x + %x }", "the type of `%x` cannot be inferred"),

@@ -179,7 +179,6 @@ WITH_CONSTANT = "def @f() { ^meta[relay.Constant][0] }\n" + metadata_text([np.ar
         ("def @f() { meta[relay.Constant][0] }\n^#[metadata] {", "not valid JSON"),
         ("def @f(%x: Tensor[(^None, None), int8]) { 0 }", "write `?`"),
         ("def @f(%x: Tensor[(2, ^_), int8]) { 0 }", "write `?`"),
-        ("def @f(%x: Tensor[(n), int8]) { ^n }", "`dimensions(values=n)`"),
         ("def @f(%x: int8) { sum(%x, axis=^(0, 1)) }", "square brackets"),
         ("def @f(%x: int8) { cast(%x, ^int32) }", "by name: `dtype=`"),
         ("def @f(%x: int8) { ^sum(%x, 0) }", "by name: `axis=`"),
