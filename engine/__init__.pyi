@@ -1,6 +1,5 @@
 # The public names. Each module is imported when one of its names is first used.
 
-from .api import check as check
 from .api import compile as compile
 from .api import interpret as interpret
 from .api import parse as parse
@@ -19,6 +18,7 @@ from .base.errors import RunError as RunError
 from .base.errors import ShapeError as ShapeError
 from .base.errors import TimeLimitError as TimeLimitError
 from .base.errors import TypeCheckError as TypeCheckError
+from .checking import check as check
 from .custom.defining import call_dps_packed as call_dps_packed
 from .custom.defining import external as external
 from .custom.defining import kernel as kernel
@@ -37,6 +37,7 @@ from .fuzz.campaign.driver import run_campaign as run_campaign
 from .fuzz.campaign.findings import Finding as Finding
 from .fuzz.campaign.summary import Campaign as Campaign
 from .fuzz.compare.report import Report as Report
+from .fuzz.nodewise.report import EngineReport as EngineReport
 from .fuzz.others.engines import ExternalEngine as ExternalEngine
 from .fuzz.others.engines import OnnxEngine as OnnxEngine
 from .fuzzing import fuzz_op as fuzz_op

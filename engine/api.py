@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import numbers
-from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from twinvm.base.collector import collector_paused
-from twinvm.base.errors import ArgumentError, memory_to
+from twinvm.base.errors import ArgumentError
 from twinvm.base.floatenv import ieee_environment
 from twinvm.base.nesting import room_to_nest
 from twinvm.interp.interpreter import Interpreter
@@ -19,7 +17,6 @@ from twinvm.ir.values.limits import Limits, as_limits
 from twinvm.ir.values.program import Program
 
 if TYPE_CHECKING:
-    from twinvm.fuzz.compare.report import Report
     from twinvm.vm.executable import Executable
 
 
@@ -63,42 +60,6 @@ def compile(
         native=native,
         limits=as_limits(limits),
     )
-
-
-@memory_to("check the program")
-def check(
-    module: Module | Program,
-    inputs: Mapping[str, object] | Sequence[object] | None = None,
-    *,
-    function: str = "main",
-    seed: int = 0,
-    target: str | Target = "host",
-    limits: Limits | None = None,
-) -> Report:
-    """Run a function on every engine and compare the bits.
-
-    Without inputs, `seed` makes some, of sizes and values that the function accepts. An executable
-    is run as it is, as one more engine.
-    """
-    from twinvm.fuzz.compare.engines import engines_to_check
-    from twinvm.fuzz.compare.inputs import InputRecipe
-    from twinvm.fuzz.compare.searching import compare_on
-    from twinvm.ir.values.signature import arrange_arguments, global_signature
-
-    signature = global_signature(module_of(module), function)
-    if not isinstance(seed, numbers.Integral) or seed < 0:
-        raise ArgumentError(f"`seed` must be an integer of at least 0, found {seed!r}")
-    if inputs is None:
-        args: Sequence[object] = ()
-    elif isinstance(inputs, Mapping):
-        args = arrange_arguments(signature, (), inputs)
-    elif isinstance(inputs, list | tuple):
-        args = arrange_arguments(signature, inputs, {})
-    else:
-        message = f"`inputs` must be a mapping, a list or a tuple, found {describe(inputs)}"
-        raise ArgumentError(message, help="put a lone input in a list")
-    recipe = InputRecipe(signature, dict(zip(signature.names, args, strict=False)), seed=seed)
-    return compare_on(recipe, engines_to_check(module, target), as_limits(limits))
 
 
 def module_of(source: Module | Program) -> Module:

@@ -12,7 +12,7 @@ from twinvm.base.source import Span
 from twinvm.interp.deadline import check_deadline
 from twinvm.interp.meter import Meter
 from twinvm.interp.objects import Cell, Closure, Object
-from twinvm.interp.operators import Tensors
+from twinvm.interp.operators import CallSite, Tensors
 from twinvm.interp.plans import BlockPlan, BlockPlans, Step
 from twinvm.interp.sizes import Symbols, ascribe, size_of
 from twinvm.ir import nodes
@@ -74,6 +74,9 @@ class TreeWalker:
             for held in (stack, self._once, self._given):
                 held.clear()
 
+    def call_operator(self, site: CallSite, args: Sequence[Object], symbols: Symbols) -> Object:
+        return site.run(args, symbols, self.meter.room)
+
     def _step(self, frame: Frame, step: Step) -> None:
         outcome = self._evaluate(frame, step)
         if isinstance(outcome, Frame):
@@ -90,7 +93,7 @@ class TreeWalker:
             case nodes.OpCall():
                 assert step.site is not None
                 args = self._read_all(frame, expr.args)
-                result = step.site.run(args, frame.symbols, self.meter.room)
+                result = self.call_operator(step.site, args, frame.symbols)
                 self.meter.count_result(result, args, expr.span)
                 if self.observer:
                     self.observer(expr, args, result)

@@ -1,10 +1,12 @@
 """Runs one operator call: expands it at its arguments' actual shapes, then runs the primitives."""
 
+from __future__ import annotations
+
 import functools
 import math
 import sys
 from collections.abc import Hashable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import attrs
 import numpy as np
@@ -25,6 +27,7 @@ from twinvm.ir.operator import Operator
 from twinvm.ir.ops.catalogue import find_operator
 from twinvm.ir.ops.custom_calls import ExternalCall, RoutineCall
 from twinvm.ir.ops.expansion import expand, expansion_key
+from twinvm.ir.ops.stand_ins import StandIns, standing_in
 from twinvm.ir.primitives import movement
 from twinvm.ir.symbol_names import SymbolSupply
 from twinvm.ir.types import TensorType, TupleType, Type, leaves
@@ -44,7 +47,8 @@ def evaluate_operator(operator: Operator | str, /, *args: Tensors, **attributes:
     site = CallSite.of(
         nodes.OpCall(operator, (_ANY_VAR,) * len(args), operator.bind(attributes, NOWHERE))
     )
-    return _expansion(site.template, tuple(map(_layout, args))).run(args, {}, NOWHERE, math.inf)
+    expansion = _expansion(site.template, tuple(map(_layout, args)), OperatorRun)
+    return expansion.run(args, OperatorRun({}, NOWHERE, math.inf))
 
 
 @ieee_environment()
@@ -69,7 +73,7 @@ class CallSite:
     span: Span
 
     @classmethod
-    def of(cls, call: nodes.OpCall) -> "CallSite":
+    def of(cls, call: nodes.OpCall) -> CallSite:
         literals = call.operator.reads_literals
         args = tuple(
             a if literals and isinstance(a, nodes.Constant) else _ANY_VAR for a in call.args
@@ -79,9 +83,11 @@ class CallSite:
 
     def run(self, args: Sequence[Tensors], symbols: Symbols, room: float = math.inf) -> Tensors:
         """The call's result. No tensor on the way may take more than `room` bytes."""
+        return self.run_as(OperatorRun(symbols, self.span, room), args)
+
+    def run_as(self, run: OperatorRun, args: Sequence[Tensors]) -> Tensors:
         try:
-            expansion = _expansion(self.template, tuple(map(_layout, args)))
-            return expansion.run(args, symbols, self.span, room)
+            return _expansion(self.template, tuple(map(_layout, args)), type(run)).run(args, run)
         except TypeCheckError as error:
             raise ShapeError(error.message, self.span, error.help) from None
         except MemoryError:
@@ -102,8 +108,8 @@ class _Expansion:
     steps: tuple[_Step, ...]
     result: Atom
 
-    def run(self, args: Sequence[Tensors], symbols: Symbols, span: Span, room: float) -> Tensors:
-        run = _Run(dict(zip(self.params, args, strict=True)), symbols, span, room)
+    def run(self, args: Sequence[Tensors], run: OperatorRun) -> Tensors:
+        run.values.update(zip(self.params, args, strict=True))
         for step in self.steps:
             var, expr = step.binding.var, step.binding.value
             if step.reads_symbols:
@@ -115,12 +121,16 @@ class _Expansion:
         return result
 
 
-@attrs.define
-class _Run:
-    values: dict[Atom, Any]
+@attrs.define(eq=False)
+class OperatorRun:
+    """The steps of one call. A subclass can run them on other values than arrays."""
+
+    stand_ins: ClassVar[StandIns] = {}
+
     symbols: Symbols
     span: Span
     room: float
+    values: dict[Atom, Any] = attrs.field(init=False, factory=dict)
 
     def read(self, atom: Atom) -> Any:
         return atom.value if isinstance(atom, nodes.Constant) else self.values[atom]
@@ -129,7 +139,7 @@ class _Run:
         match expr:
             case nodes.PrimCall():
                 assert isinstance(type_, TensorType)
-                return self._primitive(expr, type_)
+                return self.primitive(expr, type_)
             case nodes.Constant():
                 return expr.value
             case nodes.Project(value, index):
@@ -157,7 +167,7 @@ class _Run:
                 raise InternalError(f"an operator expanded to {type(expr).__name__}", self.span)
         return ()
 
-    def _primitive(self, call: nodes.PrimCall, type_: TensorType) -> Array:
+    def primitive(self, call: nodes.PrimCall, type_: TensorType) -> Any:
         shape = tuple([size_of(dim, self.symbols) for dim in type_.shape])
         if shape:
             check_deadline()
@@ -218,13 +228,16 @@ def _type_of(layout: Any) -> Type:
 
 
 @functools.lru_cache(_EXPANSIONS_KEPT)
-def _expansion(template: _Template, layouts: tuple[Hashable, ...]) -> _Expansion:
+def _expansion(
+    template: _Template, layouts: tuple[Hashable, ...], kind: type[OperatorRun]
+) -> _Expansion:
     call = template.call
     params = tuple(
         arg if isinstance(arg, nodes.Constant) else Var("", _type_of(of))
         for arg, of in zip(call.args, layouts, strict=True)
     )
-    block = expand(attrs.evolve(call, args=params), SymbolSupply())
+    with standing_in(kind.stand_ins):
+        block = expand(attrs.evolve(call, args=params), SymbolSupply())
     _, dying = lifetimes(block, lambda expr: (a for a in walk.operands(expr) if isinstance(a, Var)))
     steps = tuple(
         _Step(binding, bool(walk.symbols_read(binding.value)), dead)

@@ -10,11 +10,11 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from pathlib import Path
 
-from twinvm.api import check
 from twinvm.base.diagnostics import printable
 from twinvm.base.errors import ArgumentError, Error, out_of_memory, suggest
 from twinvm.base.files import TEXT_SUFFIXES, as_path, is_same_file, read_text
 from twinvm.base.nesting import room_to_nest
+from twinvm.checking import check
 from twinvm.importers.options import LoadOptions
 from twinvm.ir.module import Module
 from twinvm.ir.nodes import Function

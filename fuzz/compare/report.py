@@ -46,6 +46,15 @@ class Report:
         """The interpreter's error, if it failed."""
         return self.outcomes[INTERPRETER.name].error
 
+    def as_json(self) -> dict[str, object]:
+        return {
+            "ok": self.ok,
+            "inconclusive": self.doubt if self.inconclusive else None,
+            "engines": {name: self._finding(name) for name in (*self.outcomes, *self.differences)},
+            "culprit": self.culprit and str(self.culprit),
+            "notes": list(self.notes),
+        }
+
     def __bool__(self) -> bool:
         return self.ok
 

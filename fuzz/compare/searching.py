@@ -50,6 +50,14 @@ def compare_on(recipe: InputRecipe, engines: Sequence[Engine], limits: Limits) -
     return attrs.evolve(report, doubt=doubt, notes=(*report.notes, advice))
 
 
+def working_recipe(recipe: InputRecipe, engine: Engine) -> tuple[InputRecipe, str] | None:
+    """One like `recipe`, on which the program fails, that gives a result; and what was changed."""
+    signature = recipe.signature
+    first = engine.run(signature.module, recipe.arguments(), signature.name[1:], Limits())
+    found = None if _has_numbers(first) else _search(recipe, first, engine)
+    return (found, _changes(recipe, found)) if found else None
+
+
 def _compare(recipe: InputRecipe, engines: Sequence[Engine], limits: Limits) -> Report:
     signature = recipe.signature
     report = compare_engines(signature.module, recipe.arguments(), engines, signature.name, limits)

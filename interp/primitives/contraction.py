@@ -11,6 +11,8 @@ from twinvm.interp.primitives.fused import fma32, fma64
 from twinvm.ir.dtypes import Array, is_float
 
 Sizes = tuple[int, ...]
+Accumulate = Callable[[Array, Array, Array], None]
+"""Does what `_continue_chains` does, in an order of its own."""
 
 _CHAINS_AT_ONCE = 12_000  # Few enough that a step's temporaries stay in the cache.
 
@@ -32,6 +34,7 @@ def conv(
     strides: Sizes,
     dilation: Sizes,
     groups: int,
+    accumulate: Accumulate | None = None,
 ) -> Array:
     def route(axis: int, tap: int) -> tuple[Array, Array]:
         outputs = np.arange(size[axis])
@@ -40,7 +43,7 @@ def conv(
 
     # Position -1 of each axis is a zero, which stands for all of the padding.
     bordered = np.pad(x, [(0, 0), *[(0, 1)] * len(size), (0, 0)])
-    return _convolve(bordered, weights, size, groups, route)
+    return _convolve(bordered, weights, size, groups, route, accumulate or _continue_chains)
 
 
 def conv_transpose(
@@ -52,6 +55,7 @@ def conv_transpose(
     strides: Sizes,
     dilation: Sizes,
     groups: int,
+    accumulate: Accumulate | None = None,
 ) -> Array:
     def route(axis: int, tap: int) -> tuple[Array, Array]:
         inputs = np.arange(x.shape[1 + axis])
@@ -59,7 +63,7 @@ def conv_transpose(
         lands = (outputs >= 0) & (outputs < size[axis])
         return outputs[lands], inputs[lands]
 
-    return _convolve(x, weights, size, groups, route)
+    return _convolve(x, weights, size, groups, route, accumulate or _continue_chains)
 
 
 def _convolve(
@@ -68,6 +72,7 @@ def _convolve(
     size: Sizes,
     groups: int,
     route: Callable[[int, int], tuple[Array, Array]],
+    accumulate: Accumulate,
 ) -> Array:
     """`route(axis, tap)` gives the outputs that a tap adds to, and the inputs that they read."""
 
@@ -80,7 +85,7 @@ def _convolve(
         outputs, inputs = zip(*itertools.starmap(route, enumerate(taps)), strict=True)
         written, read = (slice(None), *np.ix_(*outputs)), (slice(None), *np.ix_(*inputs))
         sums = np.ascontiguousarray(result[written])
-        _continue_chains(by_group(sums), by_group(x[read]), by_group(weights[taps]))
+        accumulate(by_group(sums), by_group(x[read]), by_group(weights[taps]))
         result[written] = sums
     return _without_negative_zero(result)
 

@@ -11,6 +11,7 @@ from twinvm.ir.operator import Operator
 from twinvm.ir.ops.alternatives import Alternative
 from twinvm.ir.ops.contracts import Implementation
 from twinvm.ir.ops.expansion import Traced
+from twinvm.ir.ops.stand_ins import replaceable
 
 Definition = TypeVar("Definition", bound=Callable[..., Traced])
 Key = TypeVar("Key", bound=Hashable)
@@ -27,10 +28,11 @@ def operator(
     widens: bool = False,
     reads_literals: bool = False,
 ) -> Callable[[Definition], Definition]:
-    """Declare a built-in operator. The function stays as it is, for other definitions to call."""
+    """Declare a built-in operator. Other definitions can still call the function."""
 
     def declare(definition: Definition) -> Definition:
         assert name not in DECLARED, name
+        definition = replaceable(definition)
         DECLARED[name] = Operator(name, definition, accepts, widens, reads_literals)
         return definition
 

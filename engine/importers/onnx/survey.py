@@ -41,12 +41,12 @@ def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
     return (each.g for each in node.attribute if each.HasField("g"))
 
 
-def _reads(node: onnx.NodeProto) -> Iterator[str]:
+def names_read(node: onnx.NodeProto) -> Iterator[str]:
     yield from node.input
     for graph in subgraphs(node):
         own = {each.name for each in (*graph.input, *graph.initializer)}
         own.update(name for inner in graph.node for name in inner.output)
-        names = [*(name for inner in graph.node for name in _reads(inner))]
+        names = [*(name for inner in graph.node for name in names_read(inner))]
         names += [each.name for each in graph.output]
         yield from (name for name in names if name not in own)
 
@@ -58,7 +58,7 @@ def needed(nodes: Sequence[onnx.NodeProto], outputs: Iterable[str]) -> list[onnx
     pending = [makers[name] for name in outputs if name in makers]
     while pending:
         if (k := pending.pop()) not in sources:
-            sources[k] = [makers[name] for name in _reads(nodes[k]) if name in makers]
+            sources[k] = [makers[name] for name in names_read(nodes[k]) if name in makers]
             pending += sources[k]
     placed: dict[int, None] = {}
     entered, pending = set(), sorted(sources, reverse=True)

@@ -15,6 +15,7 @@ from twinvm.ir.ops.library.elementary.toolkit import polynomial
 from twinvm.ir.ops.library.floats import at_least, at_most
 from twinvm.ir.ops.registry import operator
 from twinvm.ir.ops.shapes import conformed
+from twinvm.ir.ops.stand_ins import replaceable
 from twinvm.ir.ops.tensor import Tensor, constant, fma, maximum, select
 
 # Each form's polynomial, and the size beyond which it is `relu` to within rounding.
@@ -66,7 +67,7 @@ def gelu(x: Tensor, *, approximate: Literal["none", "tanh"] = "none") -> Tensor:
     """
     if approximate == "tanh" and x.dtype == "float64":
         # A polynomial long enough for this would cancel badly.
-        return _gated(x, sigmoid(x * fma(x * x, 0.044715, 1) * math.sqrt(8 / math.pi)))
+        return gated(x, sigmoid(x * fma(x * x, 0.044715, 1) * math.sqrt(8 / math.pi)))
     coefficients, reach = _GELU_FORMS[approximate]
     size = abs(x)
     # Both forms fall short of `relu` by an even function, whose fourth root is nearly polynomial.
@@ -79,13 +80,13 @@ def gelu(x: Tensor, *, approximate: Literal["none", "tanh"] = "none") -> Tensor:
 @operator("nn.silu", FLOAT, widens=True)
 def silu(x: Tensor) -> Tensor:
     """`x * sigmoid(x)`, also known as swish."""
-    return _gated(x, sigmoid(x))
+    return gated(x, sigmoid(x))
 
 
 @operator("nn.mish", FLOAT, widens=True)
 def mish(x: Tensor) -> Tensor:
     """`x * tanh(softplus(x))`."""
-    return _gated(x, tanh(softplus(x)))
+    return gated(x, tanh(softplus(x)))
 
 
 @operator("nn.softplus", FLOAT, widens=True)
@@ -116,7 +117,7 @@ def hard_sigmoid(x: Tensor, *, alpha: float = 1 / 6, beta: float = 0.5) -> Tenso
 @operator("nn.hard_swish", FLOAT, widens=True)
 def hard_swish(x: Tensor) -> Tensor:
     """`x * hard_sigmoid(x)`."""
-    return _gated(x, hard_sigmoid(x))
+    return gated(x, hard_sigmoid(x))
 
 
 @operator("nn.dropout", FLOAT)
@@ -125,6 +126,7 @@ def dropout(x: Tensor, *, rate: float = 0.5) -> tuple[Tensor, Tensor]:
     return x, constant(1, x.dtype).stretch(x.shape)
 
 
-def _gated(x: Tensor, gate: Tensor) -> Tensor:
+@replaceable
+def gated(x: Tensor, gate: Tensor) -> Tensor:
     """`x * gate`, where a gate that has closed gives 0 even at minus infinity."""
     return at_least(x, -dtypes.FLOAT_FORMATS[x.dtype].largest) * gate

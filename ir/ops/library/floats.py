@@ -1,6 +1,7 @@
 """The few steps on the bits of floats that operators build on."""
 
 from twinvm.ir import dtypes
+from twinvm.ir.ops.stand_ins import replaceable
 from twinvm.ir.ops.tensor import Operand, Tensor, as_tensor, select
 
 
@@ -14,16 +15,19 @@ def sign_bit(x: Tensor) -> Tensor:
     return bits & dtypes.lowest(bits.dtype)
 
 
+@replaceable
 def times_sign(y: Operand, x: Tensor) -> Tensor:
     """`y`, negated where the sign bit of `x` is set. A NaN's sign is arbitrary."""
     return (bits_of(as_tensor(y, x.dtype)) ^ sign_bit(x)).bitcast(x.dtype)
 
 
+@replaceable
 def at_least(x: Tensor, bound: Operand) -> Tensor:
     """`maximum` that keeps `x` if it is NaN or equal to `bound`: one instruction on x86."""
     return select(x < bound, bound, x)
 
 
+@replaceable
 def at_most(x: Tensor, bound: Operand) -> Tensor:
     """`minimum` that keeps `x` if it is NaN or equal to `bound`: one instruction on x86."""
     return select(x > bound, bound, x)

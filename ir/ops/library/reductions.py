@@ -15,6 +15,7 @@ from twinvm.ir.ops.checks import normal_axes, refuse, require, require_at_most
 from twinvm.ir.ops.narrowing import IndexName, as_positions
 from twinvm.ir.ops.registry import operator
 from twinvm.ir.ops.shapes import flat_index, is_positive, stretched
+from twinvm.ir.ops.stand_ins import replaceable
 from twinvm.ir.ops.tensor import Operand, Tensor, as_tensor, emit, iota, select
 from twinvm.ir.primitives import reduction
 from twinvm.ir.primitives.reduction import Combine
@@ -159,14 +160,19 @@ def argmin(
     return _locate(x, reduced_axes(x, axis, exclude), "minimum", keepdims, select_last_index, dtype)
 
 
+@replaceable
+def is_extreme(x: Tensor, axes: Sequence[int], combine: Combine) -> Tensor:
+    """Which elements are NaN, or the greatest or the least along `axes`."""
+    is_best = x.equal(fold_over(x, axes, combine, keepdims=True))
+    return is_best | x.not_equal(x) if x.dtype in FLOAT else is_best
+
+
 def _locate(
     x: Tensor, axes: list[int], combine: Combine, keepdims: bool, last: bool, dtype: IndexName
 ) -> Tensor:
     count = count_over(x, axes)
     require_at_most(1, count, "needs at least one element to choose from")
-    is_best = x.equal(fold_over(x, axes, combine, keepdims=True))
-    if x.dtype in FLOAT:
-        is_best |= x.not_equal(x)
+    is_best = is_extreme(x, axes, combine)
     sizes = [x.shape[axis] for axis in axes]
     index = iota(x.shape, lambda *position: flat_index([position[k] for k in axes], sizes))
     candidates = select(is_best, index, 0 if last else count)

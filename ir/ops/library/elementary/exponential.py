@@ -5,6 +5,7 @@ from twinvm.ir.ops.library.elementary.coefficients import EXP
 from twinvm.ir.ops.library.elementary.toolkit import LN2, polynomial, split
 from twinvm.ir.ops.library.floats import at_least, at_most, bits_of
 from twinvm.ir.ops.registry import operator
+from twinvm.ir.ops.stand_ins import replaceable
 from twinvm.ir.ops.tensor import Tensor, fma, select
 
 
@@ -24,6 +25,7 @@ def scaled_exp(x: Tensor, *, plus: Tensor | None = None, doublings: int = 0) -> 
     return _times_wide_power_of_two(_exp_near_zero(r if plus is None else r + plus), biased)
 
 
+@replaceable
 def exp_nonpositive(x: Tensor) -> Tensor:
     """The bits of `exp(x)` in fewer steps, for an `x` that is at most 0 or is NaN."""
     format_ = FLOAT_FORMATS[x.dtype]

@@ -1,0 +1,79 @@
+"""`tw.check`: compares our engines with one another, or someone else's with the exact result."""
+
+from __future__ import annotations
+
+import numbers
+import os
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, TypeAlias
+
+from twinvm.api import module_of
+from twinvm.base.errors import ArgumentError, memory_to
+from twinvm.base.files import as_path
+from twinvm.fuzz.compare.inputs import InputRecipe
+from twinvm.importers.options import format_of
+from twinvm.ir.module import Module
+from twinvm.ir.target import Target
+from twinvm.ir.values.arrays import describe
+from twinvm.ir.values.limits import Limits, as_limits
+from twinvm.ir.values.program import Program
+from twinvm.ir.values.signature import Signature, arrange_arguments, global_signature
+from twinvm.loading import load
+
+if TYPE_CHECKING:
+    from twinvm.fuzz.compare.report import Report
+    from twinvm.fuzz.nodewise.report import EngineReport
+    from twinvm.fuzz.others.engines import OtherEngine
+
+Subject: TypeAlias = Module | Program | str | os.PathLike[str]
+Inputs: TypeAlias = Mapping[str, object] | Sequence[object] | None
+
+
+@memory_to("check the program")
+def check(
+    module: Subject,
+    inputs: Inputs = None,
+    *,
+    against: str | OtherEngine | None = None,
+    function: str = "main",
+    seed: int = 0,
+    target: str | Target = "host",
+    limits: Limits | None = None,
+) -> Report | EngineReport:
+    """Run a function of a module or a file on every engine, and compare the bits.
+
+    Without inputs, `seed` makes some, of sizes and values that the function accepts. An executable
+    is run as it is, as one more engine.
+
+    `against` names someone else's engine to check instead, node by node and with no tolerance to
+    set. It runs an ONNX or TFLite file as it is, and anything else exported to ONNX.
+    """
+    if not isinstance(seed, numbers.Integral) or seed < 0:
+        raise ArgumentError(f"`seed` must be an integer of at least 0, found {seed!r}")
+    path = None
+    if isinstance(module, str | os.PathLike):
+        path = as_path(module)
+        module = load(path, state="reset" if format_of(path) == "tflite" else None)
+    signature = global_signature(module_of(module), function)
+    recipe = InputRecipe(signature, _by_name(inputs, signature), seed=seed)
+    if against is not None:
+        from twinvm.tools.against.checking import check_against
+
+        return check_against(recipe, path, against, as_limits(limits))
+    from twinvm.fuzz.compare.engines import engines_to_check
+    from twinvm.fuzz.compare.searching import compare_on
+
+    return compare_on(recipe, engines_to_check(module, target), as_limits(limits))
+
+
+def _by_name(inputs: Inputs, signature: Signature) -> dict[str, object]:
+    if inputs is None:
+        return {}
+    if isinstance(inputs, Mapping):
+        args = arrange_arguments(signature, (), inputs)
+    elif isinstance(inputs, list | tuple):
+        args = arrange_arguments(signature, inputs, {})
+    else:
+        message = f"`inputs` must be a mapping, a list or a tuple, found {describe(inputs)}"
+        raise ArgumentError(message, help="put a lone input in a list")
+    return dict(zip(signature.names, args, strict=True))

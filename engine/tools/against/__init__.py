@@ -1,0 +1,1 @@
+"""Checks other engines on the models that they run: `twinvm check --against`."""

@@ -1,0 +1,150 @@
+"""Runs a program on bounded tensors: the interpreter's walk, with a bound for each primitive."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, ClassVar
+
+import attrs
+import numpy as np
+
+from twinvm.fuzz.bounds.bounded import Bounded, Known, Rounding
+from twinvm.fuzz.bounds.combining import bound_combination
+from twinvm.fuzz.bounds.elementwise import bound_elementwise
+from twinvm.fuzz.bounds.functions import STAND_INS, Whole
+from twinvm.interp.deadline import check_deadline
+from twinvm.interp.machine import TreeWalker
+from twinvm.interp.meter import Meter
+from twinvm.interp.objects import Cell, Closure, Object
+from twinvm.interp.operators import CallSite, OperatorRun
+from twinvm.interp.plans import BlockPlans
+from twinvm.interp.sizes import Symbols
+from twinvm.ir.dtypes import FLOAT_FORMATS, DType, FloatFormat
+from twinvm.ir.module import Module
+from twinvm.ir.nodes import Check, Expr, PrimCall
+from twinvm.ir.ops.stand_ins import StandIns
+from twinvm.ir.types import LIST, TensorType, Type, display_name
+from twinvm.ir.values.limits import Limits
+
+_FINEST = FLOAT_FORMATS["float64"]
+_ELEMENTS_AT_ONCE = 1 << 14  # Few enough that a rule's temporaries stay in the cache.
+
+
+@attrs.frozen
+class BoundedProgram:
+    """A module whose `@main` has no symbols, and takes and gives tensors and lists of them."""
+
+    module: Module
+    saturates: bool = False
+    """Whether it quantises. Otherwise a cast out of range is open."""
+    _plans: BlockPlans = attrs.field(init=False, factory=BlockPlans)
+
+    def __call__(self, args: Sequence[Known]) -> list[Known]:
+        """Its results. If an argument is a narrow float, an engine may work in that throughout."""
+        narrowest = _coarsest(each.type_name for each in args if isinstance(each, Bounded))
+        walker = _BoundingWalker(
+            self.module,
+            self._plans,
+            Limits().depth,
+            Meter(None),
+            precision=narrowest,
+            saturates=self.saturates,
+        )
+        main = Closure(self.module.functions["main"], {}, {})
+        result = walker.run(main, [self._chained(each) for each in args])
+        return list(map(_unchained, result if isinstance(result, tuple) else [result]))
+
+    def _chained(self, value: Known) -> Object:
+        if not isinstance(value, list):
+            return value
+        made = {display_name(each.name): each for each in self.module.types[LIST].constructors}
+        chain = Cell(made["Nil"], ())
+        for item in reversed(value):
+            chain = Cell(made["Cons"], (item, chain))
+        return chain
+
+
+def _unchained(value: Object) -> Known:
+    if not isinstance(value, Cell):
+        return Bounded.of(value)
+    if value.constructor.adt != LIST:
+        return None
+    items = []
+    while value.fields:
+        item, value = value.fields
+        items.append(Bounded.of(item))
+    return items
+
+
+def _coarsest(names: Iterable[DType]) -> FloatFormat:
+    formats = (FLOAT_FORMATS[name] for name in names if name in FLOAT_FORMATS)
+    return max(formats, key=lambda each: each.epsilon, default=_FINEST)
+
+
+@attrs.define
+class _BoundingWalker(TreeWalker):
+    precision: FloatFormat = attrs.field(kw_only=True)
+    saturates: bool = attrs.field(kw_only=True)
+
+    def call_operator(self, site: CallSite, args: Sequence[Object], symbols: Symbols) -> Object:
+        own = [each.dtype.name for each in args if not isinstance(each, tuple)]
+        precision = _coarsest([*own, self.precision.name])
+        run = _BoundingRun(symbols, site.span, self.meter.room, precision, self.saturates)
+        return site.run_as(run, args)
+
+
+@attrs.define(eq=False)
+class _BoundingRun(OperatorRun):
+    stand_ins: ClassVar[StandIns] = STAND_INS
+
+    precision: FloatFormat
+    saturates: bool
+
+    def evaluate(self, expr: Expr, type_: Type) -> Any:
+        # An index that a near tie decides leaves open only the elements that it picks.
+        if isinstance(expr, Check) and Bounded.of(self.read(expr.condition)).value:
+            return ()
+        return super().evaluate(expr, type_)
+
+    def primitive(self, call: PrimCall, type_: TensorType) -> Bounded:
+        check_deadline()
+        args = [Bounded.of(self.read(each)) for each in call.args]
+        precision = _coarsest([type_.dtype, self.precision.name])
+        rounding = Rounding(type_.dtype, precision, self.saturates)
+        primitive = call.primitive
+
+        def bound(args: Sequence[Bounded]) -> Bounded:
+            if isinstance(primitive, Whole):
+                return primitive.bound(args, rounding, **call.attributes)
+            rule = bound_elementwise if primitive.elementwise else bound_combination
+            return rule(primitive, args, rounding, **call.attributes)
+
+        size = max((each.value.size for each in args), default=0)
+        if not primitive.elementwise or size <= _ELEMENTS_AT_ONCE:
+            return bound(args)
+        shape, value, radius = max(each.shape for each in args), None, None
+        for part in _parts(shape):
+            pieces = {each: _piece(each, part) for each in args}  # `x != x` has one operand.
+            piece = bound([pieces[each] for each in args])
+            value = np.empty(shape, piece.value.dtype) if value is None else value
+            value[part] = piece.value
+            if piece.radius is not None:
+                radius = np.zeros(shape) if radius is None else radius
+                radius[part] = piece.radius
+        assert value is not None
+        return Bounded(value, np.dtype(type_.dtype), radius)
+
+
+def _parts(shape: tuple[int, ...]) -> Iterable[tuple[int | slice, ...]]:
+    """Indices that cut a large tensor into pieces of about `_ELEMENTS_AT_ONCE`."""
+    axis, inner = len(shape) - 1, 1
+    while inner * shape[axis] <= _ELEMENTS_AT_ONCE:
+        axis, inner = axis - 1, inner * shape[axis]
+    step = _ELEMENTS_AT_ONCE // inner
+    for outer in np.ndindex(shape[:axis]):
+        for start in range(0, shape[axis], step):
+            yield (*outer, slice(start, start + step))
+
+
+def _piece(x: Bounded, part: tuple[int | slice, ...]) -> Bounded:
+    if not x.shape:
+        return x
+    return Bounded(x.value[part], x.dtype, None if x.radius is None else x.radius[part])
