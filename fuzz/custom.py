@@ -135,10 +135,10 @@ class OperatorFuzzer:
 
     def _is_worth_running(self, program: Module) -> bool:
         try:
-            decisions = Compilation(program, target=self.target).decisions
+            selections = Compilation(program, target=self.target).selections
         except CompileError:
             return True
-        used = {each.chosen.target for each in decisions if each.chosen}
+        used = {each.chosen.target for each in selections if each.chosen}
         return self.target.name in {"host", *used}
 
     def _draw(self) -> _Call | None:

@@ -17,7 +17,7 @@ from twinvm.vm.boundary.tier import Tier
 from twinvm.vm.bytecode.program import Bytecode
 from twinvm.vm.bytecode.verifier import verify
 from twinvm.vm.codegen.generate import generate_program
-from twinvm.vm.custom.choosing import Chooser, Decision
+from twinvm.vm.custom.choosing import Chooser, Selection
 from twinvm.vm.custom.lowering import lower_routines
 from twinvm.vm.kernels.lowering import lower_to_kernels
 from twinvm.vm.llvm.machine import Machine, machine_for
@@ -75,9 +75,9 @@ class Compilation:
         )
 
     @property
-    def decisions(self) -> list[Decision]:
+    def selections(self) -> list[Selection]:
         """Which implementation each call got, where its operator has several."""
-        return list(self._chooser.decisions) if self.optimized else []
+        return list(self._chooser.selections) if self.optimized else []
 
     @cached_property
     def kernels(self) -> Module:

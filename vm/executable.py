@@ -104,7 +104,7 @@ def compile_module(
 
 def executable_of(compilation: Compilation, native: bool, options: RunOptions) -> Executable:
     tier = compilation.tier(native)
-    has_users = any(each.chosen for each in compilation.decisions)
+    has_users = any(each.chosen for each in compilation.selections)
     recipe = Recipe(compilation.opt_level, compilation.target, has_users)
     return Executable(compilation.typed, tier, options, recipe)
 

@@ -47,8 +47,8 @@ def stage_text(module: Module, stage: str, options: VmOptions | None = None) -> 
     if stage == "bytecode":
         return printable_lines(disassemble(compilation.bytecode))
     if stage == "kernels":
-        decisions = (f"// {printable(str(each))}" for each in compilation.decisions)
-        return "\n".join([*decisions, *_kernel_lines(compilation.bytecode)]) or "// no kernels"
+        selections = (f"// {printable(str(each))}" for each in compilation.selections)
+        return "\n".join([*selections, *_kernel_lines(compilation.bytecode)]) or "// no kernels"
     text_of = optimized_text if stage == "llvm" else assembly_text
     units = translate(compilation.bytecode, compilation.machine).units()
     return "\n".join(text_of(unit, compilation.machine) for unit in units)

@@ -2,18 +2,19 @@
 
 import importlib
 import itertools
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Generator, Sequence
+from functools import partial
 from typing import Any
 
 from twinvm.base.errors import ArgumentError
-from twinvm.fuzz.campaign.workers import CampaignPlan, Judged, judge_all
+from twinvm.fuzz.campaign.workers import CampaignPlan, Judged, NextTurn, Turn, judge_all
 
 _BATCH = 25
 _BATCHES_PER_THREAD = 2
 
 
 def judge_on_cluster(
-    plan: CampaignPlan, indices: Iterable[int], address: str
+    plan: CampaignPlan, next_turn: NextTurn, address: str
 ) -> Generator[Judged, None, None]:
     try:
         distributed: Any = importlib.import_module("distributed")
@@ -24,12 +25,11 @@ def judge_on_cluster(
         client = distributed.Client(address, timeout=10, set_as_default=False)
     except (OSError, ValueError) as error:
         raise ArgumentError(f"cannot reach a Dask scheduler at {address}: {error}") from None
-    remaining = iter(indices)
-    batches = iter(lambda: list(itertools.islice(remaining, _BATCH)), [])
     with client:
         running = distributed.as_completed(loop=client.loop)
         while True:
             room = _BATCHES_PER_THREAD * max(sum(client.nthreads().values()), 1) - running.count()
+            batches = iter(lambda: list(itertools.islice(iter(next_turn, None), _BATCH)), [])
             for batch in itertools.islice(batches, max(room, 0)):
                 running.add(client.submit(_judge_batch, plan, batch, pure=False))
             if running.is_empty():
@@ -37,5 +37,5 @@ def judge_on_cluster(
             yield from next(running).result()
 
 
-def _judge_batch(plan: CampaignPlan, indices: Sequence[int]) -> list[Judged]:
-    return list(judge_all(plan, indices, jobs=1))
+def _judge_batch(plan: CampaignPlan, turns: Sequence[Turn]) -> list[Judged]:
+    return list(judge_all(plan, partial(next, iter(turns), None), jobs=1))

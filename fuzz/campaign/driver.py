@@ -1,6 +1,5 @@
 """Runs a campaign: hands out programs, and shrinks, explains and saves each new kind of fault."""
 
-import itertools
 import math
 import os
 import time
@@ -16,9 +15,11 @@ from twinvm.base.errors import ArgumentError, LimitError, ParseError
 from twinvm.fuzz.campaign import findings
 from twinvm.fuzz.campaign.cluster import judge_on_cluster
 from twinvm.fuzz.campaign.findings import Finding
+from twinvm.fuzz.campaign.steering import Steering
 from twinvm.fuzz.campaign.summary import Campaign
-from twinvm.fuzz.campaign.workers import CampaignPlan, judge_all, sandboxed, verdict_of
+from twinvm.fuzz.campaign.workers import CampaignPlan, Turn, judge_all, sandboxed, verdict_of
 from twinvm.fuzz.generation.programs import Sample, generate
+from twinvm.fuzz.judging.expected import with_statement
 from twinvm.fuzz.judging.oracles import LIMITS, Fault, Verdict, judge
 from twinvm.fuzz.judging.setups import Setup, VmSetup
 from twinvm.fuzz.judging.tally import Tally
@@ -71,25 +72,31 @@ def run_campaign(
         seconds = DEFAULT_SECONDS if count is None else math.inf
     plan = CampaignPlan(seed, tuple(operators), graphs_only, tuple(engines))
     tally = Tally()
-    campaign = Campaign(seed, focus or list(built_in_operators().values()), tally)
+    campaign = Campaign(seed, focus or list(built_in_operators().values()), tally, not engines)
     start = time.monotonic()
     collector = _Collector(
         plan, campaign.findings, None if out is None else Path(out), start + seconds
     )
-    indices = itertools.takewhile(
-        lambda _: time.monotonic() - start < seconds, itertools.islice(itertools.count(), count)
-    )
+    steering = Steering(plan)
+
+    def next_turn() -> Turn | None:
+        is_over = steering.handed_out == count or time.monotonic() - start >= seconds
+        return None if is_over else steering.next_turn()
+
     judged = (
-        judge_on_cluster(plan, indices, scheduler) if scheduler else judge_all(plan, indices, jobs)
+        judge_on_cluster(plan, next_turn, scheduler)
+        if scheduler
+        else judge_all(plan, next_turn, jobs)
     )
     try:
         with closing(judged):
-            for index, verdict in judged:
+            for turn, verdict in judged:
+                steering.note(turn, verdict.tally.decisions)
                 campaign.programs += 1
                 tally.add(verdict.tally)
                 if verdict.fault:
                     collector.investigate(
-                        index, verdict.fault, verdict.sample or plan.sample(index)
+                        turn.index, verdict.fault, verdict.sample or plan.sample(turn)
                     )
                 elif verdict.inconclusive:
                     campaign.reasons[verdict.inconclusive] += 1
@@ -128,7 +135,7 @@ def replay_finding(
         message = "this finding was made with custom operators or implementations registered"
         raise ArgumentError(message, help="register them again, or use `--plugin FILE.py`")
     setups = (*finding.setups, *engines)
-    with sandboxed(lambda safe, sample: judge(sample, safe), setups) as sandbox:
+    with sandboxed(_judge_on, setups) as sandbox:
         verdict = verdict_of(sandbox.ask(Sample(finding.program, finding.inputs)))
     if verdict.inconclusive:
         raise LimitError(f"the replay is inconclusive ({verdict.inconclusive})")
@@ -154,6 +161,7 @@ class _Collector:
         try:
             if fault.oracle != "hang":  # Each attempt would take as long as the limit.
                 sample, explained = self._shrunk(sample, fault, setups)
+                sample = _with_expected_result(sample)
         finally:  # After Ctrl-C, the finding is kept as it came.
             if _kind(explained) not in self._kinds:
                 self._keep(index, explained, sample, setups)
@@ -195,6 +203,17 @@ class _Collector:
             has_plugins=has_registrations(),
         )
         self.found.append(findings.save(finding, self.out) if self.out else finding)
+
+
+def _judge_on(setups: Sequence[Setup], sample: Sample) -> Verdict:
+    return judge(sample, setups)
+
+
+def _with_expected_result(sample: Sample) -> Sample:
+    """The interpreter's, unless the fault is its own."""
+    with sandboxed(_judge_on, ()) as sandbox:
+        expected = verdict_of(sandbox.ask(sample)).expected
+    return attrs.evolve(sample, text=with_statement(sample.text, expected)) if expected else sample
 
 
 def _kind(fault: Fault) -> Hashable:

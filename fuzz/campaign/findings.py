@@ -15,6 +15,7 @@ import numpy as np
 
 from twinvm.base.errors import Error, LoadError
 from twinvm.base.files import reporting, writing
+from twinvm.fuzz.judging.expected import MARK
 from twinvm.fuzz.judging.oracles import PROGRAM_FILE
 from twinvm.fuzz.judging.setups import VmSetup
 from twinvm.ir.text.scanner import METADATA
@@ -49,8 +50,8 @@ class Finding:
 
     @property
     def code(self) -> str:
-        """The program without its metadata section."""
-        return self.program.partition(METADATA)[0].strip()
+        """The program without its expected result and its metadata section."""
+        return self.program.partition(METADATA)[0].partition(MARK)[0].strip()
 
     @property
     def command(self) -> str | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections import Counter
 from collections.abc import Container, Sequence
 
@@ -12,6 +13,8 @@ from twinvm.fuzz.judging.tally import Tally
 from twinvm.ir import dtypes
 from twinvm.ir.operator import Operator
 from twinvm.vm.bytecode.instructions import INSTRUCTIONS, mnemonic
+from twinvm.vm.decisions import DECLARED
+from twinvm.vm.llvm.machine import Machine, host_machine
 
 _MISSES_NAMED = 8
 
@@ -26,6 +29,7 @@ class Campaign:
     seed: int
     _operators: Sequence[Operator]
     _tally: Tally
+    _tries_the_vm: bool
     programs: int = 0
     passed: int = 0
     reasons: Counter[str] = attrs.field(factory=Counter)
@@ -80,13 +84,15 @@ class Campaign:
     def __repr__(self) -> str:
         spent = self._tally.nanoseconds
         stages = ", ".join(f"{k} {ns / spent.total():.0%}" for k, ns in spent.most_common())
-        shares = self._shares()
+        shares, coverage = self._shares(), self._coverage()
+        undecided = coverage.get("decisions", (0, []))[1]
         rows = {
             "seed": self.seed,
             "programs": f"{self.programs:,} in {self.seconds:.1f} s: {self.passed:,} passed, "
             f"{self.inconclusive:,} inconclusive, {self._faulty:,} with a fault",
             "findings": len(self.findings),
-            **{name: _reached(*counts) for name, counts in self._coverage().items()},
+            **{name: _reached(*counts) for name, counts in coverage.items()},
+            **({"never decided": _listed(undecided)} if len(undecided) > _MISSES_NAMED else {}),
             "failing": f"{shares['failing']:.1%} of programs fail at run time, as they should",
             "collapsed": f"{shares['collapsed']:.1%} of result tensors hold only NaN and zero",
             "folded": f"{shares['folded']:.1%} of the operators that ran met no kernel",
@@ -110,6 +116,8 @@ class Campaign:
             ),
             "instructions": (list(map(mnemonic, INSTRUCTIONS)), self._tally.instructions),
         }
+        if self._tries_the_vm:
+            wanted_and_seen["decisions"] = possible_decisions(), self._tally.decisions
         return {
             name: (len(wanted), sorted(each for each in wanted if each not in seen))
             for name, (wanted, seen) in wanted_and_seen.items()
@@ -122,6 +130,20 @@ class Campaign:
             "collapsed": events["collapsed tensors"] / max(events["result tensors"], 1),
             "folded": events["operators without a kernel"] / max(events["operators run"], 1),
         }
+
+
+def possible_decisions(machine: Machine | None = None) -> list[str]:
+    """The names of those that the compiler can make for `machine`, or else for this one."""
+    machine = machine or host_machine()
+    return [
+        each.name
+        for each in DECLARED
+        if not each.needs or any(n == machine.architecture or machine.has(n) for n in each.needs)
+    ]
+
+
+def _listed(names: list[str]) -> str:
+    return f"\n{'':16}".join(textwrap.wrap("; ".join(names), 84))
 
 
 def _reached(total: int, missed: list[str]) -> str:

@@ -3,7 +3,7 @@
 import os
 import sys
 import tempfile
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 from random import Random
@@ -12,6 +12,7 @@ from typing import TypeAlias
 import attrs
 
 from twinvm.base.host import check_platform
+from twinvm.fuzz.generation.networks.models import generate_network
 from twinvm.fuzz.generation.programs import Sample, generate
 from twinvm.fuzz.judging.oracles import Fault, Verdict, judge
 from twinvm.fuzz.judging.setups import Setup, VmSetup
@@ -28,6 +29,14 @@ _SECONDS_WITH_ENGINES = 3600
 
 
 @attrs.frozen
+class Turn:
+    """A program's number in its campaign, and the earlier network that it is to be like."""
+
+    index: int
+    like: int | None = None
+
+
+@attrs.frozen
 class CampaignPlan:
     """Everything that decides a campaign's programs, and the engines that each is tried on."""
 
@@ -36,9 +45,26 @@ class CampaignPlan:
     graphs_only: bool = False
     engines: tuple[ExternalEngine, ...] = ()
 
-    def sample(self, index: int) -> Sample:
-        extensions = not (self.operators or self.graphs_only or self.engines)
-        return generate(self.seed, index, self.operators, self.graphs_only, extensions)
+    @property
+    def is_focused(self) -> bool:
+        return bool(self.operators or self.graphs_only)
+
+    @property
+    def is_steered(self) -> bool:
+        """Only the VM says what it decided."""
+        return not (self.is_focused or self.engines)
+
+    def network_number(self, index: int) -> int | None:
+        """Every other program is a network, unless the campaign is focused."""
+        return index // 2 if index % 2 and not self.is_focused else None
+
+    def sample(self, turn: Turn) -> Sample:
+        if self.is_focused:
+            return generate(self.seed, turn.index, self.operators, self.graphs_only)
+        if (number := self.network_number(turn.index)) is None:
+            return generate(self.seed, turn.index // 2, extensions=not self.engines)
+        # With no model to write, it is another program that no even number gives.
+        return generate_network(self.seed, number, turn.like) or generate(self.seed, ~number)
 
     def formula_sample(self, index: int) -> Sample:
         """Calls of each operator in turn. With no VM to compile for, formulas are cheap to try."""
@@ -49,24 +75,23 @@ class CampaignPlan:
         return self.engines or (VmSetup(), VmSetup.drawn(Random(f"{self.seed}/{index}/vm")))
 
 
-Judged: TypeAlias = tuple[int, Verdict]
+Judged: TypeAlias = tuple[Turn, Verdict]
+NextTurn: TypeAlias = Callable[[], Turn | None]
+"""Gives None at the end, or while the next turn depends on a verdict that is still to come."""
 
 
-def judge_all(
-    plan: CampaignPlan, indices: Iterable[int], jobs: int
-) -> Generator[Judged, None, None]:
-    """Each program's number and verdict, as they come."""
+def judge_all(plan: CampaignPlan, next_turn: NextTurn, jobs: int) -> Generator[Judged, None, None]:
+    """Each program's turn and verdict, as they come."""
     check_platform()
-    remaining = iter(indices)
-    plan.sample(0)  # Loads the operators once, rather than in every child.
+    plan.sample(Turn(0))  # Loads the operators once, rather than in every child.
     with ExitStack() as stack:
-        work = partial(_judge, plan)
+        work = partial(judge_turn, plan)
         idle = [stack.enter_context(sandboxed(work, plan.engines)) for _ in range(jobs)]
-        busy: dict[Sandbox[int, Verdict], int] = {}
+        busy: dict[Sandbox[Turn, Verdict], Turn] = {}
         while True:
-            while idle and (index := next(remaining, None)) is not None:
-                idle[-1].submit(index)
-                busy[idle.pop()] = index
+            while idle and (turn := next_turn()):
+                idle[-1].submit(turn)
+                busy[idle.pop()] = turn
             if not busy:
                 return
             idle.append(done := next_to_answer(list(busy)))
@@ -104,16 +129,16 @@ def verdict_of(answer: Verdict | Death) -> Verdict:
     return Verdict(Fault("crash", "", f"the process died ({answer.cause})\n{answer.last_words}"))
 
 
-def _judge(plan: CampaignPlan, engines: Sequence[Setup], index: int) -> Verdict:
+def judge_turn(plan: CampaignPlan, engines: Sequence[Setup], turn: Turn) -> Verdict:
     tally = Tally()
     with tally.timing("generate"):
-        sample = plan.sample(index)
+        sample = plan.sample(turn)
     tally.note_text(sample.text)
-    verdict = judge(sample, engines or plan.setups(index))
+    verdict = judge(sample, engines or plan.setups(turn.index))
     if not verdict.fault and not plan.engines:
         with tally.timing("formulas"):
-            extra = plan.formula_sample(index)
-            if fault := judge(extra, setups=()).fault:
+            extra = plan.formula_sample(turn.index)
+            if fault := judge(extra, setups=(), explain=False).fault:
                 verdict = Verdict(fault, verdict.tally, sample=extra)
     verdict.tally.add(tally)
     import resource  # Not on Windows, where the command line must still load.

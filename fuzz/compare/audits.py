@@ -61,13 +61,19 @@ def require_repeatable(result: Value, run_with_poison: Callable[[int], Value]) -
             raise InternalError(message)
 
 
-def type_mismatch(signature: Signature, args: Sequence[object], result: Value) -> Difference | None:
-    """How `result` is not of the type that inference gave it, if it is not."""
+def as_result(signature: Signature, args: Sequence[object], value: object) -> Value:
+    """`value` at the type of a call's result. An `ArgumentError` if it cannot have that type."""
     symbols = dict(bind_arguments(signature, args, {}).symbols)
     converter = Converter(signature.module, "`{}`", symbols)
+    converted = converter.convert(value, signature.result, "result")
+    converter.finish()
+    return converted
+
+
+def type_mismatch(signature: Signature, args: Sequence[object], result: Value) -> Difference | None:
+    """How `result` is not of the type that inference gave it, if it is not."""
     try:
-        converted = converter.convert(result, signature.result, "result")
-        converter.finish()
+        converted = as_result(signature, args, result)
     except ArgumentError as error:
         return Difference("the result", "one of its inferred type", f"ill-typed ({error.message})")
     return first_difference(converted, result)

@@ -64,8 +64,8 @@ def _with_declared_tolerances(
     for engine in engines:
         options = engine.prepare
         if isinstance(options, VmOptions):
-            decisions = Compilation(module, options.opt_level, options.target).decisions
-            inexact = [c for each in decisions if (c := each.chosen) and (c.rtol or c.atol)]
+            selections = Compilation(module, options.opt_level, options.target).selections
+            inexact = [c for each in selections if (c := each.chosen) and (c.rtol or c.atol)]
             for each in inexact:
                 declarer = f"implementation '{each.name}' of {each.operator.name}"
                 notes[

@@ -27,7 +27,13 @@ from twinvm.fuzz.generation.sizes import (
     loosened,
     sizes_of,
 )
-from twinvm.fuzz.generation.supply import obtain, random_dtype, random_tensor_type, tensor
+from twinvm.fuzz.generation.supply import (
+    condition,
+    obtain,
+    random_dtype,
+    random_tensor_type,
+    tensor,
+)
 from twinvm.fuzz.operators.cases import Case, Operand, Size
 from twinvm.fuzz.operators.catalogue import draw_case
 from twinvm.fuzz.operators.values import Edges, random_values
@@ -232,3 +238,19 @@ def size_mismatch(scope: Scope) -> None:
         scope.bind(f"({forgotten}: {wanted})", wanted)
     else:
         scope.bind(f"{forgotten} + {obtain(scope, wanted)}", TensorType((hidden(size + 1),), dtype))
+
+
+def overdrawn_size(scope: Scope) -> None:
+    """A call whose result would have a negative size, which only inlining shows, in a branch."""
+    size, dtype = scope.rng.randint(1, 3), random_dtype(scope, dtypes.SIGNED)
+    inner, outer = scope.draft.name("@f"), scope.draft.name("@f")
+    param, result = f"%x: Tensor[(1, 1, n), {dtype}]", f"Tensor[(1, 1, n - 4), {dtype}]"
+    scope.draft.definitions += [
+        f"def {inner}({param}, %left: int32) -> {result} {{\n"
+        f"if (%left > 0) {{ {inner}(%x, %left - 1) }}\n"
+        "else { nn.max_pool1d(%x, pool_size=[5]) } }",
+        f"def {outer}({param}) {{ sum(abs({inner}(%x, 1))) }}",
+    ]
+    local = obtain(scope, TensorType((1, 1, size), dtype))
+    choice = f"if ({condition(scope)}) {{ {outer}({local}) }} else {{ sum({local}) }}"
+    scope.bind(choice, TensorType((), dtype))

@@ -109,8 +109,8 @@ def _operators(rng: Random) -> list[Operator]:
 
 def _step(scope: Scope) -> None:
     style = scope.draft.style
-    if style.may_fail and scope.flag(0.1):
-        operations.size_mismatch(scope)
+    if style.may_fail and scope.flag(0.13):
+        (operations.size_mismatch if scope.flag(0.7) else operations.overdrawn_size)(scope)
     elif scope.depth < _DEEPEST_BLOCK and scope.flag(style.structure):
         scope.rng.choices(list(_STRUCTURAL_STEPS), list(_STRUCTURAL_STEPS.values()))[0](scope)
     elif style.large and scope.flag(0.25):

@@ -49,7 +49,7 @@ def size_check(scope: Scope) -> None:
 
 
 def branch(scope: Scope) -> None:
-    test = condition(scope)
+    test = condition(scope) if scope.flag(0.85) else scope.rng.choice(("True", "False"))
     (then, otherwise), type_ = arm_bodies([scope.nested(), scope.nested()])
     scope.bind(f"if ({test}) {then} else {otherwise}", type_)
 

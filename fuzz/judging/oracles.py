@@ -13,11 +13,13 @@ import attrs
 from twinvm.base.errors import Error, LimitError, RunError
 from twinvm.base.floatenv import ieee_environment
 from twinvm.base.nesting import room_to_nest
-from twinvm.fuzz.compare.audits import printing_mismatch, type_mismatch
+from twinvm.fuzz.compare.audits import as_result, printing_mismatch, type_mismatch
 from twinvm.fuzz.compare.engines import Engine, Outcome
 from twinvm.fuzz.compare.locating import locate
 from twinvm.fuzz.generation.extensions import extensions_registered
 from twinvm.fuzz.generation.programs import Sample
+from twinvm.fuzz.judging.expected import departure_from_statement, statement_of
+from twinvm.fuzz.judging.exported import ExportedProgram, as_c_tells_it, can_export
 from twinvm.fuzz.judging.setups import Setup, VmSetup, as_engine
 from twinvm.fuzz.judging.tally import Tally
 from twinvm.fuzz.operators.cases import Case, Operand
@@ -37,7 +39,10 @@ from twinvm.ir.values.program import Program
 from twinvm.ir.values.signature import arrange_arguments, global_signature
 from twinvm.vm.boundary.settings import RunOptions
 from twinvm.vm.compiler import Compilation
+from twinvm.vm.decisions import recording
 from twinvm.vm.executable import executable_of
+from twinvm.vm.export.status import status_of
+from twinvm.vm.options import VmOptions
 from twinvm.vm.passes.check import check_after_pass
 
 PROGRAM_FILE = "program.relay"
@@ -69,6 +74,8 @@ class Verdict:
     """Why some engine's result was not compared, if there is no fault either."""
     sample: Sample | None = None
     """Where the fault showed, if not in the program that was asked about."""
+    expected: str | None = None
+    """The interpreter's outcome as a program would state it, if no engine was to be tried."""
 
 
 @room_to_nest()
@@ -78,15 +85,17 @@ def judge(
 ) -> Verdict:
     """The first fault, if any. To `explain` one is to find the operator and the pass to blame."""
     trial = _Trial(sample, explain, limits)
+    decisions: set[str] = set()
     try:
-        with extensions_registered(sample.text):
+        with extensions_registered(sample.text), recording(decisions):
             fault = trial.run(setups)
     except Exception as error:
         fault = _fault_from(error, trial.engine)
     if trial.inconclusive and not fault:
         # What only some of the engines ran has not been reached.
         return Verdict(None, Tally(nanoseconds=trial.tally.nanoseconds), trial.inconclusive)
-    return Verdict(fault, trial.tally)
+    trial.tally.decisions.update(decisions)
+    return Verdict(fault, trial.tally, expected=trial.expected)
 
 
 def _fault_from(error: Exception, engine: str | None = None) -> Fault:
@@ -107,6 +116,7 @@ class _Trial:
     tally: Tally = attrs.field(factory=Tally)
     engine: str | None = None
     inconclusive: str | None = None
+    expected: str | None = None
     _seen: Counter[OpCall] = attrs.field(factory=Counter)
     _departure: Fault | None = None
     _compiled: dict[tuple[int, Target], Compilation] = attrs.field(factory=dict)
@@ -127,12 +137,17 @@ class _Trial:
         self._note_limit(interpreter, reference)
         if self._departure or self.inconclusive:
             return self._departure
+        typed = partial(as_result, signature, args)
+        if difference := departure_from_statement(self.sample.text, reference, typed):
+            return Fault("expected", "", f"interp: {difference}")
         if reference.error:
             self.tally.events["failing programs"] += 1
         elif difference := type_mismatch(signature, args, reference.value):
             return Fault("type", "", str(difference))
         else:
             self.tally.note_result(reference.value)
+        if self.explain and not setups:
+            self.expected = statement_of(reference)
         faults = (self._compare(module, args, reference, setup) for setup in setups)
         return next(filter(None, faults), None)
 
@@ -167,8 +182,13 @@ class _Trial:
             self.inconclusive = "the program fails, so no other engine is given it"
             return None
         self.engine = setup.name
+        is_exported = isinstance(setup, VmSetup) and setup.exported
+        if is_exported and not can_export(self._compilation(module, VmOptions()).optimized):
+            return None
+        if is_exported and isinstance(reference.error, RunError):
+            reference = Outcome(error=as_c_tells_it(status_of(type(reference.error))))
         engine = as_engine(setup) if isinstance(setup, ExternalEngine) else self._vm(setup)
-        with self.tally.timing("run"):
+        with self.tally.timing("export" if is_exported else "run"):
             outcome = engine.run(module, args, "main", self.limits)
         self._note_limit(engine, outcome)
         difference = outcome.differs_from(reference, engine.tolerance)
@@ -181,17 +201,23 @@ class _Trial:
             fault = _fault_from(outcome.error, setup.name)
         if isinstance(setup, VmSetup):
             engine = attrs.evolve(engine, prepare=setup.options)
-        culprit = locate(module, args, "main", engine, self.limits) if self.explain else None
+        locates = self.explain and not is_exported
+        culprit = locate(module, args, "main", engine, self.limits) if locates else None
         if not culprit:
             return fault
         return attrs.evolve(fault, summary=f"{fault.summary}\n{culprit}", operator=culprit.operator)
 
+    def _compilation(self, module: Module, options: VmOptions) -> Compilation:
+        fresh = Compilation(module, options.opt_level, options.target, check_after_pass)
+        return self._compiled.setdefault((fresh.opt_level, fresh.target), fresh)
+
     def _vm(self, setup: VmSetup) -> Engine:
         options = setup.options
+        if setup.exported:
+            return Engine(setup.name, lambda module, _: ExportedProgram(module, options))
 
         def prepare(module: Module, limits: Limits) -> Program:
-            fresh = Compilation(module, options.opt_level, options.target, check_after_pass)
-            compilation = self._compiled.setdefault((fresh.opt_level, fresh.target), fresh)
+            compilation = self._compilation(module, options)
             with self.tally.timing("passes and bytecode"):
                 self.tally.note_bytecode(compilation.bytecode, setup == VmSetup())
             with self.tally.timing("machine code"):

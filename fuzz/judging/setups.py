@@ -10,6 +10,7 @@ import attrs
 from twinvm.base.errors import LimitError, counted
 from twinvm.fuzz.compare.bits import Tolerance
 from twinvm.fuzz.compare.engines import Engine
+from twinvm.fuzz.judging.exported import has_c_compiler
 from twinvm.fuzz.others.engines import ExternalEngine
 from twinvm.ir.module import Module
 from twinvm.ir.target import Target
@@ -20,6 +21,7 @@ from twinvm.vm.llvm.machine import host_machine, machine_for
 from twinvm.vm.options import VmOptions
 
 _NARROWER_CPUS = ("x86-64", "x86-64-v2", "x86-64-v3")
+_EXPORTED = 0.06
 
 
 @attrs.frozen
@@ -33,11 +35,15 @@ class VmSetup:
     """A narrower instruction set. Where this machine cannot run it, the machine's own is used."""
     saved: bool = False
     """Whether the executable is saved and loaded again before it runs."""
+    exported: bool = False
+    """Whether it is exported, and called from C. A program that C cannot call is let off."""
 
     @staticmethod
     def drawn(rng: Random) -> VmSetup:
         """Half keep the default's kernels, which is cheap, and change what runs them."""
         threads, native = rng.choice((1, 3, 4, 7)), rng.random() < 0.5
+        if rng.random() < _EXPORTED and has_c_compiler():
+            return VmSetup(threads=rng.choice((1, threads)), exported=True)
         if rng.random() < 0.5:
             return VmSetup(threads=threads, native=native, saved=native)
         opt_level = rng.choice((0, 0, 1, 2))
@@ -49,7 +55,8 @@ class VmSetup:
         if self == VmSetup():
             return "vm"
         threads = counted(self.threads, "thread") if self.threads else None
-        first = f"{'vm' if self.native else 'step'} -O{self.opt_level}"
+        tier = "C" if self.exported else "vm" if self.native else "step"
+        first = f"{tier} -O{self.opt_level}"
         return ", ".join(filter(None, (first, threads, self.cpu, "saved" * self.saved)))
 
     @property

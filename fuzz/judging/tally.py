@@ -20,6 +20,8 @@ class Tally:
     calls: Counter[tuple[str, str]] = attrs.field(factory=Counter)
     """For an operator and the dtype of its first operand, how many programs ran such a call."""
     instructions: Counter[str] = attrs.field(factory=Counter)
+    decisions: Counter[str] = attrs.field(factory=Counter)
+    """For each of the compiler's, how many programs it was made for."""
     events: Counter[str] = attrs.field(factory=Counter)
     nanoseconds: Counter[str] = attrs.field(factory=Counter)
     """Processor time, by stage."""
@@ -31,6 +33,7 @@ class Tally:
     def add(self, other: "Tally") -> None:
         self.calls += other.calls
         self.instructions += other.instructions
+        self.decisions += other.decisions
         self.events += other.events
         self.nanoseconds += other.nanoseconds
         self.fingerprint = (self.fingerprint + other.fingerprint) % 2**64

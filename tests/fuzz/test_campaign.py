@@ -16,7 +16,9 @@ from twinvm.fuzz import sandbox
 from twinvm.fuzz.campaign import findings
 from twinvm.fuzz.compare.engines import Engine
 from twinvm.fuzz.generation.programs import Sample, generate
-from twinvm.fuzz.judging import oracles
+from twinvm.fuzz.judging import exported, oracles
+from twinvm.fuzz.judging.exported import has_c_compiler
+from twinvm.fuzz.judging.setups import VmSetup
 
 REGRESSIONS = sorted((Path(__file__).parent / "regressions").iterdir())
 CAPS_MEMORY = pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the cap")
@@ -56,8 +58,41 @@ def test_the_vm_passes_a_short_campaign(tmp_path):
 
 @pytest.mark.parametrize("folder", REGRESSIONS, ids=lambda folder: folder.name)
 def test_a_fault_once_found_stays_fixed(folder):
+    assert "\n// expected: " in findings.load(folder).program
     finding = tw.replay_finding(folder)
     assert finding is None, str(finding)
+
+
+@pytest.mark.parametrize(
+    ("body", "right", "wrong"),
+    [
+        ("(1.5, [2u8])", "(1.5, [2u8])", "(1.5, [3u8])"),
+        ("@nth([1], 4)", "MatchError", "1"),
+        ("1", "1", "MatchError"),
+        ("zeros(shape=[2000])", f"digest {tw.digest(np.zeros(2000, 'float32'))}", "digest 00"),
+    ],
+)
+def test_a_program_is_held_to_the_result_that_it_states(body, right, wrong):
+    def verdict(statement):
+        return oracles.judge(Sample(f"def @main() {{ {body} }}\n{statement}\n", {}), ())
+
+    assert verdict("").expected == right
+    assert verdict(f"// expected: {right}").fault is None
+    assert verdict(f"// expected: {wrong}").fault.oracle == "expected"
+
+
+@pytest.mark.skipif(not has_c_compiler(), reason="there is no C compiler")
+@pytest.mark.parametrize(("size", "form"), [("2", "in a workspace"), ("n", "with a heap")])
+def test_an_export_is_judged_as_c_runs_it(monkeypatch, size, form):
+    text = f"def @main(%x: Tensor[({size}), int32]) {{ (%x * %x, (sum(%x),)) }}"
+    sample, setups = Sample(text, {"x": np.array([2, 3], "int32")}), [VmSetup(exported=True)]
+    verdict = oracles.judge(sample, setups)
+    assert (verdict.fault, verdict.inconclusive) == (None, None)
+    assert f"export: {form}" in verdict.tally.decisions
+    monkeypatch.setattr(
+        exported, "_SUPPORT", exported._SUPPORT.replace("size, stdin) != size", "0, stdin)")
+    )
+    assert oracles.judge(sample, setups).fault.oracle == "result"
 
 
 def test_a_seed_gives_the_same_programs_however_the_work_is_split(monkeypatch):
@@ -75,6 +110,7 @@ def test_a_wrong_result_is_shrunk_saved_once_and_replayed(tmp_path):
     assert done.passed < done.programs - 1
     assert "the first operator that differs is `exp`" in finding.summary
     assert len(finding.code.splitlines()) == 3
+    assert "\n// expected: " in finding.program
     assert all(value.size <= 1 for value in finding.inputs.values())
     assert tw.replay_finding(finding.folder, [engine]).oracle == "result"
     assert tw.replay_finding(finding.folder, [tw.ExternalEngine("fixed", faithful)]) is None

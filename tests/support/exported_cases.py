@@ -7,7 +7,7 @@ from c_programs import Case
 
 import twinvm as tw
 from twinvm.fuzz.generation.programs import generate
-from twinvm.ir.types import TensorType, TupleType
+from twinvm.fuzz.judging.exported import is_flat
 from twinvm.ir.values.signature import arrange_arguments, global_signature
 
 NETWORK = """
@@ -42,12 +42,6 @@ def fuzzer_cases(seed, toolchain):
         sample = generate(seed, index)
         module = tw.parse(sample.text)
         signature = global_signature(module, "main")
-        if all(map(_is_flat, (*signature.type.params, signature.result))):
+        if all(map(is_flat, (*signature.type.params, signature.result))):
             args = arrange_arguments(signature, (), sample.inputs)
             yield Case.of(module, args, f"program{index}", toolchain, threads=1 + index % 2)
-
-
-def _is_flat(type_):
-    if isinstance(type_, TupleType):
-        return all(map(_is_flat, type_.fields))
-    return isinstance(type_, TensorType)

@@ -4,7 +4,11 @@ import bisect
 
 import attrs
 
+from twinvm.vm.decisions import Decision
+
 ALIGNMENT = 64
+
+_IN_A_HOLE = Decision("memory: where a dead buffer was")
 
 
 @attrs.define
@@ -20,7 +24,7 @@ class Arena:
     def take(self, size: int) -> int:
         size = max(-(-size // self.alignment), 1) * self.alignment
         fitting = [(end - start, start, end) for start, end in self._holes if end - start >= size]
-        if fitting:
+        if _IN_A_HOLE.made_if(fitting):
             _, start, end = min(fitting)
             self._holes.remove((start, end))
             if start + size < end:

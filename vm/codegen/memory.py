@@ -16,11 +16,15 @@ from twinvm.vm.bytecode.operands import Register, Role, is_counted
 from twinvm.vm.bytecode.program import Function
 from twinvm.vm.codegen.liveness import Liveness, find_liveness
 from twinvm.vm.codegen.placement import Placement, Placer
+from twinvm.vm.decisions import Decision
 from twinvm.vm.kernels.kernel import Kernel
 from twinvm.vm.passes.shapes import static_size
 
 _LARGEST_PLANNED = 1 << 40
 _BREAKS = (op.Call, op.CallClosure, op.JumpUnless, op.Label)
+
+_IN_ARENA = Decision("memory: in an arena")
+_RECYCLED = Decision("in place: if the run finds the input unshared")
 
 
 def plan_memory(function: Function, kernels: Sequence[Kernel]) -> Function:
@@ -120,8 +124,10 @@ class _Planner:
                         arena = Register(self.register_count, type_, "arena")
                         self.register_count += 1
                         yield op.Allocate(arena, span=span)
+                    _IN_ARENA.made()
                     yield op.View(buffer, arena, placement.offsets[buffer], span=span)
                 case op.Allocate(buffer, span=span) if buffer in donors:
+                    _RECYCLED.made()
                     yield op.Recycle(buffer, donors[buffer], span=span)
                 case _:
                     yield instruction

@@ -11,9 +11,12 @@ import attrs
 from twinvm.vm.bytecode.instructions import CallKernel, Instruction
 from twinvm.vm.bytecode.operands import Register, Role
 from twinvm.vm.codegen.arena import ALIGNMENT, Arena
+from twinvm.vm.decisions import Decision
 from twinvm.vm.kernels.kernel import Kernel
 
 _TOUCHING = (Role.BORROW, Role.READ_BUFFER, Role.WRITE_BUFFER)
+
+_OVERWRITES = Decision("in place: in an arena")
 
 
 @attrs.frozen
@@ -44,6 +47,7 @@ class Placer:
         for at, (instruction, buffers) in enumerate(zip(code, touched, strict=True)):
             dying = {buffer for buffer in buffers if last_use[buffer] == at}
             for output, donor in self.updates(instruction, dying, is_alike):
+                _OVERWRITES.made()
                 offsets[output] = offsets[donor]
                 dying.remove(donor)
             for buffer in buffers:

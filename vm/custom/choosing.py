@@ -20,7 +20,7 @@ _OWN: _Entry = Implementation("its own definition", None, lambda _: True)
 
 
 @attrs.frozen
-class Decision:
+class Selection:
     operator: str
     span: Span
     chosen: Alternative | None
@@ -32,7 +32,7 @@ class Decision:
 
 class Chooser:
     def __init__(self, alternatives: Sequence[Alternative], target: str) -> None:
-        self.decisions: dict[Decision, None] = {}
+        self.selections: dict[Selection, None] = {}
         """One for each call of an operator that has more than one implementation."""
         self._target = target
         self._others: defaultdict[Operator, list[_Entry]] = defaultdict(list)
@@ -49,7 +49,7 @@ class Chooser:
         choice = choose([*self._others[call.operator], _OWN], call, self._target)
         assert choice is not None
         chosen = choice.chosen.method
-        self.decisions[Decision(call.operator.name, call.span, chosen, choice.reason)] = None
+        self.selections[Selection(call.operator.name, call.span, chosen, choice.reason)] = None
         block = chosen.expand(call, own, symbols) if chosen else own
         return Block(
             tuple(_explained(each, choice.reason) for each in block.bindings), block.result

@@ -16,6 +16,7 @@ from twinvm.ir.walk import all_bindings
 from twinvm.vm.bytecode.program import Function
 from twinvm.vm.codegen.selection import Tables, select_instructions
 from twinvm.vm.compiler import Compilation
+from twinvm.vm.decisions import Decision
 from twinvm.vm.export.dataflow import DataflowWriter
 from twinvm.vm.export.flatten import Flattened, Port, flatten
 from twinvm.vm.export.header import header_text, identifier
@@ -28,6 +29,9 @@ from twinvm.vm.llvm.machine import Machine, machine_for
 from twinvm.vm.llvm.objects import Effort, Unit, compile_unit
 from twinvm.vm.native.translation import translate
 from twinvm.vm.runtime.layout import MAX_THREADS, WORD
+
+_IN_A_WORKSPACE = Decision("export: in a workspace")
+_WITH_A_HEAP = Decision("export: with a heap")
 
 
 @attrs.frozen(repr=False)
@@ -70,12 +74,13 @@ def export_function(
     tables = Tables(compilation.kernels)
     entry = select_instructions(flat.entry, tables)
     alignment, workspace_size = max(machine.vector_bytes, WORD), None
-    if _fits_a_workspace(flat, entry, machine):
+    if _IN_A_WORKSPACE.made_if(_fits_a_workspace(flat, entry, machine)):
         kernels, constants = tables.kernels.items, tuple(tables.constants.items)
         plan, codes = plan_dataflow(entry, kernels, alignment), list(map(kernel_code, kernels))
         writer = DataflowWriter(flat, plan, codes, constants, alignment)
         pieces, workspace_size = writer.pieces(machine, threads), writer.workspace_size
     else:
+        _WITH_A_HEAP.made()
         translation = translate(compilation.bytecode, machine)
         codes, constants = translation.kernels, compilation.bytecode.constants
         pieces = HostedWriter(flat, translation).pieces(threads)

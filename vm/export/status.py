@@ -15,7 +15,7 @@ class Status(enum.IntEnum):
     OUT_OF_MEMORY = 6
 
 
-_FAILURES = {
+FAILURES = {
     ShapeError: Status.SHAPE_ERROR,
     BoundsError: Status.BOUNDS_ERROR,
     MatchError: Status.MATCH_ERROR,
@@ -23,4 +23,4 @@ _FAILURES = {
 
 
 def status_of(error: type[RunError]) -> Status:
-    return _FAILURES.get(error, Status.RUN_ERROR)
+    return FAILURES.get(error, Status.RUN_ERROR)

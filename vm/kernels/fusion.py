@@ -19,11 +19,17 @@ from twinvm.ir.dims import position_in
 from twinvm.ir.nodes import Atom, Block, Call, Expr, If, Match, PrimCall, Var, tensor_type
 from twinvm.ir.primitives import contraction, elementwise, indexing, movement, reduction
 from twinvm.ir.walk import atoms_read
+from twinvm.vm.decisions import Decision
 from twinvm.vm.kernels.index_algebra import axes_in, linearise
 
 CONTRACTIONS = (contraction.matmul, contraction.conv, contraction.conv_transpose)
 _VIEWS = (movement.remap, movement.reshape, movement.iota)
 _MAX_MEMBERS = 512  # Keeps LLVM's time linear in the program's size.
+
+_ALIAS = Decision("fusion: a reshape shares memory")
+_EPILOGUE = Decision("fusion: an epilogue")
+_WIDENING = Decision("fusion: widening is redone")
+_CENTRING = Decision("fusion: centring is redone")
 
 
 @attrs.define(eq=False)
@@ -110,7 +116,7 @@ def fuse(block: Block, across_operators: bool) -> Fusion:
         apart = not across_operators and any(not _same_call(call, u.cluster.main) for u in own)
         apart |= call.primitive not in _VIEWS and any(u.cluster not in reachable for u in own)
         if var in needed or apart or not _can_join(var, own, calls):
-            if keeps_order(call):
+            if _ALIAS.made_if(keeps_order(call)):
                 fusion.aliases.add(var)
                 needed.add(call.args[0])
                 continue
@@ -121,6 +127,7 @@ def fuse(block: Block, across_operators: bool) -> Fusion:
             use.cluster.members[var] = call
             if call.primitive in CONTRACTIONS:
                 use.cluster.anchor = var
+                _EPILOGUE.made_if(var is not use.cluster.root)
             for operand, passed_on in _operand_uses(var, call, use):
                 uses[operand][passed_on] = None
     return fusion
@@ -134,7 +141,7 @@ def _can_join(var: Var, uses: list[_Use], calls: dict[Atom, PrimCall]) -> bool:
     call, first = calls[var], uses[0]
     if any(len(use.cluster.members) >= _MAX_MEMBERS for use in uses):
         return False
-    if call.primitive in _VIEWS or _is_widening(var, calls):
+    if call.primitive in _VIEWS or _WIDENING.made_if(_is_widening(var, calls)):
         return True
     if call.primitive in CONTRACTIONS:
         return len(uses) == 1 and first.reach is _Reach.IN_STEP and first.cluster.anchor is None
@@ -144,7 +151,7 @@ def _can_join(var: Var, uses: list[_Use], calls: dict[Atom, PrimCall]) -> bool:
         return first.cluster.anchor is None and all(u.cluster is first.cluster for u in uses)
     if any(use.reach is _Reach.REPEATEDLY for use in uses):
         return False
-    return len(uses) == 1 or _is_centring(call, uses, calls)
+    return len(uses) == 1 or _CENTRING.made_if(_is_centring(call, uses, calls))
 
 
 def _is_centring(call: PrimCall, uses: list[_Use], calls: dict[Atom, PrimCall]) -> bool:

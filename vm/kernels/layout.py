@@ -17,10 +17,17 @@ from twinvm.ir.nodes import Atom, Binding, Block, PrimCall, Var, tensor_type
 from twinvm.ir.primitives import movement, reduction
 from twinvm.ir.primitives.primitive import Primitive
 from twinvm.ir.walk import map_operands
+from twinvm.vm.decisions import Decision
 from twinvm.vm.kernels.index_algebra import axes_in, by_axis
 
 Order = list[int]
 """Axes, from the slowest in memory to the fastest."""
+
+_SINKS = Decision("layout: a transpose sinks")
+_PAST_REDUCTION = Decision("layout: past a reduction")
+_PAST_CONCAT = Decision("layout: past a concatenation")
+_COMPOSES = Decision("layout: two views as one")
+_CANCELS = Decision("layout: views cancel")
 
 
 def choose_layouts(block: Block) -> Block:
@@ -53,11 +60,12 @@ class _Sinker:
         order = next(filter(None, map(self._unusual_order, call.args)), None)
         if order is None:
             return call
+        _SINKS.made()
         kept = order
-        if reduces:
+        if _PAST_REDUCTION.made_if(reduces):
             kept = [axis for axis in order if axis not in attributes["axes"]]
             attributes["axes"] = tuple(map(order.index, attributes["axes"]))
-        elif primitive is movement.concat:
+        elif _PAST_CONCAT.made_if(primitive is movement.concat):
             attributes["axis"] = order.index(attributes["axis"])
         args = [
             self._define(_transpose(call, arg, order)) if tensor_type(arg).rank else arg
@@ -95,6 +103,7 @@ class _Sinker:
             call = self._composed(call)
             shape = call.attributes["shape"]
             if call.args[0].type == var.type and call.attributes["index"] == position_in(shape):
+                _CANCELS.made()
                 self._same[var] = call.args[0]
             else:
                 self._views[var] = call
@@ -113,6 +122,7 @@ class _Sinker:
         sizes = tensor_type(outer.args[0]).shape
         if outer.args[1:] and any(s == 1 and i != 0 for s, i in zip(sizes, middle, strict=True)):
             return outer  # The inner view ignores an axis of size 1, and so would not pad it.
+        _COMPOSES.made()
         position = by_axis(middle)
         index = tuple(dims.substitute(each, position) for each in inner.attributes["index"])
         attributes = {"shape": outer.attributes["shape"], "index": index}

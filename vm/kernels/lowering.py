@@ -15,6 +15,7 @@ from twinvm.ir.primitives import movement
 from twinvm.ir.symbol_names import PositionName
 from twinvm.ir.types import TensorType, TupleType
 from twinvm.ir.walk import atoms_read, map_blocks
+from twinvm.vm.decisions import Decision
 from twinvm.vm.kernels.formula import Formula, Read
 from twinvm.vm.kernels.fusion import Cluster, fuse, is_barrier
 from twinvm.vm.kernels.group import ConstantFacts, Group, Slot, Stage
@@ -30,6 +31,10 @@ from twinvm.vm.optimizations import Optimization, Optimizations
 
 _MAX_PARTS = 32  # A kernel's code and its argument list grow with the parts that it joins.
 _MAX_NAMED_OPERATORS = 3
+
+_SHARED = Decision("fusion: one kernel for equal work")
+_SEVERAL_OUTPUTS = Decision("rows: several results")
+_JOIN_IN_STEPS = Decision("fusion: a tree of concatenations")
 
 
 def lower_to_kernels(module: Module, machine: Machine, enabled: Optimizations) -> Module:
@@ -119,7 +124,7 @@ class _Lowering:
         calls = [call for work in works for call in reversed(work.cluster.members.values())]
         origins = tuple(dict.fromkeys(call.origin for call in calls))
         main = works[0].cluster.main
-        if group not in self._kernels:
+        if not _SHARED.made_if(group in self._kernels):
             named = list(dict.fromkeys((main.origin, *origins)))[:_MAX_NAMED_OPERATORS]
             words = [re.sub(r"\W", "_", name.rpartition(".")[2], flags=re.ASCII) for name in named]
             name = "_".join([f"k{len(self._kernels)}", *words])
@@ -131,6 +136,7 @@ class _Lowering:
         )
         if len(outputs) == 1:
             return [Binding(outputs[0], call)]
+        _SEVERAL_OUTPUTS.made()
         both = Var("", TupleType(tuple(output.type for output in outputs)), span=main.span)
         fields = [Binding(out, Project(both, n, span=main.span)) for n, out in enumerate(outputs)]
         return [Binding(both, call), *fields]
@@ -191,6 +197,7 @@ def _narrow(binding: Binding) -> Iterator[Binding]:
     """Split a concatenation of very many parts into a tree of small ones."""
     call = binding.value
     while isinstance(call, PrimCall) and len(call.args) > _MAX_PARTS:
+        _JOIN_IN_STEPS.made()
         joined = []
         for start in range(0, len(call.args), _MAX_PARTS):
             some = attrs.evolve(call, args=call.args[start : start + _MAX_PARTS])

@@ -9,6 +9,7 @@ from twinvm.ir.nodes import Atom, Constant, PrimCall
 from twinvm.ir.primitives import elementwise, indexing, movement, reduction
 from twinvm.ir.primitives.primitive import Primitive
 from twinvm.ir.symbol_names import position_name
+from twinvm.vm.decisions import Decision
 from twinvm.vm.kernels import index_algebra as algebra
 from twinvm.vm.kernels.formula import (
     Accumulated,
@@ -28,6 +29,8 @@ from twinvm.vm.kernels.operands import Operands
 REDUCTIONS = (reduction.fold, reduction.blocked_sum)
 _MOST_QUOTIENTS = 4
 _MOST_PARTS = 48
+
+_NAMED = Decision("fusion: a long position is computed once")
 
 
 def stage_of(cluster: Cluster, tensors: Operands) -> Stage:
@@ -154,4 +157,7 @@ class _FormulaBuilder:
         """Each reflection, or reshape of a transpose, repeats a position inside the next one."""
         parts, quotients, _ = dims.measures(position)
         is_small = quotients <= _MOST_QUOTIENTS and parts <= _MOST_PARTS
-        return position if is_small else self._named(self._step(Position(position)))
+        if is_small:
+            return position
+        _NAMED.made()
+        return self._named(self._step(Position(position)))

@@ -6,12 +6,13 @@ from typing import TypeAlias
 
 from twinvm.ir import walk
 from twinvm.ir.module import Module
-from twinvm.ir.nodes import Function
+from twinvm.ir.nodes import Expr, Function
 from twinvm.ir.ops.expansion import expand as own_expansion
 from twinvm.ir.transforms.matches import compile_matches
 from twinvm.ir.transforms.monomorphise import monomorphise
-from twinvm.ir.transforms.rewrite import Rewriter, Rules
-from twinvm.vm.optimizations import Optimization, Optimizations
+from twinvm.ir.transforms.rewrite import Outcome, Rewriter, Rule, Rules
+from twinvm.vm.decisions import Decision, is_recording
+from twinvm.vm.optimizations import AT_LEVEL, Optimization, Optimizations
 from twinvm.vm.passes import common, expand, fold, known, sizes
 from twinvm.vm.passes.dead_code import drop_dead_code
 from twinvm.vm.passes.expand import Expander
@@ -41,10 +42,12 @@ def optimization_passes(
 def _simplify(module: Module, enabled: Optimizations, expander: Expander) -> Module:
     """One sweep does it all, so an operator is expanded at the sizes that folding has revealed."""
     inlining = Inliner(module).rules if Optimization.INLINING in enabled else ()
-    functions = {
-        name: Rewriter((*_rules(enabled, expander), *inlining)).rewrite_numbered(function)
-        for name, function in module.functions.items()
-    }
+    functions = {}
+    for name, function in module.functions.items():
+        rules: Rules = (*_rules(enabled, expander), *inlining)
+        if is_recording():
+            rules = [(kind, partial(_reported, rule)) for kind, rule in rules]
+        functions[name] = Rewriter(rules).rewrite_numbered(function)
     return Module(functions, module.types)
 
 
@@ -61,6 +64,20 @@ def _rules(enabled: Optimizations, expander: Expander) -> Rules:
     for optimization, rules in optional.items():
         if optimization in enabled:
             yield from rules
+
+
+def _name(rule: Rule) -> str:
+    return (rule.func if isinstance(rule, partial) else rule).__name__.replace("_", " ")
+
+
+_EVERY_RULE = (*_rules(AT_LEVEL[-1], own_expansion), *Inliner(Module({}, {})).rules)
+_DECISIONS = {name: Decision(f"rule: {name}") for name in {_name(rule) for _, rule in _EVERY_RULE}}
+
+
+def _reported(rule: Rule, expr: Expr, at: Rewriter) -> Outcome:
+    outcome = rule(expr, at)
+    _DECISIONS[_name(rule)].made_if(outcome is not None)
+    return outcome
 
 
 def _has_closures(module: Module) -> bool:

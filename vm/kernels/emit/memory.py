@@ -6,9 +6,15 @@ from twinvm.ir import dims, dtypes
 from twinvm.ir.dims import Dim
 from twinvm.ir.dtypes import DType
 from twinvm.ir.loops.nodes import LANE, LANE_NAME, Copy, Lanes, Load, Store
+from twinvm.vm.decisions import Decision
 from twinvm.vm.kernels.emit.module import ModuleText
 from twinvm.vm.kernels.emit.positions import Positions
 from twinvm.vm.llvm.text import FunctionText, Reg, constant_vector, memory_type
+
+_SHORT = Decision("tail: a short vector")
+_MASKED = Decision("tail: a masked vector")
+_BACKWARDS = Decision("layout: lanes in reverse")
+_APART = Decision("layout: lanes apart")
 
 
 @attrs.frozen
@@ -32,6 +38,7 @@ class Memory:
         start, direction = self._run(load.offset, lanes)
         if direction and isinstance(lanes.count, int) and (valid is None or valid.width == 1):
             count = lanes.count
+            _BACKWARDS.made_if(direction < 0)
             address = self.address(base, dtype, start if direction > 0 else start - (count - 1))
             if valid is not None:
                 address = text.select(valid, address, self.module.zeros())
@@ -53,7 +60,7 @@ class Memory:
         value = text.splat(value, lanes.width)
         start, direction = self._run(store.offset, lanes)
         if direction > 0 and isinstance(lanes.count, int):
-            if lanes.count < lanes.width:
+            if _SHORT.made_if(lanes.count < lanes.width):
                 value = text.shuffle(range(lanes.count), value)
             text.store(value, self.address(base, dtype, start), dtypes.itemsize(dtype))
             return
@@ -80,9 +87,10 @@ class Memory:
 
     def _masked_address(self, base: Reg, dtype: DType, offset: Dim, lanes: Lanes) -> Reg:
         start, direction = self._run(offset, lanes)
-        if direction > 0:
+        if _MASKED.made_if(direction > 0):
             address = self.address(base, dtype, start)
         else:
+            _APART.made()
             address = self.text.splat(self.address(base, dtype, offset, lanes.width), lanes.width)
         return address._replace(name=f"align {dtypes.itemsize(dtype)} {address.name}")
 

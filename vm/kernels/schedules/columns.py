@@ -15,6 +15,7 @@ from twinvm.ir import dims, dtypes
 from twinvm.ir.dims import Dim
 from twinvm.ir.loops.nodes import Buffer, Lanes, Operand, Value
 from twinvm.ir.primitives.reduction import SUM_BLOCK, SUM_LANES
+from twinvm.vm.decisions import Decision
 from twinvm.vm.kernels.formula import Formula
 from twinvm.vm.kernels.group import Stage
 from twinvm.vm.kernels.index_algebra import Index, delinearise
@@ -26,6 +27,9 @@ from twinvm.vm.kernels.schedules.writer import STREAMS, KernelWriter
 _STACK_BYTES = 128 * 1024
 _PAGE_BYTES = 4096
 _FEW = 32
+
+_BLOCKS = Decision("reduction: columns of several blocks")
+_STRIPS = Decision("reduction: several strips of columns")
 
 
 def is_tall_and_wide(stage: Stage) -> bool:
@@ -59,6 +63,7 @@ def column_sums(writer: KernelWriter, stage: Stage) -> None:
                 totals, start, first, dims.minimum(left, SUM_BLOCK // SUM_LANES), SUM_LANES
             )
 
+        _BLOCKS.made_if(blocks != 1)
         with writer.loop(SUM_LANES) as lane:
             stack = pairwise(writer, blocks, size, dtype, partial(sum_block, lane), strip.merge)
             for offset, lanes in writer.vectors(size, strip.whole.width):
@@ -134,6 +139,7 @@ def _strips(writer: KernelWriter, stage: Stage, most_bytes: int) -> Iterator[_St
         vectors = math.ceil(columns / width / math.ceil(columns / width / vectors))
     size = vectors * width
     strips = dims.ceil_divide(columns, size)
+    _STRIPS.made_if(strips != 1)
     cost = (dims.product(reduced) + SUM_LANES) * size * operand.cost
     with writer.parallel((*outer, strips), cost) as (*leading, number):
         part = None if strips == 1 else (number * vectors, (number + 1) * vectors)

@@ -5,12 +5,15 @@ from twinvm.ir.dims import Dim
 from twinvm.ir.loops.nodes import Buffer, Copy
 from twinvm.ir.primitives import elementwise as prim
 from twinvm.ir.primitives.primitive import PRIMITIVES
+from twinvm.vm.decisions import Decision
 from twinvm.vm.kernels.formula import Read
 from twinvm.vm.kernels.index_algebra import delinearise, linearise
 from twinvm.vm.kernels.schedules.movement import fill, materialise
 from twinvm.vm.kernels.schedules.writer import KernelWriter
 
 _SORT_COST = 100  # Per element: some levels of merging, with unpredictable loads.
+
+_OVER_BASE = Decision("in place: offered by a scatter")
 
 
 def scan(writer: KernelWriter) -> None:
@@ -38,6 +41,7 @@ def scatter(writer: KernelWriter) -> None:
     match base.steps:
         case (Read(slot, base.destination),) if writer.buffer(slot).type.size == output.type.size:
             writer.allow_in_place(base, but_not=(indices, rows))
+            _OVER_BASE.made()
             writer.add(Copy(output, writer.buffer(slot)))
         case _:
             fill(writer, output, base)

@@ -7,10 +7,13 @@ import attrs
 from twinvm.ir import dims
 from twinvm.ir.dims import Dim, position_in
 from twinvm.ir.loops.nodes import Buffer
+from twinvm.vm.decisions import Decision
 from twinvm.vm.kernels.formula import Formula
 from twinvm.vm.kernels.index_algebra import linearise
 from twinvm.vm.kernels.schedules.transposition import SQUARE, fill_transposed
 from twinvm.vm.kernels.schedules.writer import KernelWriter, stream_lead
+
+_IN_SQUARES = Decision("layout: transposed in squares")
 
 
 def fill(
@@ -32,6 +35,7 @@ def fill(
     if 1 in strides[:-1] and strides[-1] not in (0, 1, -1):
         turned = formula.with_last(strides.index(1), formula.rank - 1)
         if not any(dims.provably_at_most(size, SQUARE - 1) for size in turned.shape[-2:]):
+            _IN_SQUARES.made()
             fill_transposed(writer, buffer, turned, first)
             return
     width = writer.width_for(formula, formula.shape[-1] if formula.shape else 1)

@@ -14,6 +14,7 @@ from twinvm.ir.loops.nodes import LANE, Buffer, Lanes, Operand, Value
 from twinvm.ir.primitives import elementwise as prim
 from twinvm.ir.primitives import reduction
 from twinvm.ir.primitives.reduction import SUM_BLOCK, SUM_LANES
+from twinvm.vm.decisions import Decision
 from twinvm.vm.kernels.formula import Formula
 from twinvm.vm.kernels.group import Stage
 from twinvm.vm.kernels.index_algebra import Index, axes_in, delinearise
@@ -28,6 +29,9 @@ _STRETCH = 4 * SUM_LANES
 _CHEAP = 6
 _FEW_ROWS = 3
 _SHORT_AXIS = 8
+
+_UNROLLED = Decision("reduction: four blocks at once")
+_SPARE_LANES = Decision("tail: spare lanes of a reduction")
 
 
 def kept_rank(operand: Formula) -> int:
@@ -116,6 +120,7 @@ class _Row:
 
         They are read in order, because interleaved streams in one page defeat AMD's prefetcher.
         """
+        _UNROLLED.made()
         writer, add = self.writer, self.combiner
         a, b, c, d = (writer.variable(0, self.operand.dtype, SUM_LANES) for _ in range(4))
         for block, total in enumerate((a, b, c, d)):
@@ -169,7 +174,7 @@ class _Row:
         total = writer.variable(combiner.identity, combiner.dtype, width)
         for position, lanes in writer.vectors(length, width, part):
             element = self._element(first + position, lanes)
-            if lanes.count != width:
+            if _SPARE_LANES.made_if(lanes.count != width):
                 used = writer.apply(prim.less, writer.index(LANE, lanes), lanes.count)
                 element = writer.select(used, element, combiner.identity)
             writer.assign(total, combiner(total, element))

@@ -5,12 +5,17 @@ import attrs
 from twinvm.ir import dims, dtypes
 from twinvm.ir.dims import Dim
 from twinvm.ir.loops.nodes import Buffer
+from twinvm.vm.decisions import Decision
 from twinvm.vm.kernels.group import Stage
 from twinvm.vm.kernels.schedules.movement import fill
 from twinvm.vm.kernels.schedules.reduction import along_lanes
 from twinvm.vm.kernels.schedules.writer import KernelWriter
 
 _LOCAL_ROW_BYTES = 16 * 1024
+
+_ON_STACK = Decision("rows: kept on the stack")
+_IN_RESULT = Decision("rows: kept in the result")
+_IN_SCRATCH = Decision("rows: kept in scratch")
 
 
 def row_by_row(writer: KernelWriter) -> None:
@@ -40,10 +45,13 @@ def _home(writer: KernelWriter, stage: Stage, row: Dim) -> tuple[Buffer, Dim]:
     type_, last = writer.group.slots[stage.target].type, writer.group.stages[-1]
     size = 1 if stage.primitive else dims.product(stage.operands[0].shape[1:])
     if isinstance(size, int) and size * dtypes.itemsize(type_.dtype) <= _LOCAL_ROW_BYTES:
+        _ON_STACK.made()
         return writer.local(size, type_.dtype), row * size
     alike = [s for s in writer.group.stages if writer.group.slots[s.target].type == type_]
     (result,) = last.operands
     in_step = all(r.offset == result.destination for r in result.reads if r.slot == stage.target)
     if last.primitive is None and alike[-2:] == [stage, last] and in_step:
+        _IN_RESULT.made()
         return writer.buffer(last.target), 0
+    _IN_SCRATCH.made()
     return writer.scratch(type_.shape, type_.dtype), 0

@@ -7,6 +7,7 @@ from twinvm.ir import dims
 from twinvm.ir.dims import Dim
 from twinvm.ir.primitives import contraction, indexing, movement, reduction
 from twinvm.ir.primitives.primitive import Primitive
+from twinvm.vm.decisions import Decision
 from twinvm.vm.kernels.formula import Apply
 from twinvm.vm.kernels.group import Group, Stage
 from twinvm.vm.kernels.kernel import Kernel
@@ -84,6 +85,7 @@ SCHEDULES: tuple[Schedule, ...] = (
         "plain convolution", plain_convolution, _is(contraction.conv, contraction.conv_transpose), 0
     ),
 )
+_DECISIONS = {each.name: Decision(f"schedule: {each.name}") for each in SCHEDULES}
 
 
 def schedule(name: str, group: Group, machine: Machine) -> tuple[Kernel, tuple[Argument, ...]]:
@@ -91,6 +93,7 @@ def schedule(name: str, group: Group, machine: Machine) -> tuple[Kernel, tuple[A
     writer = KernelWriter(group, machine)
     choice = choose(SCHEDULES, writer)
     assert choice is not None
+    _DECISIONS[choice.chosen.name].made()
     choice.chosen.method(writer)
     procedure, in_place, arguments = writer.finish()
     flops = dims.total(map(_flops, group.stages))

@@ -22,6 +22,7 @@ from twinvm.ir.loops.nodes import (
 )
 from twinvm.ir.primitives import elementwise
 from twinvm.ir.types import TensorType
+from twinvm.vm.decisions import Decision
 from twinvm.vm.kernels.formula import Accumulated, Apply, Formula, Name, Position, Read
 from twinvm.vm.kernels.group import Group
 from twinvm.vm.kernels.index_algebra import Index, by_axis, simplify, varies
@@ -37,6 +38,11 @@ STREAMS = 8
 _POLL_COST = 1 << 26
 _CACHED_BYTES = 256 * 1024
 _LEAD_BYTES = 2048
+
+_THREADS = Decision("threads: a shared loop")
+_TILES = Decision("threads: tiles of vectors")
+_EPILOGUE_IN_PLACE = Decision("in place: offered by an epilogue")
+_READ_ELSEWHERE = Decision("in place: refused, as the product reads it")
 
 
 def stream_lead(dtype: DType) -> int:
@@ -101,6 +107,8 @@ class KernelWriter(LoopBuilder):
             alike = (source.size, source.dtype) == (output.type.size, output.type.dtype)
             if alike and source.rank and read.slot not in elsewhere:
                 self._overwritable.append(read.slot)
+                _EPILOGUE_IN_PLACE.made_if(self.group.stage.epilogue)
+            _READ_ELSEWHERE.made_if(alike and read.slot in elsewhere and self.group.stage.epilogue)
 
     # Formulas
 
@@ -197,6 +205,7 @@ class KernelWriter(LoopBuilder):
             with self.nest(shape) as index:
                 yield index
             return
+        _THREADS.made()
         grain = self.named(dims.maximum(dims.floor_divide(TASK_COST, cost), 1))
         sizes = [self.named(size) for size in shape]
         self._on_a_thread = True
@@ -220,6 +229,7 @@ class KernelWriter(LoopBuilder):
                 for column, lanes in self.vectors(columns, width):
                     yield (*index, column), lanes
             return
+        _TILES.made()
         vectors = self.named(dims.maximum(dims.floor_divide(TASK_COST, cost * width), 1))
         span = self.named(dims.minimum(columns, vectors * width))
         height = self.named(dims.maximum(dims.floor_divide(TASK_COST, cost * span), 1))

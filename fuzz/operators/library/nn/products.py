@@ -32,7 +32,7 @@ def bilinear_formula(*names: str) -> Callable[[Callable[..., Any]], None]:
             return contracted(partial(compute, **attributes), a, b)
 
         def size(a: Array, b: Array, out_dtype: str | None, **attributes: Any) -> Any:
-            return compute(np.abs(a), np.abs(b), **attributes)
+            return compute(np.abs(a, dtype="float64"), np.abs(b, dtype="float64"), **attributes)
 
         formula(*names, ulps=16, scale=size, edges=Edges.NONFINITE)(in_out_dtype)
 

@@ -12,6 +12,7 @@ from twinvm.ir.dtypes import DType
 from twinvm.ir.loops.builder import LoopBuilder
 from twinvm.ir.loops.nodes import Literal, Operand, Value
 from twinvm.ir.primitives import elementwise as prim
+from twinvm.vm.decisions import Decision
 from twinvm.vm.kernels.formula import Apply, Formula
 from twinvm.vm.kernels.schedules.contraction.operands import Range, fits, is_constant, range_of
 from twinvm.vm.kernels.schedules.writer import KernelWriter
@@ -23,24 +24,34 @@ _PMADDWD = {
     16: "llvm.x86.avx512.pmaddw.d.512",
 }
 
+_FUSED = Decision("arithmetic: fused multiply-add")
+_WRAPPING = Decision("arithmetic: whole integers")
+_PAIRS = Decision("arithmetic: pairs of 16 bits", needs=("x86_64",))
+_BYTES = Decision("arithmetic: fours of 8 bits", needs=("avx512vnni", "avxvnni", "dotprod"))
+_SHIFTED = Decision("arithmetic: left operand shifted into range", needs=_BYTES.needs)
+
 
 def multiply_add(loops: LoopBuilder, total: Operand, a: Operand, b: Operand) -> Value:
-    if total.dtype in dtypes.FLOAT:
+    if _FUSED.made_if(total.dtype in dtypes.FLOAT):
         return loops.apply(prim.fma, a, b, total)
+    _WRAPPING.made()
     return loops.apply(prim.add, loops.apply(prim.multiply, a, b), total)
 
 
 def _pairs(loops: LoopBuilder, total: Operand, a: Operand, b: Operand) -> Value:
+    _PAIRS.made()
     products = loops.intrinsic(_PMADDWD[total.width], "int32", total.width, a, b)
     return loops.apply(prim.add, products, total)
 
 
 def _vnni(loops: LoopBuilder, total: Operand, a: Operand, b: Operand) -> Value:
+    _BYTES.made()
     name = f"llvm.x86.avx512.vpdpbusd.{32 * total.width}"
     return loops.intrinsic(name, "int32", total.width, total, a, b)
 
 
 def _sdot(loops: LoopBuilder, total: Operand, a: Operand, b: Operand) -> Value:
+    _BYTES.made()
     return loops.intrinsic("llvm.aarch64.neon.sdot.v4i32.v16i8", "int32", 4, total, b, a)
 
 
@@ -66,7 +77,7 @@ class Arithmetic:
 
     def as_left(self, formula: Formula) -> Formula:
         steps = list(formula.steps)
-        if self.shift:
+        if _SHIFTED.made_if(self.shift):
             steps.append(Literal.of(self.shift, self.dtype))
             steps.append(Apply(prim.add, (len(steps) - 2, len(steps) - 1), self.dtype))
         if self.left != self.dtype:

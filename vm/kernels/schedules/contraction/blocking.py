@@ -4,6 +4,7 @@ import math
 
 from twinvm.ir import dims, dtypes
 from twinvm.ir.dims import Dim
+from twinvm.vm.decisions import Decision
 from twinvm.vm.kernels.group import Group
 from twinvm.vm.kernels.schedules.contraction.operands import as_view, guess, is_constant
 from twinvm.vm.kernels.schedules.contraction.plan import Blocking, Packing, ProductPlan
@@ -32,10 +33,19 @@ _ENOUGH_PACKING_TASKS = 8
 _SMALLEST_TASK = 1 << 15
 """In vector multiplications."""
 
+_PACKINGS = {each: Decision(f"packing: {each.name.lower().replace('_', ' ')}") for each in Packing}
+_BANDS = Decision("blocks: several down")
+_STRIPS = Decision("blocks: several across")
+_LONG = Decision("blocks: passes along run-time weights")
+_LONG_CONSTANT = Decision("blocks: passes along constant weights")
+_SKIMS = Decision("blocks: skimming")
+_SKIMS_IN_PLACE = Decision("blocks: skimming in place")
+
 
 def plan_for(product: Product, group: Group, machine: Machine) -> ProductPlan:
     tile = best_tile(machine, product.arithmetic, guess(product.rows), guess(product.columns))
     packing = Packing.CONSTANT if is_constant(product.right, group) else _packing(product, tile)
+    _PACKINGS[packing].made()
     return ProductPlan(product, tile, packing, choose_blocking(product, tile, packing))
 
 
@@ -78,6 +88,8 @@ def choose_blocking(product: Product, tile: Tile, packing: Packing) -> Blocking:
     height, width = _shared_out(product, tile, packing, height, max(width, 1))
     height = _even_part(product.rows, height)
     width = _even_part(panels, width)
+    _BANDS.made_if(height < product.fewest_rows)
+    _STRIPS.made_if(width < guess(panels, 1))
     return Blocking(math.ceil(height / tile.rows) * tile.rows, width, pass_steps)
 
 
@@ -102,8 +114,12 @@ def _pass_steps(product: Product, line: int, packing: Packing) -> int | None:
     longest = (_LONGEST_PANEL if packing.is_whole else _WHOLE_STACK) // line
     usual = min(_PASS_STEPS, _RIGHT_BLOCK // line)
     if _skims(product, packing):
-        longest = usual = STREAMS if packing is Packing.NEVER else _SKIMMING_STEPS
+        is_unpacked = packing is Packing.NEVER
+        (_SKIMS_IN_PLACE if is_unpacked else _SKIMS).made()
+        longest = usual = STREAMS if is_unpacked else _SKIMMING_STEPS
     if product.margins or not isinstance(product.chain, int) or product.chain > longest:
+        _LONG_CONSTANT.made_if(packing is Packing.CONSTANT and guess(product.steps) > usual)
+        _LONG.made_if(packing is not Packing.CONSTANT and guess(product.steps) > usual)
         return _even_part(product.steps, usual)
     return None
 

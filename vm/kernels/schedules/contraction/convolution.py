@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from twinvm.ir import dims
 from twinvm.ir.dims import Dim
 from twinvm.ir.primitives import contraction
+from twinvm.vm.decisions import Decision
 from twinvm.vm.kernels.index_algebra import Index, delinearise
 from twinvm.vm.kernels.schedules.contraction.arithmetic import choose_arithmetic
 from twinvm.vm.kernels.schedules.contraction.geometry import Axis, axes_of, borders_of
@@ -20,6 +21,10 @@ _MOST_GROWTH = 32
 _PAUSE_COST = 7
 _LISTING_COST = 256
 _COPY_COST = 30
+
+_JOINED = Decision("convolution: a row of taps as one run")
+_SKIPS_PADDING = Decision("convolution: padding skipped")
+_TRANSPOSED = Decision("convolution: transposed")
 
 
 def can_pad(writer: KernelWriter) -> bool:
@@ -63,10 +68,12 @@ def _convolve(writer: KernelWriter, *, skips: bool) -> None:
     pixels, columns = (x.shape[0], *stage["size"]), outputs // groups
     is_transposed = stage.primitive is contraction.conv_transpose
     arithmetic = choose_arithmetic(writer, x, weights, may_shift=not skips)
+    (_TRANSPOSED if is_transposed else _SKIPS_PADDING).made_if(skips)
 
     # Where a row of the window lies end to end in memory, it is all one run.
     run, dense_axes = depth, 1
     if not skips and groups == 1 and axes[-1].dilation == 1 and window[-1] != 1:
+        _JOINED.made()
         run, dense_axes, window[-1] = depth * window[-1], 2, 1
     left = source_of(writer, x, arithmetic, dense_axes, () if skips else borders_of(axes))
 

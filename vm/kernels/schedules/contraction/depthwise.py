@@ -10,6 +10,7 @@ import numpy as np
 from twinvm.ir import dims, dtypes
 from twinvm.ir.dims import Dim
 from twinvm.ir.loops.nodes import Lanes, Operand, Variable
+from twinvm.vm.decisions import Decision
 from twinvm.vm.kernels.index_algebra import Index
 from twinvm.vm.kernels.schedules.contraction.arithmetic import Arithmetic, multiply_add
 from twinvm.vm.kernels.schedules.contraction.convolution import can_pad
@@ -20,6 +21,11 @@ from twinvm.vm.kernels.schedules.contraction.source import Source, source_of
 from twinvm.vm.kernels.schedules.writer import KernelWriter
 
 _MOST_UNROLLED_TAPS = 25
+
+_SKIPS = Decision("depthwise: padding skipped")
+_PADS = Decision("depthwise: input copied")
+_MULTIPLIER = Decision("depthwise: several outputs a channel")
+_LOOPS = Decision("depthwise: a loop of taps")
 
 
 def is_depthwise(writer: KernelWriter) -> bool:
@@ -33,12 +39,13 @@ def depthwise(writer: KernelWriter) -> None:
     assert epilogue is not None
     window, channels, dtype = weights.shape[:-2], weights.shape[-1], x.dtype
     multiplier = channels // stage["groups"]
-    if multiplier != 1:
+    if _MULTIPLIER.made_if(multiplier != 1):
         x = x.over((*x.shape[:-1], channels), lambda *at: (*at[:-1], at[-1] // multiplier))
     width = max(writer.machine.vector_bytes // dtypes.itemsize(dtype), 1)
     plain = Arithmetic(dtype, width, dtype, dtype)
     # An input that must be computed anyway is computed once, into a copy with a border.
     skips = as_view(x, x.rank - 1) is not None and is_finite(weights, writer.group)
+    (_SKIPS if skips else _PADS).made()
     image = source_of(writer, x, plain, 1, () if skips else borders_of(axes))
     filters = source_of(writer, weights, plain, 1)
 
@@ -95,6 +102,7 @@ class _Window:
         if shape := _unrolled(axes):
             yield from range(shape[0])
         else:
+            _LOOPS.made()
             with self.writer.loop(axes[0].taps) as tap:
                 yield tap
 

@@ -2,6 +2,7 @@
 
 from twinvm.ir import dims
 from twinvm.ir.dims import Dim
+from twinvm.vm.decisions import Decision
 from twinvm.vm.kernels.formula import Formula
 from twinvm.vm.kernels.group import Stage
 from twinvm.vm.kernels.index_algebra import Index, delinearise
@@ -10,6 +11,8 @@ from twinvm.vm.kernels.schedules.contraction.product import Product
 from twinvm.vm.kernels.schedules.contraction.source import source_of
 from twinvm.vm.kernels.schedules.contraction.tiled import multiply
 from twinvm.vm.kernels.schedules.writer import KernelWriter
+
+_SWAPPED = Decision("left operand: a single column in its place")
 
 
 def tiled_matmul(writer: KernelWriter) -> None:
@@ -28,6 +31,7 @@ def oriented(stage: Stage) -> tuple[Formula, Formula, bool]:
 
 def matmul_product(writer: KernelWriter) -> Product:
     a, b, is_swapped = oriented(writer.group.stage)
+    _SWAPPED.made_if(is_swapped)
     arithmetic = choose_arithmetic(writer, a, b)
     left = source_of(writer, a, arithmetic, dense_axes=1)
     # With one right operand for the whole batch, the batch is just more rows.

@@ -5,6 +5,7 @@ import attrs
 from twinvm.ir import dims
 from twinvm.ir.dims import Dim
 from twinvm.ir.loops.nodes import LANE, Buffer, Lanes, Operand
+from twinvm.vm.decisions import Decision
 from twinvm.vm.kernels.formula import Formula
 from twinvm.vm.kernels.index_algebra import Index
 from twinvm.vm.kernels.schedules.contraction.plan import Part, ProductPlan
@@ -12,6 +13,10 @@ from twinvm.vm.kernels.schedules.transposition import turned_over
 from twinvm.vm.kernels.schedules.writer import KernelWriter
 
 _WIDEST_SQUARE = 16
+
+_COPIED = Decision("packing: copied")
+_TRANSPOSED = Decision("packing: transposed")
+_RAGGED = Decision("tail: a panel that is not full")
 
 
 @attrs.frozen
@@ -52,9 +57,11 @@ class Packer:
         return self.plan.product.columns % self.plan.tile.columns != 0
 
     def pack(self) -> Piece:
-        if transposes(self.plan):
+        _RAGGED.made_if(self._is_ragged)
+        if _TRANSPOSED.made_if(transposes(self.plan)):
             self._transpose()
         else:
+            _COPIED.made()
             self._copy()
         return self.target
 

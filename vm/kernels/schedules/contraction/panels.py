@@ -11,6 +11,7 @@ from twinvm.ir.dims import Dim
 from twinvm.ir.dtypes import Array, DType
 from twinvm.ir.loops.nodes import Buffer
 from twinvm.ir.types import TensorType
+from twinvm.vm.decisions import Decision
 from twinvm.vm.kernels.index_algebra import Index, linearise
 from twinvm.vm.kernels.schedules.contraction.blocking import packed_lines
 from twinvm.vm.kernels.schedules.contraction.operands import fits, guess, range_of, value_of
@@ -27,6 +28,9 @@ _TRANSPOSING_BLOCK = (1024, 2)
 
 Panels: TypeAlias = Callable[[Index, Part, Part], Piece]
 """Gives a batch's piece for some panels and some steps, first packing it if need be."""
+
+_NARROW = Decision("packing: bytes that are widened as they load", needs=("x86_64",))
+_AHEAD_TRANSPOSED = Decision("packing: ahead and transposed")
 
 
 def panels_for(writer: KernelWriter, plan: ProductPlan) -> Panels:
@@ -78,6 +82,7 @@ def _packed_ahead(writer: KernelWriter, plan: ProductPlan) -> Panels:
     buffer = writer.scratch((*product.batch, plan.panels, pitch), product.right.dtype)
     pieces = _within(plan, buffer, pitch)
     length, width = _TRANSPOSING_BLOCK if transposes(plan) else _PACKING_BLOCK
+    _AHEAD_TRANSPOSED.made_if(transposes(plan))
     blocks = dims.ceil_divide(product.chain, length), dims.ceil_divide(plan.panels, width)
     with writer.parallel((*product.batch, *blocks), length * width * tile.columns) as at:
         steps = Part.of(writer, product.chain, length, at[-2])
@@ -91,6 +96,7 @@ def _packed_constant(writer: KernelWriter, plan: ProductPlan) -> Panels:
     depth, dtype = product.arithmetic.depth, product.arithmetic.right
     is_small = dtype == "int16" and fits(range_of(product.right, writer.group), "int8")
     stored = "int8" if is_small and product.fewest_rows < _MEMORY_BOUND_ROWS else dtype
+    _NARROW.made_if(stored != dtype)
     pitch = product.chain * depth * width
     buffer = writer.derived(
         TensorType((dims.product(product.batch) * plan.panels * pitch,), stored),

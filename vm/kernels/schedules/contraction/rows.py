@@ -10,11 +10,14 @@ from twinvm.ir.dims import Dim
 from twinvm.ir.loops.builder import LoopBuilder
 from twinvm.ir.loops.nodes import LANE, Buffer, Lanes
 from twinvm.ir.primitives import elementwise as prim
+from twinvm.vm.decisions import Decision
 from twinvm.vm.kernels.index_algebra import Index
 from twinvm.vm.kernels.schedules.contraction.plan import Part, ProductPlan
 
 _OVERSHOOT = 8
 """A list may be read this far past its end, where its last entry repeats."""
+
+_TWO_HEIGHTS = Decision("tail: tiles of two heights")
 
 
 @attrs.frozen
@@ -93,6 +96,7 @@ class Tiling:
         if self.tall in (0, self.count):
             yield self.rows if self.tall == self.count else self.rows - self.cut
             return
+        _TWO_HEIGHTS.made()
         with loops.when(loops.apply(prim.less, number, self.tall)):
             yield self.rows
         with loops.otherwise():

@@ -7,6 +7,7 @@ import attrs
 from twinvm.ir import dims
 from twinvm.ir.dims import Dim, Shape, position_in
 from twinvm.ir.loops.nodes import Buffer, Literal
+from twinvm.vm.decisions import Decision
 from twinvm.vm.kernels.formula import Formula
 from twinvm.vm.kernels.index_algebra import Index, linearise
 from twinvm.vm.kernels.schedules.contraction.arithmetic import Arithmetic
@@ -15,6 +16,9 @@ from twinvm.vm.kernels.schedules.movement import fill
 from twinvm.vm.kernels.schedules.writer import KernelWriter
 
 Border = tuple[Dim, Dim]
+
+_IN_PLACE = Decision("left operand: read where it lies")
+_COPIED = Decision("left operand: copied")
 
 
 @attrs.frozen
@@ -39,8 +43,10 @@ def source_of(
     borders = borders or [(0, 0)] * formula.rank
     is_even = view is not None and None not in formula.strides(view.offset)
     if view and is_even and all(border == (0, 0) for border in borders):
+        _IN_PLACE.made()
         return Source(writer.buffer(view.slot), lambda index: writer.at(view.offset, index))
 
+    _COPIED.made()
     shape = tuple(n + sum(border) for n, border in zip(formula.shape, borders, strict=True))
     buffer = writer.scratch([dims.product(shape) + arithmetic.depth - 1], formula.dtype)
     corner: Index = tuple(before for before, _ in borders)

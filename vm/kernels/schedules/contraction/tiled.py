@@ -15,6 +15,7 @@ from twinvm.ir import dims
 from twinvm.ir.dims import Dim
 from twinvm.ir.loops.nodes import LANE, Buffer, Lanes, Operand
 from twinvm.ir.primitives import elementwise as prim
+from twinvm.vm.decisions import Decision
 from twinvm.vm.kernels.index_algebra import Index, linearise
 from twinvm.vm.kernels.schedules.contraction import prefetching
 from twinvm.vm.kernels.schedules.contraction.blocking import plan_for
@@ -26,6 +27,8 @@ from twinvm.vm.kernels.schedules.contraction.product import Product
 from twinvm.vm.kernels.schedules.contraction.rows import RowList, Tiling, list_rows
 from twinvm.vm.kernels.schedules.contraction.tiles import Sums, Tile
 from twinvm.vm.kernels.schedules.writer import KernelWriter
+
+_LONE_ROW = Decision("tail: a row that may be alone")
 
 
 def multiply(writer: KernelWriter, product: Product) -> None:
@@ -146,6 +149,7 @@ class _Task:
         if not self.lone_row.is_possible:
             yield from one_panel
             return
+        _LONE_ROW.made()
         with self.lone_row.branch():
             yield 1, self.plan.lone_row_span
         with self.writer.otherwise():

@@ -12,6 +12,7 @@ import attrs
 from twinvm.ir.dims import Dim
 from twinvm.ir.loops.builder import LoopBuilder
 from twinvm.ir.loops.nodes import LANE, Buffer, Lanes, Variable
+from twinvm.vm.decisions import Decision
 from twinvm.vm.kernels.schedules.contraction.arithmetic import Arithmetic
 from twinvm.vm.llvm.machine import Machine
 
@@ -20,6 +21,8 @@ _MOST_ROWS = 8
 # Two multipliers, each four cycles deep, need this many independent sums.
 SUMS_IN_FLIGHT = 8
 _MANY_SUMS = 20
+
+_ODD_STEPS = Decision("tail: steps after the unrolled ones")
 
 
 @attrs.frozen
@@ -110,7 +113,7 @@ class Sums:
         if count != 0:
             with self.loops.loop(count) as group:
                 yield [group * size + step for step in range(size)]
-        if count * size != steps:
+        if _ODD_STEPS.made_if(count * size != steps):
             with self.loops.loop(steps, count * size) as step:
                 yield [step]
 

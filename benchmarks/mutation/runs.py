@@ -1,0 +1,108 @@
+"""What runs in a process of its own, on a copy of the package: a campaign, timed or traced, and the
+hunt for one mutant. Each judges programs as a campaign's worker does.
+"""
+
+import itertools
+import json
+import os
+import resource
+import sys
+from pathlib import Path
+
+_MEMORY = 4 << 30
+_MEASURED = ("vm/kernels", "vm/passes", "vm/codegen")
+_STAGE = 200
+"""Programs between one look at the coverage and the next."""
+_TARGET = 0.97
+
+
+def _cpu_seconds() -> float:
+    return sum(os.times()[:4])
+
+
+def _campaign(seed: int):
+    """Without end, each turn and its verdict."""
+    from twinvm.fuzz.campaign.steering import Steering
+    from twinvm.fuzz.campaign.workers import CampaignPlan, judge_turn
+
+    steering = Steering(CampaignPlan(seed))
+    for turn in iter(steering.next_turn, None):
+        verdict = judge_turn(steering.plan, (), turn)
+        if verdict.fault:
+            sys.exit(f"{turn} has a fault with no mutant: {verdict.fault.summary}")
+        steering.note(turn, verdict.tally.decisions)
+        yield turn, verdict
+
+
+def timed(seed: int, seconds: float) -> list:
+    """The turns that end within `seconds` of the process's start, each with its time."""
+    turns = ([turn.index, turn.like, _cpu_seconds()] for turn, _ in _campaign(seed))
+    return list(itertools.takewhile(lambda turn: turn[-1] <= seconds, turns))
+
+
+def traced(seed: int, programs: int, already: float, seconds: float) -> dict:
+    """Which of the first `programs`, which took `already` seconds, ran each line of `vm/`.
+
+    Then it goes on, until the targets for coverage are met or `seconds` are spent in all.
+    """
+    import coverage
+
+    package = Path(os.environ["PYTHONPATH"].split(os.pathsep)[0]) / "twinvm"
+    tracer = coverage.Coverage(None, include=f"{package}/vm/*", config_file=False)
+    tracer.start()
+    from twinvm.fuzz.campaign.summary import possible_decisions
+
+    undecided, campaign = set(possible_decisions()), _campaign(seed)
+    for index in range(programs):
+        tracer.switch_context(str(index))
+        undecided -= next(campaign)[1].tally.decisions.keys()
+    tracer.switch_context("later")
+    start = _cpu_seconds() - already
+    while True:
+        data = tracer.get_data()
+        files = sorted(path for folder in _MEASURED for path in (package / folder).rglob("*.py"))
+        counts = {str(f.relative_to(package)): tracer.analysis2(str(f))[1:] for f in files}
+        total, missed = (sum(len(each[n]) for each in counts.values()) for n in (0, 2))
+        spent = _cpu_seconds() - start
+        if spent >= seconds or (not undecided and 1 - missed / total >= _TARGET):
+            break
+        for _, verdict in itertools.islice(campaign, _STAGE):
+            programs += 1
+            undecided -= verdict.tally.decisions.keys()
+            if _cpu_seconds() - start >= seconds:
+                break
+    tracer.stop()
+    return {
+        "programs": programs,
+        "seconds": spent,
+        "decisions": len(possible_decisions()),
+        "undecided": sorted(undecided),
+        "lines": total,
+        "missed": missed,
+        "missed by file": {file: each[3] for file, each in counts.items() if each[3]},
+        "reach": {
+            str(Path(file).relative_to(package)): data.contexts_by_lineno(file)
+            for file in data.measured_files()
+        },
+    }
+
+
+def hunt(seed: int, turns: list, seconds: float) -> str | None:
+    """The oracle that first objects. Each turn's place is printed first, in case of a crash."""
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    resource.setrlimit(resource.RLIMIT_DATA, (_MEMORY, _MEMORY))
+    resource.setrlimit(resource.RLIMIT_CPU, (round(seconds), resource.RLIM_INFINITY))
+    from twinvm.fuzz.campaign.workers import CampaignPlan, Turn
+    from twinvm.fuzz.judging.oracles import judge
+
+    plan = CampaignPlan(seed)
+    for place, (index, like, _) in enumerate(turns):
+        print(place, flush=True)
+        if fault := judge(plan.sample(Turn(index, like)), plan.setups(index), explain=False).fault:
+            return fault.oracle
+    return None
+
+
+if __name__ == "__main__":
+    run = {each.__name__: each for each in (timed, traced, hunt)}[sys.argv[1]]
+    print(json.dumps(run(*json.load(sys.stdin))))

@@ -1,0 +1,47 @@
+"""Every kind of network, and the program that each number gets."""
+
+from contextlib import suppress
+from random import Random
+
+from twinvm.base.floatenv import ieee_environment
+from twinvm.fuzz.generation.networks.movement import MOVEMENT
+from twinvm.fuzz.generation.networks.network import Model, Network, Palette
+from twinvm.fuzz.generation.networks.products import PRODUCTS
+from twinvm.fuzz.generation.networks.reductions import REDUCTIONS
+from twinvm.fuzz.generation.programs import Sample
+from twinvm.fuzz.operators.cases import Unfit
+
+MODELS = PRODUCTS | REDUCTIONS | MOVEMENT
+_DYNAMIC = 0.35
+_FEW_ELEMENTS = 30_000
+
+
+@ieee_environment()
+def generate_network(
+    seed: int, number: int, like: int | None = None, palette: Palette | None = None
+) -> Sample | None:
+    """Network `number` of the campaign `seed`, unless the palette suits no model.
+
+    The models take turns, in a new order each time round. One that is `like` an earlier network
+    has its model and its plan, with other sizes and values.
+    """
+    palette, ancestor = palette or Palette(), number if like is None else like
+    lap, place = divmod(ancestor, len(MODELS))
+    order = Random(f"{seed}/lap {lap}").sample(list(MODELS.values()), len(MODELS))
+    for model in order[place:] + order[:place]:
+        with suppress(Unfit):
+            return _written(model, palette, f"{seed}/plan {ancestor}", f"{seed}/network {number}")
+    return None
+
+
+def _written(model: Model, palette: Palette, plan: str, own: str) -> Sample:
+    net = Network(palette, Random(), Random(), Random(f"{own}/values"))
+    # Machine code costs far more than a run, so kernels for symbolic sizes are run at several.
+    for _ in range(3):
+        net.plan.seed(plan)
+        net.sizes.seed(own)
+        net.is_dynamic = net.flag(_DYNAMIC) and not palette.static_shapes
+        net.output(model(net))
+        if not net.is_dynamic or sum(each.size for each in net.inputs.values()) > _FEW_ELEMENTS:
+            break
+    return Sample(net.text(), net.inputs)

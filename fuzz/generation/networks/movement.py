@@ -1,0 +1,227 @@
+"""Models whose work is in moving elements, reusing buffers and computing shapes."""
+
+import math
+from collections.abc import Callable
+
+import attrs
+import numpy as np
+
+from twinvm.fuzz.generation.networks.layers import (
+    activation,
+    mirrored,
+    per_channel,
+    unchanged,
+    viewed,
+)
+from twinvm.fuzz.generation.networks.network import Model, Network, Span, Tensor
+from twinvm.fuzz.operators.values import random_integers
+from twinvm.ir import dtypes
+from twinvm.ir.dtypes import DType
+
+_DTYPES: tuple[DType, ...] = ("float32",) * 6 + ("int32",) * 3 + tuple(dtypes.NUMERIC)
+_MOST_GROWTH = 3
+
+
+def _axis(net: Network, x: Tensor) -> int:
+    return net.plan.randrange(x.rank)
+
+
+def _transposed(net: Network, x: Tensor) -> Tensor:
+    return net.call("transpose", x, axes=net.plan.sample(range(x.rank), x.rank))
+
+
+def _shuffled(net: Network, x: Tensor) -> Tensor:
+    """The same shape again, with the elements in the order of a transpose."""
+    return net.call("reshape_like", _transposed(net, x), x)
+
+
+def _merged(net: Network, x: Tensor) -> Tensor:
+    """Two axes as one, beside a new axis of size 1."""
+    axis = net.choice(*range(x.rank - 1))
+    merged = net.call("reshape", x, newshape=[*[0] * axis, -3, -2])
+    return net.call("expand_dims", merged, axis=_axis(net, x))
+
+
+def _sliced(net: Network, x: Tensor) -> Tensor:
+    axis = _axis(net, x)
+    begin, end, step = net.choice((1, 1 << 30, 1), (0, -1, 1), (1, 1 << 30, 2), (-1, 0, -1))
+    ends = {"begin": [begin], "end": [end], "strides": [step], "axes": [axis]}
+    return net.call("strided_slice", x, **ends) if x.shape[axis] > 2 else x
+
+
+def _padded(net: Network, x: Tensor) -> Tensor:
+    mode = net.choice("constant", "constant", "constant", "edge", "symmetric", "wrap")
+    widths = [[net.choice(0, 0, 1), net.choice(0, 0, 1)] for _ in x.shape]
+    fill = net.constant(net.size(0, 9), x.dtype)
+    return net.call("nn.pad", x, fill, pad_width=widths, pad_mode=mode)
+
+
+def _another(net: Network, x: Tensor) -> Tensor:
+    return net.data(x.shape, x.dtype)
+
+
+def _joined(net: Network, x: Tensor) -> Tensor:
+    parts = [
+        x,
+        net.choice(activation, _shuffled, _another)(net, x),
+    ]
+    return net.call("concatenate", net.plan.sample(parts, 2), axis=_axis(net, x))
+
+
+def _centred(net: Network, x: Tensor) -> Tensor:
+    axes = net.plan.sample(range(x.rank), net.choice(1, 1, 2))
+    statistic = net.call(net.operator(x.dtype, "mean", "max"), x, axis=axes, keepdims=True)
+    return net.call("add", x, statistic)
+
+
+def _gathered(net: Network, x: Tensor) -> Tensor:
+    axis = _axis(net, x)
+    indices = random_integers(net.values, [x.shape[axis]], 0, x.shape[axis] - 1)
+    return net.call(
+        "take", x, net.input(indices) if net.flag() else net.constant(indices), axis=axis
+    )
+
+
+def _scaled(net: Network, x: Tensor) -> Tensor:
+    return per_channel(net, x, _axis(net, x))
+
+
+def _accumulated(net: Network, x: Tensor) -> Tensor:
+    return net.call("cumsum", x, axis=_axis(net, x))
+
+
+_Step = Callable[[Network, Tensor], Tensor]
+_VIEWS: tuple[_Step, ...] = (_transposed, _transposed, _shuffled, _merged, _sliced, _padded)
+_WORK: tuple[_Step, ...] = (_scaled, _scaled, mirrored, _joined, _centred, _gathered)
+_KEEPING_SHAPE: tuple[_Step, ...] = (mirrored, _scaled, _centred, _accumulated, _shuffled)
+
+
+@attrs.frozen
+class Chain:
+    """Steps one after another, with skip connections that keep earlier buffers alive."""
+
+    shape: tuple[Span, ...]
+    steps: tuple[_Step, ...]
+    length: int
+
+    def __call__(self, net: Network) -> Tensor:
+        shape = [net.length(*span, chance=0.5) for span in self.shape]
+        chain = [viewed(net, net.random(shape, net.dtype(*_DTYPES)), net.input)]
+        for _ in range(self.length):
+            x = net.choice(*self.steps)(net, chain[-1])
+            if net.flag(0.4):
+                skipped = net.choice(*(each for each in [*chain, x] if each.shape == x.shape))
+                x = net.call("add", x, net.call("multiply", skipped, net.constant(2, x.dtype)))
+            chain.append(x)
+            if math.prod(x.shape) > _MOST_GROWTH * math.prod(shape):
+                break
+        if net.flag(0.3):
+            net.output(net.choice(*chain))
+        return chain[-1]
+
+
+def transposition(net: Network) -> Tensor:
+    """Of several tiles each way, alone or as a part of something larger."""
+    shape = [net.size(1, 3), net.length(8, 200), net.length(8, 200)]
+    x = net.call("transpose", net.data(shape, net.dtype(*_DTYPES)), axes=[0, 2, 1])
+    return net.choice(_scaled, _joined, _sliced, unchanged)(net, x)
+
+
+def many_parts(net: Network) -> Tensor:
+    """The outputs of an unrolled loop, joined."""
+    width, dtype = net.size(1, 9), net.dtype(*_DTYPES)
+    parts = [net.data((net.size(0, 2), width), dtype) for _ in range(4)]
+    return net.call("concatenate", net.sizes.choices(parts, k=net.size(33, 40)))
+
+
+def updated_table(net: Network) -> Tensor:
+    """Rows are written into a table that is dead, or that they are read from, or that lives on."""
+    rows, dtype = net.length(4, 40), net.dtype(*_DTYPES)
+    first = net.data((rows, net.length(1, 70, chance=0.3)), dtype)
+    places = net.input(random_integers(net.values, (1, net.size(1, 6)), 0, rows - 4))
+
+    def step(table: Tensor, turn: Tensor) -> Tensor:
+        indices = net.call("add", places, net.cast(turn, "int64"))
+        source = net.choice(table, table, first)
+        updates = net.call("take", source, net.call("reshape", places, newshape=[-1]), axis=0)
+        mode = net.choice("update", "add", "add", "max")
+        updated = net.call("scatter_nd", table, indices, activation(net, updates), mode=mode)
+        return net.call("subtract", updated, table) if net.flag(0.3) else updated
+
+    start = activation(net, first)
+    if net.flag(0.3):
+        net.output(start)
+    if net.flag(0.7):
+        return net.loop(start, step)
+    return mirrored(net, step(_accumulated(net, start), net.constant(1, "int64")))
+
+
+def iteration(net: Network) -> Tensor:
+    """A loop whose state may be overwritten on some turns, and in some steps."""
+    side = net.length(2, 40)
+    shape = (side, side if net.flag() else net.length(2, 70))
+    start = net.data(shape, net.dtype(*_DTYPES))
+    if net.flag():
+        start = net.output(activation(net, start))
+
+    def step(x: Tensor, _: Tensor) -> Tensor:
+        for _turn in range(net.choice(1, 2, 3)):
+            x = net.choice(*_KEEPING_SHAPE)(net, x)
+        return net.call("add", x, start) if net.flag() else x
+
+    return net.loop(start, step)
+
+
+def shape_arithmetic(net: Network) -> Tensor:
+    """What exporters write to compute a shape, with each step as a result."""
+    x = net.data([net.length(1, 7, chance=0.8) for _ in range(3)], net.dtype("float32", "int32"))
+    shape = net.call("shape_of", x, dtype="int64")
+    sizes = [net.call("take", shape, net.constant(axis, "int64"), axis=0) for axis in range(3)]
+    sizes.append(net.call("prod", shape))
+
+    def size() -> Tensor:
+        return net.choice(*sizes, *sizes, net.constant(net.size(0, 4) - 1, "int64"))
+
+    def comparison() -> Tensor:
+        left = net.choice(*sizes)
+        near = net.call("add", left, net.constant(net.choice(-1, 0, 1), "int64"))
+        name = net.operator("int64", "equal", "not_equal", "less", "less_equal", "greater")
+        return net.call(name, left, net.choice(near, size()))
+
+    for _ in range(10):
+        if net.flag(0.4):
+            test = comparison()
+            if net.flag():
+                test = net.call(
+                    net.operator("bool", "logical_and", "logical_or"), test, comparison()
+                )
+            test = net.call("logical_not", test) if net.flag(0.3) else test
+            sizes.append(
+                net.call("where", test, size(), size()) if net.flag() else net.cast(test, "int64")
+            )
+        else:
+            names = ("add", "subtract", "multiply", "divide", "mod", "maximum", "minimum")
+            sizes.append(net.call(net.operator("int64", *names), net.choice(*sizes), size()))
+    net.output(net.call("stack", sizes))
+    rows = net.call("multiply", sizes[0], sizes[1])
+    wanted = net.call("reverse", net.call("stack", [sizes[2], rows]))
+    net.output(net.call("dyn.reshape", x, wanted))
+    return net.call("dyn.full", net.constant(np.ones((), x.dtype)), wanted)
+
+
+_SMALL = ((1, 5), (1, 7), (2, 9), (1, 20))
+
+MOVEMENT: dict[str, Model] = {
+    "views": Chain(_SMALL, _VIEWS, 7),
+    "shuffles": Chain(((2, 5), (2, 7), (2, 9)), (_shuffled, _shuffled, _shuffled, _padded), 7),
+    "views and work": Chain(_SMALL, _VIEWS + _WORK, 6),
+    "layouts": Chain(_SMALL, (_transposed, _transposed, _padded, _scaled, _joined, _centred), 6),
+    "large views": Chain(((1, 4), (20, 90), (60, 400)), _VIEWS + _WORK, 3),
+    "long vectors": Chain(((1, 3), (20_000, 60_000)), (_scaled, mirrored, _joined, _sliced), 2),
+    "many buffers": Chain(((2, 12), (2, 40)), (*_KEEPING_SHAPE, mirrored, _joined, _sliced), 8),
+    "transposition": transposition,
+    "many parts": many_parts,
+    "updated table": updated_table,
+    "iteration": iteration,
+    "shape arithmetic": shape_arithmetic,
+}

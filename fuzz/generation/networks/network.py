@@ -1,0 +1,231 @@
+"""A network being written. Every dtype, operator, size and value in one is chosen here."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Collection, Sequence
+from random import Random
+from typing import Any, TypeAlias, TypeVar
+
+import attrs
+import numpy as np
+import numpy.typing as npt
+
+from twinvm.base.source import NOWHERE
+from twinvm.fuzz.generation.draft import listed, tupled
+from twinvm.fuzz.generation.sizes import annotation, hidden
+from twinvm.fuzz.operators.cases import Sizes, Unfit
+from twinvm.fuzz.operators.values import random_integers
+from twinvm.ir import dtypes
+from twinvm.ir.dtypes import Array, DType, dtype_of
+from twinvm.ir.nodes import OpCall, Var
+from twinvm.ir.ops.catalogue import built_in_operators
+from twinvm.ir.ops.expansion import result_type
+from twinvm.ir.text.metadata import metadata_text
+from twinvm.ir.text.namespace import Namespace
+from twinvm.ir.text.spelling import Speller, attribute_texts
+from twinvm.ir.types import TensorType, TupleType, Type
+
+T = TypeVar("T")
+Span: TypeAlias = tuple[int, int]
+"""The least and the greatest size."""
+
+_ROUND_SIZES = (8, 16, 16, 48, 64, 256, 512, 1024, 16384)
+_WIDEST_VALUES = 1 << 20
+
+
+@attrs.frozen
+class Palette:
+    """What networks may use. A model that cannot do without something else is passed over."""
+
+    dtypes: Collection[DType] = dtypes.ALL
+    operators: Collection[str] = attrs.field(factory=lambda: built_in_operators().keys())
+    finite: bool = False
+    """Whether every input and constant must be finite."""
+    static_shapes: bool = False
+
+
+@attrs.frozen(eq=False)
+class Tensor:
+    """A variable or constant, at the sizes that it has in the run."""
+
+    text: str
+    shape: Sizes
+    dtype: DType
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    def __str__(self) -> str:
+        return self.text
+
+
+@attrs.define
+class Network:
+    """Its three streams of chance can be rewound apart.
+
+    The same `plan` with other `sizes` gives a relative of a network. The same plan and sizes with
+    other `values` gives the same kernels other work, since symbolic sizes count as values.
+    """
+
+    palette: Palette
+    plan: Random
+    sizes: Random
+    values: Random
+    is_dynamic: bool = False
+    inputs: dict[str, Array] = attrs.field(factory=dict)
+    _params: list[str] = attrs.field(factory=list)
+    _lines: list[str] = attrs.field(factory=list)
+    _results: list[Tensor] = attrs.field(factory=list)
+    _symbolic: set[int] = attrs.field(factory=set)
+    _speller: Speller = attrs.field(factory=lambda: Speller(Namespace()))
+    _variables: int = 0
+
+    # Choices
+
+    def flag(self, chance: float = 0.5) -> bool:
+        return self.plan.random() < chance
+
+    def choice(self, *options: T) -> T:
+        """It takes one draw however many the options are, so that relatives stay in step."""
+        if not options:
+            raise Unfit
+        return options[int(self.plan.random() * len(options))]
+
+    def dtype(self, *wanted: DType) -> DType:
+        return self.choice(*(each for each in wanted if each in self.palette.dtypes))
+
+    def operator(self, dtype: DType, *wanted: str) -> str:
+        """One of `wanted` that takes `dtype`."""
+        allowed = (name for name in wanted if name in self.palette.operators)
+        return self.choice(*(n for n in allowed if dtype in built_in_operators()[n].accepts))
+
+    def size(self, low: int, high: int) -> int:
+        return self._size(self.sizes, low, high)
+
+    def length(self, low: int, high: int, chance: float = 1) -> int:
+        """A size that, with `chance`, a dynamic network does not know until it runs."""
+        if not (self.flag(chance) and self.is_dynamic):
+            return self.size(low, high)
+        self._symbolic.add(size := self._size(self.values, low, high))
+        return size
+
+    def _size(self, rng: Random, low: int, high: int) -> int:
+        """Often a whole number of vectors or blocks, or one off."""
+        size, unit = rng.randint(low, high), rng.choice([1, *(n for n in _ROUND_SIZES if n < high)])
+        rounded = round(size / unit) * unit + rng.choice((0, 0, 0, 1, -1))
+        return rounded if self.flag(0.4) and low <= rounded <= high else size
+
+    # Values
+
+    def random(self, shape: Sequence[int], dtype: DType, scale: float = 1) -> Array:
+        """Floats with every bit in use and a deviation near `scale`, or integers of a wide range.
+
+        Neither hides a term that is dropped or out of order, as zeros and small integers would.
+        """
+        if dtype in dtypes.FLOAT:
+            fractions = random_integers(self.values, shape, -(2**52), 2**52) * 2.0**-52
+            array, edges = np.array(fractions * math.sqrt(3) * scale, dtype), [0.0, -0.0]
+        else:
+            low = max(int(dtypes.lowest(dtype)), -_WIDEST_VALUES)
+            high = min(int(dtypes.highest(dtype)), _WIDEST_VALUES)
+            array, edges = random_integers(self.values, shape, low, high).astype(dtype), [low, high]
+        return self.planted(array, *edges) if array.size > 8 * len(edges) else array
+
+    def planted(self, array: Array, *values: float) -> Array:
+        """`array`, with each of `values` that the palette allows in a place of its own."""
+        allowed = [each for each in values if math.isfinite(each) or not self.palette.finite]
+        places = self.values.sample(range(array.size), min(len(allowed), array.size))
+        array.flat[places] = allowed[: len(places)]
+        return array
+
+    def input(self, array: Array) -> Tensor:
+        name = f"x{len(self.inputs)}"
+        tensor = self._typed(f"%{name}", array.shape, dtype_of(array))
+        self.inputs[name] = array
+        self._params.append(f"{tensor}: {self._stated(tensor)}")
+        return tensor
+
+    def constant(self, value: npt.ArrayLike, dtype: DType | None = None) -> Tensor:
+        array = np.array(value, dtype, order="C")
+        return self._typed(self._speller.constant(array), array.shape, dtype_of(array))
+
+    def data(self, shape: Sequence[int], dtype: DType) -> Tensor:
+        return self.input(self.random(shape, dtype))
+
+    def parameter(self, shape: Sequence[int], dtype: DType) -> Tensor:
+        """Such as a bias, which is usually a constant."""
+        return (self.constant if self.flag(0.7) else self.input)(self.random(shape, dtype))
+
+    # Code
+
+    def call(self, name: str, *args: Tensor | Sequence[Tensor], **attributes: Any) -> Tensor:
+        """Call an operator. Of several results, it gives the first."""
+        if name not in self.palette.operators:
+            raise Unfit
+        operator = built_in_operators()[name]
+        bound = operator.bind(attributes, NOWHERE)
+        type_ = result_type(OpCall(operator, tuple(Var("", _type(arg)) for arg in args), bound))
+        texts = [arg if isinstance(arg, Tensor) else tupled(arg) for arg in args]
+        text = f"{name}({listed([*texts, *attribute_texts(attributes)])})"
+        if isinstance(type_, TupleType):
+            text, type_ = f"{text}.0", type_.fields[0]
+        assert isinstance(type_, TensorType)
+        return self._bind(text, tuple(n for n in type_.shape if isinstance(n, int)), type_.dtype)
+
+    def cast(self, x: Tensor, dtype: DType) -> Tensor:
+        return x if x.dtype == dtype else self.call("cast", x, dtype=dtype)
+
+    def loop(self, state: Tensor, step: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
+        """A few turns of `step`, which takes the state and a count that falls to 1."""
+        function, stated = self._name("%f"), annotation(self._stated(state))
+        left, inner = Tensor(self._name("%n"), (), "int32"), self._name("%s")
+        outer, self._lines = self._lines, []
+        following = step(attrs.evolve(state, text=inner), left)
+        body, self._lines = "\n".join(self._lines), outer
+        self._lines.append(
+            f"let {function} = fn ({left}: int32, {inner}: {stated}) -> {stated} {{\n"
+            f"if ({left} <= 0) {{ {inner} }} else {{\n"
+            f"{body}\n{function}({left} - 1, {following}) }} }};"
+        )
+        turns = self.input(np.array(self.size(2, 3), "int32"))
+        return self._bind(f"{function}({turns}, {state})", state.shape, state.dtype)
+
+    def output(self, x: Tensor) -> Tensor:
+        self._results.append(x)
+        return x
+
+    def text(self) -> str:
+        result = self._results[0] if len(self._results) == 1 else tupled(self._results)
+        body, constants = "\n".join([*self._lines, str(result)]), self._speller.constants
+        code = f"def @main({listed(self._params)}) {{\n{body}\n}}\n"
+        return code + (metadata_text(constants) if constants else "")
+
+    def _bind(self, expression: str, shape: Sizes, dtype: DType) -> Tensor:
+        tensor = self._typed(self._name("%v"), shape, dtype)
+        self._lines.append(f"let {tensor} = {expression};")
+        return tensor
+
+    def _name(self, stem: str) -> str:
+        self._variables += 1
+        return f"{stem}{self._variables}"
+
+    def _typed(self, text: str, shape: Sizes, dtype: DType) -> Tensor:
+        """Whatever the palette, indices and conditions are allowed."""
+        if dtype not in (*self.palette.dtypes, "bool", "int64"):
+            raise Unfit
+        return Tensor(text, shape, dtype)
+
+    def _stated(self, x: Tensor) -> TensorType:
+        return TensorType(tuple(hidden(n) if n in self._symbolic else n for n in x.shape), x.dtype)
+
+
+Model: TypeAlias = Callable[[Network], Tensor]
+"""Writes a network, and gives its last result."""
+
+
+def _type(arg: Tensor | Sequence[Tensor]) -> Type:
+    if isinstance(arg, Tensor):
+        return TensorType(arg.shape, arg.dtype)
+    return TupleType(tuple(map(_type, arg)))

@@ -1,0 +1,105 @@
+import itertools
+from random import Random
+
+import attrs
+import numpy as np
+import pytest
+
+import twinvm as tw
+from twinvm.fuzz.campaign import steering
+from twinvm.fuzz.campaign.summary import possible_decisions
+from twinvm.fuzz.campaign.workers import CampaignPlan, Turn
+from twinvm.fuzz.generation.networks.models import MODELS, generate_network
+from twinvm.fuzz.generation.networks.network import Palette
+from twinvm.fuzz.generation.programs import generate
+from twinvm.ir import walk
+from twinvm.ir.nodes import OpCall
+from twinvm.ir.types import dims_in
+from twinvm.ir.values.data import tensors
+from twinvm.vm.compiler import Compilation
+from twinvm.vm.decisions import recording
+from twinvm.vm.kernels.emit.code import kernel_code
+from twinvm.vm.llvm.machine import machine_for
+
+X86 = "x86_64-linux-gnu"
+
+
+def decisions_for(sample, cpu):
+    made = set()
+    with recording(made):
+        target = tw.Target(triple=X86, cpu=cpu)
+        for kernel in Compilation(tw.parse(sample.text), target=target).bytecode.kernels:
+            kernel_code(kernel)
+    return made
+
+
+def test_the_fuzzer_reaches_every_decision_that_is_declared():
+    """No machine code is made, so it can try CPUs that this is not. Exports have a test apart."""
+    cpus = ("haswell", "alderlake")
+    wanted = {name for cpu in cpus for name in possible_decisions(machine_for(X86, cpu))}
+    wanted = {name for name in wanted if not name.startswith("export")}
+    assert len(wanted) > 100
+    for number in range(1500):
+        # Programs of the whole language are the ones that reach the passes' rules.
+        if any(name.startswith("rule") for name in wanted):
+            wanted -= decisions_for(generate(0, number), cpus[0])
+        if not all(name.startswith("rule") for name in wanted):
+            wanted -= decisions_for(generate_network(0, number), cpus[number % 3 == 0])
+        if not wanted:
+            return
+    pytest.fail(f"no program makes these decisions; add a model that does: {sorted(wanted)}")
+
+
+def test_the_results_of_networks_could_show_a_fault():
+    dull = []
+    for number in range(len(MODELS)):
+        sample = generate_network(1, number)
+        result = tensors(tw.interpret(tw.parse(sample.text))(**sample.inputs))[-1]
+        values, counts = np.unique(result[np.isfinite(result)], return_counts=True)
+        if result.size > 20 and (len(values) < 5 or counts.sum() < result.size / 2):
+            dull.append(number)
+    assert len(dull) < len(MODELS) / 8
+
+
+def test_a_palette_is_kept_to():
+    operators = {"matmul", "nn.dense", "nn.conv2d", "add", "nn.relu", "sum", "transpose"}
+    palette = Palette(["float64"], operators, finite=True, static_shapes=True)
+    for number in range(15):
+        sample = generate_network(0, number, palette=palette)
+        main = tw.parse(sample.text).functions["main"]
+        calls = [b for b in walk.all_bindings(main.body) if isinstance(b.value, OpCall)]
+        assert {b.value.operator.name for b in calls} <= operators
+        assert {b.var.type.dtype for b in calls} == {"float64"}
+        assert all(isinstance(size, int) for size in dims_in(main.type))
+        assert all(np.isfinite(array).all() for array in sample.inputs.values())
+    assert generate_network(0, 0, palette=attrs.evolve(palette, operators=())) is None
+
+
+def steered(jobs):
+    """A campaign's turns, with verdicts in any order. Network 5 alone does a rare thing."""
+    plan, rng = CampaignPlan(), Random(jobs)
+    dealer, turns, busy = steering.Steering(plan), [], []
+    while len(turns) < 600:
+        fresh = list(itertools.islice(iter(dealer.next_turn, None), jobs - len(busy)))
+        turns += fresh
+        busy += fresh
+        done = busy.pop(rng.randrange(len(busy)))
+        is_rare = 5 in (done.like, plan.network_number(done.index))
+        dealer.note(done, ["common", f"usual {done.index % 3}", *["rare"] * is_rare])
+    return turns[:600]
+
+
+def test_steering_favours_what_is_rare_whatever_order_verdicts_come_in():
+    turns = steered(jobs=1)
+    assert turns == steered(jobs=3) == steered(jobs=200)
+    likes = [turn.like for turn in turns if turn.like is not None]
+    assert likes.count(5) > len(likes) / 2 > 20
+
+
+def test_a_network_like_another_is_a_relative_and_no_copy():
+    plan, kept = CampaignPlan(), 0
+    for number in range(10):
+        first, second = (plan.sample(turn) for turn in (Turn(2 * number + 1), Turn(999, number)))
+        assert tw.digest([*first.inputs.values()]) != tw.digest([*second.inputs.values()])
+        kept += first.text.count("let ") == second.text.count("let ")
+    assert kept >= 7
