@@ -48,9 +48,10 @@ def mixed_dtypes(case, ours, theirs):
     return w not in weights or (output != x and (x, output) != ("uint8", "int16"))
 
 
-@departure("DEPTHWISE_CONV_2D")
+@departure("DEPTHWISE_CONV_2D", "BROADCAST_TO")
 def unpacked_int4(case, ours, theirs):
-    return [each.dtype for each in case.subject.inputs[:2]] == ["int16", "int4"]
+    x, other = (each.dtype for each in case.subject.inputs[:2])
+    return x == "int4" if case.name == "BROADCAST_TO" else (x, other) == ("int16", "int4")
 
 
 @departure("DEPTHWISE_CONV_2D")
@@ -83,6 +84,13 @@ def unwritten_detections(case, ours, theirs):
         return False
     is_unused = np.arange(ours.shape[1]) >= theirs[3].item()
     return (ours == 0) & (is_unused[:, None] if ours.ndim == 3 else is_unused)
+
+
+@departure("TFLite_Detection_PostProcess")
+def split_tie(case, ours, theirs):
+    gaps = -np.diff(theirs[2][0, : int(theirs[3].item())])
+    step = case.subject.inputs[1].scale
+    return ours is not None and bool(step) and ((gaps > 0) & (gaps < step / 2)).any()
 
 
 @departure("BATCH_MATMUL")

@@ -63,6 +63,7 @@ def batch_major(operator, run):
     [
         ("DEPTHWISE_CONV_2D", departures.unpacked_int4, in_eight_bits),
         ("DEPTHWISE_CONV_2D", departures.one_depthwise_scale, with_every_scale),
+        ("BROADCAST_TO", departures.unpacked_int4, in_eight_bits),
         ("GATHER", departures.odd_int4_rows, in_eight_bits),
         ("BATCH_MATMUL", departures.several_batch_axes, in_one_batch_axis),
         ("BIDIRECTIONAL_SEQUENCE_LSTM", departures.merged_batches, unmerged),
