@@ -58,11 +58,14 @@ def export(
 
 
 @memory_to("export the program")
-def to_onnx(module: Module | Program, function: str = "main") -> onnx.ModelProto:
+def to_onnx(
+    module: Module | Program, function: str = "main", *, dims: Mapping[str, int] | None = None
+) -> onnx.ModelProto:
     """`function` as an ONNX model. What has no ONNX form is refused with a `CompileError`.
 
     Tuples and records are spread out into several inputs or outputs, and lists are sequences.
+    `dims` fixes symbolic sizes of the parameters, or with "?" their unknown ones.
     """
     from twinvm.ir.onnx.exporter import export_onnx
 
-    return export_onnx(module_of(module), function).model()
+    return export_onnx(module_of(module), function, dims).model()

@@ -13,7 +13,8 @@ import numpy.typing as npt
 
 from twinvm.base.errors import RunError
 from twinvm.fuzz.operators.values import Edges, Range, random_integers, random_values
-from twinvm.ir.dtypes import Array, DType
+from twinvm.ir.dtypes import Array, DType, dtype_of
+from twinvm.ir.nodes import OpCall
 from twinvm.ir.operator import Operator
 from twinvm.ir.types import TensorType
 
@@ -70,6 +71,16 @@ class Case:
     """As a program would write them: those left out have their defaults."""
     fails: type[RunError] | None = None
     """What the call raises at run time, whether its shapes are static or not."""
+
+    @staticmethod
+    def of(call: OpCall, args: Sequence[Array | tuple[Array, ...]]) -> Case:
+        """A call as it ran."""
+
+        def operand(array: Array) -> Operand:
+            return Operand(array.shape, dtype_of(array))
+
+        operands = (tuple(map(operand, a)) if isinstance(a, tuple) else operand(a) for a in args)
+        return Case(call.operator, tuple(operands), call.attributes)
 
     @property
     def operands(self) -> list[Operand]:

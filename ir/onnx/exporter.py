@@ -5,19 +5,22 @@ Tuples and records among its parameters and in its result are spread out, and li
 
 from __future__ import annotations
 
+import importlib.util
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import attrs
 
 from twinvm.base.discovery import import_all
-from twinvm.base.errors import CompileError
+from twinvm.base.errors import CompileError, LoadError
+from twinvm.base.files import writing
 from twinvm.base.floatenv import ieee_environment
 from twinvm.base.nesting import room_to_nest
 from twinvm.base.source import Span
 from twinvm.ir import dims
 from twinvm.ir.module import Module
-from twinvm.ir.nodes import Function, field_types
+from twinvm.ir.nodes import Constant, Function, field_types
 from twinvm.ir.onnx import operators
 from twinvm.ir.onnx.control import Again, DeadEnd
 from twinvm.ir.onnx.evaluator import Evaluator
@@ -29,16 +32,18 @@ from twinvm.ir.ops.catalogue import built_in_operators
 from twinvm.ir.symbol_names import SymbolSupply
 from twinvm.ir.transforms.matches import compile_matches
 from twinvm.ir.transforms.monomorphise import monomorphise
-from twinvm.ir.types import LIST, AdtType, TensorType, TupleType, Type, forget_symbols
+from twinvm.ir.types import LIST, AdtType, TensorType, TupleType, Type, map_dims
 from twinvm.ir.values.data import Data
-from twinvm.ir.values.signature import global_signature
+from twinvm.ir.values.signature import check_open_sizes, global_signature
 
 if TYPE_CHECKING:
     import onnx
 
-    from twinvm.ir.onnx.protos import Store
+    from twinvm.ir.onnx.protos import Outside
 
 
+MOST_BYTES_INSIDE = 1_800_000_000
+"""Of weights. Protocol Buffers stop at 2 GiB, and the nodes need room too."""
 _READ_FLOAT_BITS = ("reinterpret", "qnn.requantize")
 
 
@@ -61,10 +66,30 @@ class Exported:
         """The operator calls that round in other places than twinvm does."""
         return {(node.origin, node.span) for node in self.graph.all_nodes() if not node.is_exact}
 
-    def model(self, store: Store | None = None) -> onnx.ModelProto:
-        from twinvm.ir.onnx.protos import model_proto, store_inside
+    def model(self, outside: Outside | None = None) -> onnx.ModelProto:
+        if importlib.util.find_spec("onnx") is None:
+            advice = "install it with: pip install 'twinvm[onnx]'"
+            raise LoadError("writing an ONNX model needs the package `onnx`", help=advice)
+        from twinvm.ir.onnx.protos import model_proto
 
-        return model_proto(self.graph, self.name, self.outputs, store or store_inside)
+        return model_proto(self.graph, self.name, self.outputs, outside)
+
+    def save(self, path: Path) -> list[Path]:
+        """Write the model. If it is too large for one file, its weights go in another beside it."""
+        weights = {
+            id(edge.value): edge.value.nbytes
+            for edge in self.graph.reads()
+            if isinstance(edge, Constant)
+        }
+        if sum(weights.values()) <= MOST_BYTES_INSIDE:
+            with writing(path) as file:
+                file.write(self.model().SerializeToString())
+            return [path]
+        beside = path.with_name(f"{path.name}.data")
+        with writing(path) as file, writing(beside) as data:
+            file.write(self.model((beside.name, data)).SerializeToString())
+            file.flush()  # On a full disk, neither of the pair is replaced.
+        return [path, beside]
 
     def feeds(self, args: Any) -> dict[str, Any]:
         """The model's inputs by name, for the function's arguments in order."""
@@ -83,27 +108,32 @@ def spread_out(value: Any) -> list[Any]:
 
 @room_to_nest()
 @ieee_environment()
-def export_onnx(module: Module, function: str = "main") -> Exported:
-    """What has no ONNX form is a `CompileError`."""
+def export_onnx(
+    module: Module, function: str = "main", sizes: Mapping[str, int] | None = None
+) -> Exported:
+    """`sizes` fixes symbols of the parameters. What has no ONNX form is a `CompileError`."""
     import_all(operators)
-    names = global_signature(module, function).names
+    signature, sizes = global_signature(module, function), sizes or {}
+    function = signature.name.removeprefix("@")
     stated = module.output_names if function == "main" else ()
     if module.functions[function].type_params:
         raise no_form(f"the generic function `@{function}`", module.functions[function].span)
     module = compile_matches(monomorphise(module, [function]))
     entry = module.functions[function]
-    out = Writer(f"@{function}", entry.span, SymbolSupply())
+    check_open_sizes(signature.name, entry.type.params, sizes)
+    out = Writer(signature.name, entry.span, SymbolSupply())
     with out.active():
-        args = _arguments(module, entry, names, out)
-        symbols = {name: dims.symbol(name) for name in entry.dim_params}
+        args = _arguments(module, entry, signature.names, sizes, out)
+        symbols = {name: sizes.get(name, dims.symbol(name)) for name in entry.dim_params}
         try:
             result = Evaluator(module, out).call(Closure(entry, {}, symbols), args)
         except DeadEnd as end:
             message = f"`@{function}` never gives a result: {end.cause.message}"
             raise CompileError(message, end.cause.span) from None
         assert not isinstance(result, Again)
-        out.origin, out.span = f"@{function}", entry.span
-        template = _template(module, entry.result_type, "a result", entry.span)
+        out.origin, out.span = signature.name, entry.span
+        result_type = map_dims(entry.result_type, lambda size: dims.substitute(size, symbols))
+        template = _template(module, result_type, "a result", entry.span)
         out.graph.outputs += edges(template, result)
     if not out.graph.outputs:
         raise no_form("a result with no tensor in it", entry.span)
@@ -112,15 +142,23 @@ def export_onnx(module: Module, function: str = "main") -> Exported:
         if node.op_type == REFUSED:
             advice = f"it needs {node.attributes['what']}, which ONNX has no node for"
             raise no_form(f"this call of `{node.origin}`", node.span, advice)
-    types = [_readable(slot.type, out.sizes) for slot in slots(template)]
+    types = [slot.type for slot in slots(template)]
     outputs = _output_names(stated, len(types), {each.name for each in out.graph.inputs})
     return Exported(function, out.graph, list(zip(outputs, types, strict=True)))
 
 
 def _arguments(
-    module: Module, entry: Function, names: tuple[str, ...], out: Writer
+    module: Module, entry: Function, names: tuple[str, ...], sizes: Mapping[str, int], out: Writer
 ) -> tuple[Value, ...]:
-    templates = [_template(module, each.type, "a parameter", each.span) for each in entry.params]
+    templates = [
+        _template(
+            module,
+            map_dims(each.type, lambda d: dims.substitute(d, sizes)),
+            "a parameter",
+            each.span,
+        )
+        for each in entry.params
+    ]
     taken: set[str] = set()
     for name, template in zip(names, templates, strict=True):
         for path, slot in zip(_paths(name, template), slots(template), strict=True):
@@ -129,7 +167,9 @@ def _arguments(
     return tuple([filled_in(template, inputs) for template in templates])
 
 
-def _template(module: Module, type_: Type, role: str, span: Span, inside: Any = ()) -> Value:
+def _template(
+    module: Module, type_: Type, role: str, span: Span, inside: tuple[Type, ...] = ()
+) -> Value:
     def each_of(types: tuple[Type, ...]) -> tuple[Value, ...]:
         return tuple(_template(module, each, role, span, (*inside, type_)) for each in types)
 
@@ -154,10 +194,6 @@ def _paths(name: str, template: Value) -> Iterator[str]:
         return
     for index, part in enumerate(parts):
         yield from _paths(f"{name}.{index}", part)
-
-
-def _readable(type_: Type, sizes: Mapping[str, object]) -> Type:
-    return forget_symbols(type_, lambda name: name not in sizes)
 
 
 def _output_names(stated: tuple[str, ...], count: int, taken: set[str]) -> list[str]:

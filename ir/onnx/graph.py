@@ -32,6 +32,10 @@ class Node:
     def subgraphs(self) -> list[Graph]:
         return [each for each in self.attributes.values() if isinstance(each, Graph)]
 
+    def reads(self) -> set[Edge | None]:
+        """Its inputs, and all that its subgraphs read."""
+        return set(self.inputs).union(*(graph.reads() for graph in self.subgraphs))
+
 
 @attrs.define(eq=False)
 class Graph:
@@ -55,13 +59,27 @@ class Graph:
             for inner in node.subgraphs:
                 yield from inner.all_nodes()
 
-    def prune(self) -> set[Edge | None]:
-        """Drop the nodes that no output depends on, and give all that the others read."""
+    def reads(self) -> set[Edge | None]:
+        return set(self.outputs).union(*(node.reads() for node in self.nodes))
+
+    def prune(self) -> None:
+        """Drop the nodes that no output depends on."""
         read: set[Edge | None] = set(self.outputs)
         kept = []
         for node in reversed(self.nodes):
             if not read.isdisjoint(node.outputs):
                 kept.append(node)
-                read.update(node.inputs, *(inner.prune() for inner in node.subgraphs))
+                for graph in node.subgraphs:
+                    graph.prune()
+                read |= node.reads()
         self.nodes = kept[::-1]
-        return read
+
+    def inexact_values(self) -> set[Edge | None]:
+        """The values of this graph that depend on a node that is not exact."""
+        found: set[Edge | None] = set()
+        for node in self.nodes:
+            inside = (each for graph in node.subgraphs for each in graph.all_nodes())
+            is_exact = node.is_exact and all(each.is_exact for each in inside)
+            if not is_exact or not found.isdisjoint(node.reads()):
+                found.update(node.outputs)
+        return found

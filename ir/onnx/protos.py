@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Hashable, Sequence
+from typing import IO, Any, TypeAlias
 
 import attrs
 import numpy as np
@@ -21,23 +21,20 @@ from twinvm.ir.types import AdtType, TensorType, Type
 OPSET = 21
 """The first with today's `GroupNormalization`, and old enough for the usual engines."""
 _IR_VERSION = 10
+_PAGE = 4096
 
-Store: TypeAlias = Callable[[onnx.TensorProto, Array], None]
-"""Puts the elements of a constant into its tensor, or somewhere that the tensor points to."""
-
-
-def store_inside(proto: onnx.TensorProto, value: Array) -> None:
-    proto.raw_data = value.tobytes()
+Outside: TypeAlias = tuple[str, IO[bytes]]
+"""A file for the large constants, and its name as seen from the model's folder."""
 
 
 def model_proto(
-    graph: Graph, name: str, outputs: Sequence[tuple[str, Type]], store: Store
+    graph: Graph, name: str, outputs: Sequence[tuple[str, Type]], outside: Outside | None
 ) -> onnx.ModelProto:
     """`graph`, whose inputs have names, with outputs of these names and types."""
     model = onnx.ModelProto(ir_version=_IR_VERSION, producer_name="twinvm")
     model.opset_import.add(domain="", version=OPSET)
     taken = {each.name for each in graph.inputs} | {name for name, _ in outputs}
-    _Encoder(model.graph, store, taken).graph(graph, model.graph, name, outputs)
+    _Encoder(model.graph, outside, taken).graph(graph, model.graph, name, outputs)
     return model
 
 
@@ -46,7 +43,7 @@ class _Encoder:
     """Messages are filled where they stand, because one over 2 GB cannot be copied."""
 
     main: onnx.GraphProto
-    store: Store
+    outside: Outside | None
     taken: set[str]
     names: dict[Hashable, str] = attrs.field(factory=dict)
     count: int = 0
@@ -99,8 +96,19 @@ class _Encoder:
             name = self.names[key] = self._fresh("constant")
             code = helper.np_dtype_to_tensor_dtype(edge.value.dtype)
             tensor = self.main.initializer.add(name=name, data_type=code, dims=edge.value.shape)
-            self.store(tensor, edge.value)
+            self._store(tensor, edge.value)
         return self.names[key]
+
+    def _store(self, tensor: onnx.TensorProto, value: Array) -> None:
+        if self.outside is None or value.nbytes < _PAGE:
+            tensor.raw_data = value.tobytes()
+            return
+        name, file = self.outside
+        file.write(bytes(-file.tell() % _PAGE))  # So that an engine can map it.
+        tensor.data_location = onnx.TensorProto.EXTERNAL
+        for key, entry in ("location", name), ("offset", file.tell()), ("length", value.nbytes):
+            tensor.external_data.add(key=key, value=str(entry))
+        file.write(value.reshape(-1).view(np.uint8).data)
 
     def _fresh(self, stem: str, mark: str = "_") -> str:
         self.count += 1

@@ -27,7 +27,7 @@ from twinvm.ir.nodes import (
 )
 from twinvm.ir.onnx.graph import Edge, Graph, Node
 from twinvm.ir.onnx.rules import RULES, Form
-from twinvm.ir.ops.expansion import Traced, _widened, spread
+from twinvm.ir.ops.expansion import Traced, applied, spread
 from twinvm.ir.ops.tensor import Tensor
 from twinvm.ir.ops.trace import Trace, current_trace
 from twinvm.ir.types import TensorType, TupleType, Type
@@ -73,10 +73,7 @@ class Writer(Trace):
                 result = self._run(rule.form, rule.is_exact, args, call.attributes)
                 if result is not None:
                     return result
-            if operator.widens and narrow:
-                exported = attrs.evolve(call, operator=attrs.evolve(operator, definition=form))
-                return _widened(self, exported, list(args), narrow.pop())
-            return form(*args, **call.attributes)
+            return applied(form, call, args)
         finally:
             self.origin, self.span, self.call = outer
 

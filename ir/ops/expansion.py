@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import TypeAlias, get_origin
 
 from twinvm.base.errors import TypeCheckError, counted
@@ -10,7 +10,7 @@ from twinvm.ir import dims, dtypes
 from twinvm.ir.dtypes import DType
 from twinvm.ir.nodes import Ascribe, Atom, Block, Constant, MakeTuple, Message, OpCall, Project, Var
 from twinvm.ir.operator import REQUIRED, Operator, Parameter
-from twinvm.ir.ops.checks import require_dtype
+from twinvm.ir.ops.checks import refuse, require_dtype
 from twinvm.ir.ops.narrowing import require_computable
 from twinvm.ir.ops.tensor import Tensor
 from twinvm.ir.ops.trace import Trace
@@ -46,11 +46,7 @@ def expand(call: OpCall, symbols: SymbolSupply) -> Block:
             require_dtype(tensors[0], operator.accepts, "data")
         for formula in formulas_read(call):
             require_computable(formula)
-        narrow = next((each.dtype for each in tensors if each.dtype in dtypes.NARROW), None)
-        if operator.widens and narrow:
-            result = _widened(trace, call, args, narrow)
-        else:
-            result = operator.definition(*args, **call.attributes)
+        result = applied(operator.definition, call, args)
     if isinstance(result, Tensor):
         return Block(tuple(trace.bindings), result.atom)
     fields = MakeTuple(tuple(field.atom for field in result), span=call.span)
@@ -136,15 +132,20 @@ def _describe_operands(tensors: list[Tensor]) -> Message:
     return (*pieces, ", ...") if len(tensors) > _OPERANDS_QUOTED else tuple(pieces)
 
 
-def _widened(trace: Trace, call: OpCall, args: list[Traced], narrow: DType) -> Traced:
+def applied(definition: Callable[..., Traced], call: OpCall, args: Sequence[Traced]) -> Traced:
+    """Trace a `definition` of the call's operator, with narrow floats widened if it `widens`."""
+    narrow = next((each.dtype for each in spread(args) if each.dtype in dtypes.NARROW), None)
+    if not (call.operator.widens and narrow):
+        return definition(*args, **call.attributes)
+
     def recast(value: Traced, old: DType, new: DType) -> Traced:
         cast = tuple(each.cast(new) if each.dtype == old else each for each in spread([value]))
         return cast[0] if isinstance(value, Tensor) else cast
 
     if any(each.dtype in dtypes.FLOAT and each.dtype != narrow for each in spread(args)):
-        trace.refuse((f"cannot mix {narrow} with other float dtypes",), "use `cast`")
+        refuse(f"cannot mix {narrow} with other float dtypes", "use `cast`")
     wide = dtypes.computed_in(narrow)
     widened = [recast(arg, narrow, wide) for arg in args]
-    result: Traced = call.operator.definition(*widened, **call.attributes)
+    result = definition(*widened, **call.attributes)
     stated = call.attributes.get("out_dtype") or call.attributes.get("dtype")
     return result if stated == wide else recast(result, wide, narrow)

@@ -10,7 +10,7 @@ import attrs
 from twinvm.base.diagnostics import printable
 from twinvm.base.errors import ArgumentError, counted, suggest
 from twinvm.ir.module import Module
-from twinvm.ir.types import FunctionType, Type, display_name
+from twinvm.ir.types import FunctionType, TupleType, Type, display_name, type_symbols
 from twinvm.ir.values.conversion import Converter
 from twinvm.ir.values.data import Value
 
@@ -114,3 +114,14 @@ def entry_points(module: Module) -> list[str]:
     """The functions that Python can call: the program's own, unless they are polymorphic."""
     own = (name for name in module.functions if display_name(name) == name)
     return [name for name in own if not module.functions[name].type_params]
+
+
+def check_open_sizes(function: str, types: Sequence[Type], sizes: Mapping[str, int]) -> None:
+    """`sizes` must give whole numbers to symbols in the `types` of parameters, or to `?`."""
+    open_sizes = type_symbols(TupleType(tuple(types)))
+    for name, size in sizes.items():
+        if name not in open_sizes:
+            advice = f"it has: {', '.join(open_sizes) or 'none'}"
+            raise ArgumentError(f"{function} has no open size named `{name}`", help=advice)
+        if type(size) is not int or not 0 <= size < 2**63:
+            raise ArgumentError(f"the size `{name}` must be a whole number, found {size!r}")

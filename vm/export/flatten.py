@@ -10,12 +10,11 @@ import attrs
 
 from twinvm.base.errors import ArgumentError, CompileError
 from twinvm.base.source import Span
-from twinvm.ir import dims
 from twinvm.ir.module import Module
 from twinvm.ir.nodes import Ascribe, Atom, Binding, Block, Expr, Function, MakeTuple, Project, Var
 from twinvm.ir.ops.shapes import MAX_ELEMENTS
 from twinvm.ir.types import FunctionType, TensorType, TupleType, Type, forget_symbols
-from twinvm.ir.values.signature import global_signature
+from twinvm.ir.values.signature import check_open_sizes, global_signature
 
 
 @attrs.frozen
@@ -54,13 +53,7 @@ def flatten(module: Module, function: str, sizes: Mapping[str, int]) -> Flattene
     entry = "export"
     while entry in module.functions:
         entry += "_"
-    open_sizes = dims.symbols_of(*(size for port in inputs for size in port.type.shape))
-    for name, size in sizes.items():
-        if name not in open_sizes:
-            advice = f"it has: {', '.join(open_sizes) or 'none'}"
-            raise ArgumentError(f"{signature.name} has no open size named `{name}`", help=advice)
-        if type(size) is not int or size < 0:
-            raise ArgumentError(f"the size `{name}` must be a whole number, found {size!r}")
+    check_open_sizes(signature.name, [port.type for port in inputs], sizes)
     if unknown := set(inner.dim_params) - {str(s) for port in inputs for s in port.type.shape}:
         raise CompileError(
             f"no argument of {signature.name} gives the size `{min(unknown)}`", inner.span

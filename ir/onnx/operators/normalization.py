@@ -30,17 +30,16 @@ def _normalized(
     """A node that wants the operator's `axis` at `place`."""
     if x.dtype == "float64" or x.rank < least_rank or is_empty(x):
         return None
-    if not (scale and center):
-        approximately()  # Adding 0 loses the sign of a zero.
+    # Adding 0 loses a zero's sign, and a scale that may broadcast is imported as a step of its own.
+    if not (scale and center and gamma.shape == beta.shape == (x.shape[axis],)):
+        approximately()
     gamma = gamma if scale else filled(1, x.dtype, gamma.shape)
     beta = beta if center else filled(0, x.dtype, beta.shape)
     inputs = moved(x, axis, place), gamma, beta, *statistics
     return moved(node(op_type, *inputs, epsilon=float(epsilon), **attributes), place, axis)
 
 
-exports("nn.layer_norm", exact=False, float16=True)(
-    partial(_normalized, "LayerNormalization", -1, 1)
-)
+exports("nn.layer_norm", float16=True)(partial(_normalized, "LayerNormalization", -1, 1))
 
 
 @exports("nn.batch_norm", float16=True)
