@@ -8,6 +8,7 @@ and is held to its operator's formula.
 from collections.abc import Mapping, Sequence
 
 import attrs
+import numpy as np
 
 from twinvm.base.errors import CompileError, InternalError
 from twinvm.fuzz.operators.cases import Case
@@ -41,6 +42,8 @@ def round_trip(module: Module, inputs: Mapping[str, Value]) -> Value:
     found, unchecked = _imported(exported, args), exported.approximated
 
     def observe(call: OpCall, given: Sequence[Tensors], _: Tensors) -> None:
+        if call.attributes.get("is_ascend") is False and np.any(given[0] != given[0]):
+            raise NotImplementedError("ONNX leaves the place of NaN in a descending sort open")
         if (place := (call.operator.name, call.span)) in unchecked:
             unchecked.remove(place)
             _check_alone(call, given)

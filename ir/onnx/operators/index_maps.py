@@ -116,11 +116,20 @@ def remap(x: Tensor, fill: Tensor | None = None, *, shape: Shape, index: Shape) 
     if 0 in shape:
         return filled(0, x.dtype, shape)
     feeds = [_axes_read(each, len(shape)) for each in index]
-    order = [axis for axes in feeds for axis in axes]
-    if len(set(order)) < len(order):
+    fed = [axis for axes in feeds for axis in axes]
+    if len(set(fed)) < len(fed):
         return _gathered_flat(x, fill, shape, index)
-    for axis in reversed(range(x.rank)):
-        x = _along(x, axis, index[axis], feeds[axis], shape, fill)
+    spare, rank = [axis for axis in range(len(shape)) if axis not in fed], x.rank
+    for axis in reversed(range(rank)):
+        # An axis of size 1 stays if the result has a place for it, best the one it broadcasts to.
+        aligned = axis + len(shape) - rank
+        places = [aligned] if aligned in spare else [k for k in spare if shape[k] == 1][-1:]
+        if (x.shape[axis], index[axis]) == (1, 0) and places:
+            feeds[axis] = places
+            spare.remove(places[0])
+        else:
+            x = _along(x, axis, index[axis], feeds[axis], shape, fill)
+    order = [axis for axes in feeds for axis in axes]
     x = _transposed(x, sorted(range(len(order)), key=order.__getitem__))
     sizes = dict(zip(sorted(order), x.shape, strict=True))
     first = min(order, default=len(shape))
