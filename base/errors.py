@@ -12,6 +12,9 @@ from twinvm.base.source import NOWHERE, Span
 class Error(Exception):
     """What went wrong, where, and, when there is something useful to say, what to do about it."""
 
+    notes: tuple[tuple[str, Span], ...] = ()
+    """Other places that bear on it, each with a remark."""
+
     def __init__(self, message: str, span: Span = NOWHERE, help: str | None = None) -> None:
         super().__init__(message, span, help)
         self.message = message
@@ -19,7 +22,8 @@ class Error(Exception):
         self.help = help
 
     def __str__(self) -> str:
-        return render(self.message, self.span, self.help)
+        notes = [render(f"note: {remark}", span, None) for remark, span in self.notes]
+        return "\n".join([render(self.message, self.span, self.help), *notes])
 
 
 class LoadError(Error):

@@ -1,6 +1,6 @@
 """Searches any graph, without recursion."""
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 Node = TypeVar("Node", bound=Hashable)
@@ -15,3 +15,16 @@ def reachable(roots: Iterable[Node], successors: Callable[[Node], Sequence[Node]
             seen[node] = None
             pending.extend(reversed(successors(node)))
     return list(seen)
+
+
+def postorder(graph: Mapping[Node, Sequence[Node]], root: Node, seen: set[Node]) -> Iterator[Node]:
+    """The nodes that `root` reaches and that are not yet `seen`, each after those it leads to."""
+    pending = [(root, False)]
+    while pending:
+        node, is_done = pending.pop()
+        if is_done:
+            yield node
+        elif node not in seen:
+            seen.add(node)
+            pending.append((node, True))
+            pending.extend((successor, False) for successor in graph.get(node, ()))

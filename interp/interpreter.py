@@ -38,6 +38,9 @@ class Interpreter(Program):
         self._observer = observer
         self._plans = BlockPlans()
 
+    def _running(self, module: Module) -> Program:
+        return Interpreter(module, self.limits, self._observer)
+
     def _callee(self, name: str, signature: Signature) -> Callee:
         return _Exported(self, Closure(self.module.functions[name], {}, {}), signature)
 

@@ -13,6 +13,8 @@ from twinvm.ir.walk import globals_mentioned
 
 OUTPUT_NAMES = "output_tensor_names"
 """The attribute of `@main` in which importers, Relay's included, name its results."""
+INSTANCE_OF = "instance_of"
+"""The attribute that marks a generic function's copy for particular types, and names it."""
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -21,6 +23,17 @@ class Module:
 
     functions: Mapping[str, Function]
     types: Mapping[str, DataType] = attrs.field(factory=dict)
+    generics: Mapping[str, Function] = attrs.field(factory=dict)
+    """The functions that only their callers can type, as written. Engines run their instances.
+
+    One that all its calls give the same type is also among `functions`, at that type.
+    """
+
+    @property
+    def definitions(self) -> Mapping[str, Function]:
+        """The functions that the program defines or takes from the prelude, generic or not."""
+        own = {name: f for name, f in self.functions.items() if INSTANCE_OF not in f.attributes}
+        return {**own, **{name: f for name, f in self.generics.items() if name not in own}}
 
     @property
     def output_names(self) -> tuple[str, ...]:

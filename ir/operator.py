@@ -16,6 +16,7 @@ from twinvm.base.source import Span
 from twinvm.ir import dtypes
 from twinvm.ir.attributes import Attributes, convert, describe
 from twinvm.ir.dtypes import DType
+from twinvm.ir.types import TypeParam
 
 REQUIRED: Any = inspect.Parameter.empty
 
@@ -77,6 +78,8 @@ class Operator:
                 message = f"`{self.name}` needs the attribute `{name}`"
                 raise TypeCheckError(message, span, self.attributes_advice)
             return attribute.default
+        if isinstance(given[name], TypeParam):  # Each instance of a generic function binds it.
+            return given[name]
         try:
             return convert(given[name], attribute.annotation)
         except (ValueError, OverflowError):

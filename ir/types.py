@@ -86,6 +86,19 @@ class TypeParam:
         return self.name
 
 
+@attrs.frozen
+class TensorPattern(TypeParam):
+    """`Tensor[S, D]`: a tensor whose shape or dtype a type parameter names. It is never checked."""
+
+    shape: Shape | str
+    dtype: DType
+
+    @classmethod
+    def of(cls, shape: Shape | str, dtype: DType) -> TensorPattern:
+        sizes = shape if isinstance(shape, str) else shape_text(shape)
+        return cls(f"Tensor[{sizes}, {dtype}]", shape, dtype)
+
+
 @attrs.frozen(eq=False)
 class Hole:
     """A type left to inference. A checked module has none."""

@@ -79,6 +79,13 @@ class Executable(Program):
         image = tier.image if isinstance(tier, NativeTier) else None
         write_executable(file, self.module, self._recipe, image)
 
+    def _running(self, module: Module) -> Program:
+        from twinvm.vm.compiler import Compilation
+
+        compilation = Compilation(module, self._recipe.opt_level, self._recipe.target)
+        is_native = isinstance(self._runner.tier, NativeTier)
+        return executable_of(compilation, is_native, self._runner.options)
+
     def _callee(self, name: str, signature: Signature) -> Callee:
         callee = Callee(signature, partial(self._runner.call_function, name, signature.type))
         return with_shortcut(callee, name, self._runner)

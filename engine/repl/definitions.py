@@ -52,6 +52,11 @@ class Definitions:
             message = f"an earlier definition would no longer fit: {error.message}"
             raise type(error)(message, error.span, advice) from None
 
+    @property
+    def to_save(self) -> Module:
+        """Checked calls name instances, and would not follow a generic function's redefinition."""
+        return Module(self._written, self.module.types) if self.module.generics else self.module
+
     def program(self, name: str, function: Function) -> Module:
         """A checked module of `function`, under `name`, and of what it needs."""
         whole = self._checked({name: function}, {})
@@ -78,7 +83,7 @@ class Definitions:
         old = self.module
         text = print_module(stale)
         kept = {name: each for name, each in old.types.items() if name not in stale.types}
-        known = Module({**old.functions, **new.functions}, {**kept, **new.types})
+        known = Module({**old.definitions, **new.functions}, {**kept, **new.types})
         entry = parse_entry(text, "<earlier definitions>", known, {})
         return Module(entry.functions, entry.types)
 
@@ -106,7 +111,9 @@ class Definitions:
 
     def _functions_using(self, types: set[str]) -> Iterator[str]:
         for name in self._written if types else ():
-            function = self.module.functions[name]
+            if not (function := self.module.functions.get(name)):
+                yield name  # It is generic, so only its uses could tell.
+                continue
             used = [function.type, *(each.var.type for each in walk.all_bindings(function.body))]
             if any(mentions_type(each, types) for each in used):
                 yield name

@@ -166,7 +166,9 @@ class Session:
             entry = parse_entry(read_text(path), str(path), self.module, self._types())
         else:
             loaded = module_of(load(path, **options))
-            entry = Entry(loaded.functions, loaded.types, None, (), has_value=False)
+            entry = Entry(
+                {**loaded.generics, **loaded.functions}, loaded.types, None, (), has_value=False
+            )
         for name, function in entry.functions.items():
             if SAVED_NAMES in function.attributes and not (entry.statements or function.params):
                 functions = {key: each for key, each in entry.functions.items() if key != name}
@@ -179,12 +181,12 @@ class Session:
     @ieee_environment()
     def save(self, path: str | os.PathLike[str]) -> list[str]:
         """Write the session as a program, and name the variables left out, such as closures."""
-        path, module, left_out = as_path(path), self.module, list[str]()
+        path, module, left_out = as_path(path), self._state[0].to_save, list[str]()
         check_suffix(path, "a session", *TEXT_SUFFIXES)
         if variables := self._state[1]:
             function, left_out = as_function(variables, module)
             name = "main"
-            while name in module.functions:
+            while name in module.definitions:
                 name = "variables" if name == "main" else name + "_"
             module = attrs.evolve(module, functions={**module.functions, name: function})
         with writing(path) as file:
@@ -250,6 +252,7 @@ def headings(
     for name in types:
         if not name.startswith(PRELUDE):
             yield type_heading(module.types[name])
+    definitions = module.definitions
     for name in functions:
-        if not name.startswith(PRELUDE):
-            yield function_heading(name, module.functions[name])
+        if name in definitions and not name.startswith(PRELUDE):
+            yield function_heading(name, definitions[name])

@@ -16,6 +16,7 @@ from twinvm.base.files import TEXT_SUFFIXES, as_path, is_same_file, read_text
 from twinvm.base.nesting import room_to_nest
 from twinvm.checking import check
 from twinvm.importers.options import LoadOptions
+from twinvm.ir.inference.templates import is_generic
 from twinvm.ir.module import Module
 from twinvm.ir.nodes import Function
 from twinvm.ir.ops.catalogue import known_operators
@@ -129,9 +130,9 @@ class Shell(Session):
             raise ArgumentError(f"`:show` needs a stage, one of: {', '.join(stages.STAGES)}")
         expression = expression or self._last_expression
         if function := self._global(expression):
-            if function.type_params:
+            if function.type_params or is_generic(function):
                 advice = f"show a call of it, or read it with `:doc {expression}`"
-                raise ArgumentError(f"{expression} is polymorphic", help=advice)
+                raise ArgumentError(f"{expression} is generic", help=advice)
             module = self._state[0].program(self._resolved(expression), function)
         else:
             module = self._expression(expression).module if expression else self.module
@@ -153,7 +154,7 @@ class Shell(Session):
     def do_env(self, text: str) -> None:
         """list the types, functions and variables"""
         module = self.module
-        lines = [*headings(module, module.types, module.functions), *self._variable_lines(self)]
+        lines = [*headings(module, module.types, module.definitions), *self._variable_lines(self)]
         show_code("\n".join(lines) or "// nothing is defined yet")
 
     def do_engine(self, text: str) -> None:
@@ -226,7 +227,7 @@ class Shell(Session):
     def _global(self, text: str) -> Function | None:
         """The function that `text` names, if it is just a name."""
         name = self._resolved(text)
-        return self.module.functions.get(name) or (prelude_function(name) if name else None)
+        return self.module.definitions.get(name) or (prelude_function(name) if name else None)
 
     def _variable_lines(self, names: Iterable[str]) -> Iterator[str]:
         for name in names:

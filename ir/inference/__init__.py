@@ -4,17 +4,25 @@
 finds the least types that the flows allow. `elaboration` then checks the program at those types,
 trusting none of them, and makes each run-time check on a shape explicit.
 
-A program is first tried with each literal at its default dtype. That is the cheaper way, and all
-that models and printed programs need. Only if it fails do the literals adapt.
+A program is first tried with each literal at its default dtype, and each function at one type. That
+is the cheaper way, and all that models need. Only if it fails do `literals` adapt, and do generic
+functions get `instances`.
 """
 
 import contextlib
 
-from twinvm.base.errors import ParseError, TypeCheckError, memory_to
+import attrs
+
+from twinvm.base.errors import Error, ParseError, TypeCheckError, memory_to
 from twinvm.base.nesting import room_to_nest
+from twinvm.base.search import reachable
 from twinvm.ir.inference.drafting import Drafter
 from twinvm.ir.inference.elaboration import Elaborator
-from twinvm.ir.module import Module
+from twinvm.ir.inference.templates import is_generic
+from twinvm.ir.module import INSTANCE_OF, Module
+from twinvm.ir.nodes import Function
+from twinvm.ir.types import PRELUDE
+from twinvm.ir.walk import globals_mentioned
 
 
 @memory_to("check the program")
@@ -26,13 +34,37 @@ def infer(module: Module, within: Module | None = None) -> Module:
     then holds the definitions of both, and those of `module` where they share a name.
     """
     within = within or Module({})
-    whole = Module({**within.functions, **module.functions}, {**within.types, **module.types})
-
-    def checked(adapts: bool) -> Module:
-        draft = Drafter(whole, adapts=adapts).draft(module)
-        draft.solver.solve()
-        return Module({**within.functions, **Elaborator(draft).functions()}, whole.types)
-
+    generics = {name: f for name, f in within.generics.items() if name not in module.functions}
+    generics |= {
+        name: function
+        for name, function in module.functions.items()
+        if is_generic(function) and not name.startswith(PRELUDE)
+    }
+    types = {**within.types, **module.types}
+    whole = Module({**within.functions, **module.functions}, types, generics)
+    kept = {name: f for name, f in within.functions.items() if name not in module.functions}
     with contextlib.suppress(TypeCheckError, ParseError):
-        return checked(adapts=False)
-    return checked(adapts=True)
+        return _checked(module, whole, kept, adapts=False)
+    return _checked(module, whole, kept, adapts=True)
+
+
+def _checked(module: Module, whole: Module, kept: dict[str, Function], *, adapts: bool) -> Module:
+    drafter = Drafter(whole, adapts=adapts)
+    try:
+        draft = drafter.draft(module)
+        draft.solver.solve()
+        functions = kept | Elaborator(draft).functions()
+    except Error as error:
+        if drafter.solver.origin:
+            error.notes = drafter.solver.origin.notes()
+        raise
+    return attrs.evolve(whole, functions=_without_idle_instances(functions))
+
+
+def _without_idle_instances(functions: dict[str, Function]) -> dict[str, Function]:
+    """A call leaves an instance behind when its sizes widen, or when its function is replaced."""
+    roots = [name for name, f in functions.items() if INSTANCE_OF not in f.attributes]
+    if len(roots) == len(functions):
+        return functions
+    used = set(reachable(roots, lambda name: list(globals_mentioned(functions[name]))))
+    return {name: function for name, function in functions.items() if name in used}

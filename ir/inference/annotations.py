@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from twinvm.base.errors import TypeCheckError, counted, suggest
 from twinvm.base.source import Span
 from twinvm.ir import dims, dtypes
+from twinvm.ir.inference.open_dtypes import OpenDType
 from twinvm.ir.inference.scope import Scope
 from twinvm.ir.inference.solver import Solver
 from twinvm.ir.inference.symbols import symbols_in
@@ -13,6 +14,7 @@ from twinvm.ir.types import (
     AdtType,
     FunctionType,
     Hole,
+    TensorPattern,
     TensorType,
     TupleType,
     Type,
@@ -54,6 +56,15 @@ class Annotations:
             return tuple([self._read(part, scope, span) for part in parts])
 
         match written:
+            case TensorType(shape, OpenDType() as dtype):
+                return TensorType(shape, OpenDType(dtype.default))
+            case TensorPattern():
+                raise TypeCheckError(
+                    f"`{written}` can only be the type of a generic function's values",
+                    span,
+                    "its shape and dtype must be in the type of a parameter of a `def`, "
+                    "or of a `fn` that a `let` names",
+                )
             case TensorType():
                 _check_tensor(written, span)
                 return written

@@ -1,11 +1,15 @@
 """Rewrites a module with an unknown wherever a type is missing, and tells the solver what flows."""
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from itertools import count
 from typing import cast
 
 import attrs
 
 from twinvm.base.errors import TypeCheckError, suggest
+from twinvm.base.search import postorder
 from twinvm.base.source import Span
 from twinvm.ir import nodes
 from twinvm.ir.inference import generics, sites
@@ -15,20 +19,22 @@ from twinvm.ir.inference.annotations import (
     parameter_symbols,
     unknown_symbol,
 )
+from twinvm.ir.inference.instances import Generic, Instances
 from twinvm.ir.inference.literals import LiteralUse, constant_of
 from twinvm.ir.inference.open_dtypes import OpenDType, with_defaults
 from twinvm.ir.inference.rules import Rules
 from twinvm.ir.inference.scope import Scope
 from twinvm.ir.inference.solver import Solver
 from twinvm.ir.inference.symbols import measurable_symbols
-from twinvm.ir.module import Module
+from twinvm.ir.inference.templates import is_generic
+from twinvm.ir.module import INSTANCE_OF, Module
 from twinvm.ir.nodes import Atom, Binding, Block, Expr, Pattern, Var
 from twinvm.ir.subtyping import Subtyping
 from twinvm.ir.syntax import graph
 from twinvm.ir.syntax.flatten import flatten
 from twinvm.ir.text.prelude import prelude_function, prelude_names
-from twinvm.ir.types import Hole, TensorType, TupleType, Type, display_name
-from twinvm.ir.walk import ATOMS, mentioned, symbols_read
+from twinvm.ir.types import PRELUDE, Hole, TensorType, TupleType, Type, TypeParam, display_name
+from twinvm.ir.walk import ATOMS, atoms_read, globals_mentioned, mentioned, symbols_read
 
 
 @attrs.frozen
@@ -45,6 +51,8 @@ class Draft:
     """Those of them that bind a pattern's variable or a closure again, needless if types agree."""
     symbols: set[str]
     """Every symbol in use."""
+    origins: Mapping[str | Var, sites.Origin | None]
+    """The call that each instance of a generic function was made for."""
 
 
 @attrs.frozen(eq=False)
@@ -52,6 +60,13 @@ class Expansion(Expr):
     """What became of an `Overloaded`. It is drafted anew whenever its operands' types change."""
 
     drafts: list[Block] = attrs.field(factory=list)
+
+
+@attrs.frozen(eq=False)
+class Copies(Expr):
+    """Stands where a generic `fn` did, for the instances that calls come to ask for."""
+
+    bindings: list[Binding]
 
 
 @attrs.define
@@ -67,15 +82,23 @@ class _Body:
 
 
 class Drafter:
-    """Unless it `adapts` them, literals and sizes keep their default dtypes."""
+    """Unless it `adapts`, literals keep their default dtypes and a function has one type."""
 
     def __init__(self, whole: Module, *, adapts: bool) -> None:
         self._adapts = adapts
         self._globals = dict(whole.functions)
+        self._templates = whole.generics if adapts else {}
+        for name in self._templates:
+            self._globals.pop(name, None)
         self._module = Module(self._globals, whole.types)
-        self._solver = Solver(Subtyping(whole.types))
-        self._annotations = Annotations(whole.types, self._solver)
-        self._rules = Rules(self._module, self._solver)
+        self.solver = Solver(Subtyping(whole.types))
+        self._annotations = Annotations(whole.types, self.solver)
+        self._rules = Rules(self._module, self.solver)
+        self._instances = Instances(self.solver, self._rules)
+        self._generics: dict[str | Var, Generic] = {}
+        self._origins: dict[str | Var, sites.Origin | None] = {}
+        self._uses: Counter[Atom] = Counter()
+        self._serial = count(1)
         self._vars: dict[Var, Var] = {}
         self._operands: dict[Var, Atom] = {}
         """What the parameters of expansions stand for."""
@@ -90,22 +113,45 @@ class Drafter:
     def draft(self, module: Module) -> Draft:
         for data_type in module.types.values():
             self._annotations.check_data_type(data_type)
-        scopes = {name: self._declare(name, each) for name, each in module.functions.items()}
-        for name, function in module.functions.items():
-            self._globals[name] = self._define(function, self._globals[name], _Body(scopes[name]))
+        own = {name: f for name, f in module.functions.items() if name not in self._templates}
+        steps = {name: self._declare(name, function) for name, function in own.items()}
+        if self._adapts:
+            self._postpone_in_turn(steps, module)
+        else:
+            for define in steps.values():
+                define()
         return Draft(
             self._module,
             self._names,
-            self._solver,
+            self.solver,
             self._annotated,
             self._restated,
             self._symbols,
+            self._origins,
         )
+
+    def _postpone_in_turn(self, steps: Mapping[str, Callable[[], None]], module: Module) -> None:
+        """Callees first, so that no caller decides the dtype of a literal that they return."""
+        mentions = {name: list(globals_mentioned(f)) for name, f in module.functions.items()}
+        seen: set[str] = set()
+        order = [name for root in steps for name in postorder(mentions, root, seen)]
+        positions = {name: position for position, name in enumerate(order)}
+        work, circle, end = list[Callable[[], None]](), list[str](), 0
+        for position, name in enumerate(order):
+            end = max([end, *(positions[callee] for callee in mentions.get(name, ()))])
+            if name in steps:
+                work.append(steps[name])
+                circle.append(name)
+            while circle and position >= end:
+                header = self._globals[circle.pop()]
+                work.append(partial(self.solver.close, header.type, header.span))
+        for step in reversed(work):
+            self.solver.postpone(step)
 
     # Functions
 
-    def _declare(self, name: str, function: nodes.Function) -> Scope:
-        """Draft a global's signature, and give the scope of its body."""
+    def _declare(self, name: str, function: nodes.Function) -> Callable[[], None]:
+        """Draft a global's signature, and give the step that drafts its body."""
         self._names.append(name)
         callers = Scope(function.type_params)
         params = tuple(self._declared(param, callers) for param in function.params)
@@ -119,7 +165,12 @@ class Drafter:
         )
         for param in params:
             self._rules.require_known(param)
-        return scope.nested()
+
+        def define() -> None:
+            self._count_uses(function)
+            self._globals[name] = self._define(function, self._globals[name], _Body(scope.nested()))
+
+        return define
 
     def _declared(self, var: Var, scope: Scope) -> Var:
         return Var(var.name, self._annotations.read(var.type, scope, var.span), span=var.span)
@@ -132,9 +183,9 @@ class Drafter:
         block = self._block(function.body, body, result)
         site = sites.result(block.result, function.span)
         if isinstance(result, Hole):
-            self._solver.define(result, block.result.type, site)
+            self.solver.define(result, block.result.type, site)
         else:
-            self._solver.flow(block.result.type, result, site)
+            self.solver.flow(block.result.type, result, site)
         return attrs.evolve(header, body=block)
 
     def _closure(self, var: Var, function: nodes.Function, outer: _Body) -> Var:
@@ -155,7 +206,7 @@ class Drafter:
             function = attrs.evolve(function, body=Block(bindings, checked))
         header = attrs.evolve(function, params=params, result_type=result)
         own = self._vars[var] = Var(var.name, header.type, span=var.span)
-        self._solver.extents.limit(own.type, function.span)
+        self.solver.extents.limit(own.type, function.span)
         if function.type_params:
             self._polymorphic[own] = header
         return outer.bind(own, self._define(function, header, body))
@@ -174,18 +225,80 @@ class Drafter:
             self._restate(var, body)
         return tuple(drafted)
 
+    # Generic functions
+
+    def _generic(self, atom: Atom) -> Generic | None:
+        if not self._adapts or not isinstance(atom, nodes.Global):
+            return self._generics.get(atom) if isinstance(atom, Var) else None
+        if (name := atom.name) not in self._generics:
+            function = self._templates.get(name)
+            if name.startswith(PRELUDE) and name in prelude_names():
+                function = prelude_function(name)
+            if not function or not is_generic(function):
+                return None
+            self._generics[name] = Generic(function, partial(self._global_instance, name))
+        return self._generics[name]
+
+    def _global_instance(self, of: str, copy: nodes.Function, _: Var) -> tuple[nodes.Global, Type]:
+        while (name := f"{display_name(of)}<{next(self._serial)}>") in self._globals:
+            pass
+        attributes = {**copy.attributes, INSTANCE_OF: display_name(of)}
+        self._origins[name] = self.solver.origin
+        self._declare(name, attrs.evolve(copy, attributes=attributes))()
+        return nodes.Global(name), self._globals[name].type
+
+    def _count_uses(self, function: nodes.Function) -> None:
+        if self._adapts:
+            self._uses.update(atoms_read(function))
+
+    def _needs_copies(self, var: Var, value: nodes.Function) -> bool:
+        """A `fn` that is mentioned once, such as a loop, is simply typed by that use."""
+        if not is_generic(value):
+            return False
+        recursions = sum(atom is var for atom in atoms_read(value))
+        return bool(value.type_params) or self._uses[var] - recursions > 1
+
+    def _bind_copies(self, var: Var, function: nodes.Function, body: _Body) -> None:
+        copies = _Body(body.scope)
+
+        def instance(copy: nodes.Function, own: Var) -> tuple[Var, Type]:
+            self._count_uses(copy)
+            drafted = self._closure(own, attrs.evolve(copy, type_params=()), copies)
+            self._origins[drafted] = self.solver.origin
+            return own, drafted.type
+
+        self._generics[var] = Generic(function, instance, (var, body.scope))
+        body.bind(var, Copies(copies.bindings))
+
+    def _generic_call(self, call: nodes.Call, generic: Generic, body: _Body) -> tuple[Expr, Type]:
+        scope, span, args = body.scope, call.span, self._atoms(call.args, body)
+        expansion, result = Expansion(span=span), self.solver.unknown(scope)
+
+        def link(instance: Var | nodes.Global) -> None:
+            mention = instance if isinstance(instance, Var) else attrs.evolve(instance, span=span)
+            linked = nodes.Call(self._mention(mention, scope), args, span=span)
+            value = Var("", self._call_type(linked, scope), span=span)
+            expansion.drafts.append(Block((Binding(value, linked),), value))
+            self.solver.flow(value.type, result, sites.Site(span, "this call", "it is used as"))
+
+        self._instances.call(generic, nodes.Call(call.callee, args, span=span), link)
+        return expansion, result
+
     # Blocks
 
     def _block(self, block: Block, body: _Body, expected: Type | None) -> Block:
         """Branches in tail position aim at `expected` themselves, so that tail calls stay so."""
         last = block.bindings[-1].var if block.bindings else None
-        if last is not block.result or not (expected and self._solver.is_settled(expected)):
+        if last is not block.result or not (expected and self.solver.is_settled(expected)):
             last = None
         for binding in block.bindings:
             var, value = binding.var, binding.value
-            if self._adapts and isinstance(var.type, Hole) and (number := self._number(value)):
+            adapts = self._adapts and isinstance(var.type, Hole)
+            if adapts and (number := self._number(value)):
                 _require_symbols(number, body.scope)
                 self._numbers[var] = number
+            elif adapts and isinstance(value, nodes.Function) and self._needs_copies(var, value):
+                self._bind_copies(var, value, body)
             else:
                 self._vars[var] = self._binding(binding, body, expected if var is last else None)
         result = self._atom(block.result, body)
@@ -224,7 +337,7 @@ class Drafter:
         symbols = new_symbols(written, scope)
         declared = Var(var.name, self._annotations.read(written, scope, var.span), span=var.span)
         value, type_ = self._expr(value, body, scope.admit(declared.type))
-        self._solver.flow(type_, declared.type, sites.annotation(declared))
+        self.solver.flow(type_, declared.type, sites.annotation(declared))
         if isinstance(value, nodes.If | nodes.Match | nodes.Construct):
             if type_ == declared.type:
                 return body.bind(declared, value)
@@ -241,6 +354,7 @@ class Drafter:
         if isinstance(expr, nodes.OpCall):
             if expr.attributes:
                 _require_symbols(expr, scope)
+                _require_values(expr)
             call = nodes.OpCall(
                 expr.operator, self._atoms(expr.args, body), expr.attributes, span=span
             )
@@ -252,7 +366,7 @@ class Drafter:
             case nodes.MakeTuple(fields):
                 fields = self._atoms(fields, body)
                 type_ = TupleType(tuple([field.type for field in fields]))
-                return nodes.MakeTuple(fields, span=span), self._solver.extents.limit(type_, span)
+                return nodes.MakeTuple(fields, span=span), self.solver.extents.limit(type_, span)
             case nodes.Project(value, index):
                 projection = nodes.Project(self._atom(value, body), index, span=span)
                 return projection, self._rules.projection(projection, scope)
@@ -286,7 +400,7 @@ class Drafter:
     def _overloaded(
         self, expr: nodes.Overloaded, body: _Body, expected: Type | None
     ) -> tuple[Expansion, Type]:
-        solver, scope, span = self._solver, body.scope, expr.span
+        solver, scope, span = self.solver, body.scope, expr.span
         atoms, expansion = self._atoms(expr.args, body), Expansion(span=span)
         drafted_at: list[tuple[Type, ...]] = []
 
@@ -305,19 +419,23 @@ class Drafter:
         solver.defer(lambda: solver.flow(expanded(), result, site))
         return expansion, result
 
-    def _call(self, call: nodes.Call, body: _Body) -> tuple[nodes.Call, Type]:
+    def _call(self, call: nodes.Call, body: _Body) -> tuple[Expr, Type]:
+        if generic := self._generic(call.callee):
+            return self._generic_call(call, generic, body)
         is_sized = self._sized_global(call.callee)
         callee = (
             self._mention(call.callee, body.scope) if is_sized else self._atom(call.callee, body)
         )
         call = nodes.Call(callee, self._atoms(call.args, body), span=call.span)
-        if function := self._sized_global(callee):
+        return call, self._call_type(call, body.scope)
+
+    def _call_type(self, call: nodes.Call, scope: Scope) -> Type:
+        if function := self._sized_global(callee := call.callee):
             self._rules.check_arity(call, len(function.params))
             given = callee.type_args if isinstance(callee, nodes.Instance) else ()
             type_args = dict(zip(function.type_params, given, strict=True))
-            type_ = generics.sized_call_type(self._solver, call, function, type_args, body.scope)
-            return call, type_
-        return call, self._rules.call(call)
+            return generics.sized_call_type(self.solver, call, function, type_args, scope)
+        return self._rules.call(call)
 
     def _clause(
         self, clause: nodes.Clause, subject: Atom, scope: Scope, expected: Type | None
@@ -343,14 +461,15 @@ class Drafter:
         return tuple([self._atom(atom, body) for atom in atoms])
 
     def _atom(self, atom: Atom, body: _Body) -> Atom:
-        """A global that takes sizes is only ever called, so as a value it gets a closure."""
+        """A function that is generic or takes sizes is only called, so as a value it is wrapped."""
         if isinstance(atom, Var) and (var := self._vars.get(atom)) and var not in self._polymorphic:
             return var
         if isinstance(atom, Var) and atom in self._operands:
             return self._operands[atom]
         if number := self._number(atom):
             return self._use_of(number, body)
-        if not (function := self._sized_global(atom)):
+        generic = self._generic(atom)
+        if not (function := generic.function if generic else self._sized_global(atom)):
             return self._mention(atom, body.scope)
         span = atom.span
         params = tuple(Var(param.name, span=span) for param in function.params)
@@ -376,9 +495,7 @@ class Drafter:
     def _global(self, mention: nodes.Global) -> nodes.Function:
         if mention.name not in self._globals and mention.name in prelude_names():
             # Only an expansion can mention a function of the prelude that the module lacks.
-            name, function = mention.name, prelude_function(mention.name)
-            body = _Body(self._declare(name, function))
-            self._globals[name] = self._define(function, self._globals[name], body)
+            self._declare(mention.name, prelude_function(mention.name))()
         if mention.name not in self._globals:
             name = f"@{display_name(mention.name)}"
             advice = suggest(name, (f"@{display_name(known)}" for known in self._globals))
@@ -405,10 +522,10 @@ class Drafter:
     def _instance(
         self, named: Var | nodes.Global, function: nodes.Function, scope: Scope, span: Span
     ) -> Atom:
-        type_args = {name: self._solver.unknown(scope) for name in function.type_params}
+        type_args = {name: self.solver.unknown(scope) for name in function.type_params}
         type_ = named.type
         if not function.dim_params:
-            type_ = generics.instance_type(self._solver, function, type_args, scope, span)
+            type_ = generics.instance_type(self.solver, function, type_args, scope, span)
         return nodes.Instance(named, tuple(type_args.values()), type_, span=span)
 
 
@@ -416,6 +533,13 @@ def _require_symbols(expr: Expr, scope: Scope) -> None:
     for name in symbols_read(expr):
         if not scope.has_symbol(name):
             raise unknown_symbol(name, expr.span)
+
+
+def _require_values(call: nodes.OpCall) -> None:
+    for value in call.attributes.values():
+        if isinstance(value, TypeParam):
+            message = f"no argument tells what `{value}` is"
+            raise TypeCheckError(message, call.span, "mention it in the type of a parameter")
 
 
 def _expansion_at(expr: nodes.Overloaded, types: Sequence[Type]) -> nodes.Function:

@@ -17,7 +17,7 @@ from twinvm.ir.dims import Dim
 from twinvm.ir.inference import sites
 from twinvm.ir.inference.coercion import Emitter
 from twinvm.ir.inference.coverage import require_exhaustive
-from twinvm.ir.inference.drafting import Draft, Expansion
+from twinvm.ir.inference.drafting import Copies, Draft, Expansion
 from twinvm.ir.inference.generics import unsolvable_symbol
 from twinvm.ir.inference.growth import Instantiations
 from twinvm.ir.inference.literals import LiteralUse
@@ -57,8 +57,10 @@ class Elaborator:
         self._opened: set[str] = set()
 
     def functions(self) -> dict[str, nodes.Function]:
+        self._solver.origin = None
         checked = {
-            name: self._function(name, self._module.functions[name]) for name in self._draft.names
+            name: self._function(name, self._module.functions[name], name)
+            for name in self._draft.names
         }
         self._instantiations.require_bounded()
         return checked
@@ -71,12 +73,17 @@ class Elaborator:
         assert isinstance(signature, FunctionType)
         return signature
 
-    def _function(self, owner: str | Var, function: nodes.Function) -> nodes.Function:
+    def _function(
+        self, owner: str | Var, function: nodes.Function, drafted: str | Var
+    ) -> nodes.Function:
+        outer = self._solver.origin
+        self._solver.origin = self._draft.origins.get(drafted, outer)
         signature = self._signature(function)
         params = tuple(map(self._declare, function.params, signature.params))
         site = sites.result(function.body.result, function.span)
         with self._instantiations.inside(owner, function.type_params):
             body = self._block(function.body, signature.result, site)
+        self._solver.origin = outer
         return attrs.evolve(function, params=params, body=body, result_type=signature.result)
 
     def _declare(self, draft: Var, type_: Type) -> Var:
@@ -91,10 +98,14 @@ class Elaborator:
 
     def _binding(self, binding: Binding, out: Emitter) -> None:
         var, value = binding.var, binding.value
+        if isinstance(value, Copies):
+            for copy in value.bindings:
+                self._binding(copy, out)
+            return
         if isinstance(value, nodes.Function):
             own = self._declare(var, self._signature(value))
             self._local_type_params[own] = value.type_params
-            out.bindings.append(Binding(own, self._function(own, value)))
+            out.bindings.append(Binding(own, self._function(own, value, var)))
             return
         binds = self._draft.annotated.get(var, ())
         if isinstance(value, nodes.Ascribe):

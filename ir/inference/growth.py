@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from typing import TypeAlias
 
 from twinvm.base.errors import TypeCheckError
+from twinvm.base.search import postorder
 from twinvm.base.source import Span
 from twinvm.ir.inference.sites import quote
 from twinvm.ir.nodes import Var
@@ -60,20 +61,9 @@ class Instantiations:
         """A representative of each node's strongly connected component, by Kosaraju's method."""
         seen: set[_Parameter] = set()
         order = [
-            node for root in list(self._forward) for node in _finish(self._forward, root, seen)
+            node for root in list(self._forward) for node in postorder(self._forward, root, seen)
         ]
         seen.clear()
-        return {node: root for root in order[::-1] for node in _finish(self._backward, root, seen)}
-
-
-def _finish(graph: _Graph, root: _Parameter, seen: set[_Parameter]) -> Iterator[_Parameter]:
-    """The unseen nodes that `root` reaches, in depth-first postorder."""
-    pending = [(root, False)]
-    while pending:
-        node, is_done = pending.pop()
-        if is_done:
-            yield node
-        elif node not in seen:
-            seen.add(node)
-            pending.append((node, True))
-            pending.extend((successor, False) for successor in graph[node])
+        return {
+            node: root for root in order[::-1] for node in postorder(self._backward, root, seen)
+        }

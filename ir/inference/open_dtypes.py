@@ -35,6 +35,10 @@ class OpenDType(str):
         return other in (dtypes.FLOAT if self.default in dtypes.FLOAT else dtypes.NUMERIC)
 
 
+SOME = {default: OpenDType(default) for default in _DEFAULTS}
+"""In a parameter's written type, each mention of one stands for a new open dtype."""
+
+
 def current(dtype: DType) -> DType:
     """What `dtype` has become so far."""
     passed = []

@@ -1,6 +1,10 @@
 """The places where a value meets the type expected of it, and what to say when it does not fit."""
 
+from __future__ import annotations
+
 from typing import NamedTuple
+
+import attrs
 
 from twinvm.base.errors import TypeCheckError
 from twinvm.base.source import NOWHERE, Span
@@ -29,6 +33,27 @@ class Site(NamedTuple):
     def mismatch(self, found: Type, expected: Type, advice: str | None = None) -> TypeCheckError:
         message = f"{self.subject} has type {quote(found)}, but {self.demand} {quote(expected)}"
         return TypeCheckError(message, self.span, advice or _advise(found, expected))
+
+
+@attrs.define(eq=False)
+class Origin:
+    """The call for which a generic function is being checked."""
+
+    subject: str
+    span: Span
+    types: tuple[Type, ...]
+    outer: Origin | None
+
+    def notes(self) -> tuple[tuple[str, Span], ...]:
+        """This call and those that led to it, leaving out the middle of a long chain."""
+        chain = [self]
+        while chain[-1].outer:
+            chain.append(chain[-1].outer)
+        del chain[2:-1]
+        return tuple(
+            (f"in {call.subject}, called with {', '.join(map(quote, call.types))}", call.span)
+            for call in chain
+        )
 
 
 def quote(type_: Type) -> str:

@@ -20,9 +20,9 @@ from twinvm.base.source import Span
 from twinvm.ir import dims
 from twinvm.ir.dtypes import DType
 from twinvm.ir.inference.extent import MAX_TYPE_SIZE, Extents, too_large
-from twinvm.ir.inference.open_dtypes import OpenDType, current, with_defaults
+from twinvm.ir.inference.open_dtypes import OpenDType, current, open_dtypes_in, with_defaults
 from twinvm.ir.inference.scope import Scope
-from twinvm.ir.inference.sites import Site
+from twinvm.ir.inference.sites import Origin, Site
 from twinvm.ir.subtyping import Subtyping, same_form
 from twinvm.ir.types import (
     UNIT,
@@ -41,6 +41,12 @@ class _Flow(NamedTuple):
     site: Site
     source: Type
     target: Type
+    origin: Origin | None
+
+
+class _Task(NamedTuple):
+    run: Callable[[], None]
+    origin: Origin | None
 
 
 @attrs.define(eq=False)
@@ -67,14 +73,17 @@ class Solver:
     def __init__(self, subtyping: Subtyping) -> None:
         self.subtyping = subtyping
         self.extents = Extents()
+        self.origin: Origin | None = None
+        """Where the work in hand comes from. After an error, it is where that came from."""
         self._unknowns: dict[Hole, _Unknown] = {}
         self._pending: list[tuple[Type, Type, _Flow]] = []
-        self._tasks: list[Callable[[], None]] = []
+        self._tasks: list[_Task] = []
+        self._postponed: list[_Task] = []
         self._agenda: list[int] = []
         self._on_agenda: set[int] = set()
         self._running: int | None = None
         self._failures: dict[int, TypeCheckError] = {}
-        self._clashes: dict[tuple[Hole, int], TypeCheckError] = {}
+        self._clashes: dict[tuple[Hole, int], tuple[TypeCheckError, _Flow]] = {}
         self._left_open: set[tuple[Hole, int]] = set()
 
     def unknown(self, scope: Scope) -> Hole:
@@ -154,7 +163,7 @@ class Solver:
     def flow(self, source: Type, target: Type, site: Site) -> None:
         """Values of type `source` are used as `target`. Only elaboration compares fixed sizes."""
         if source is not target:
-            self._pending.append((source, target, _Flow(site, source, target)))
+            self._pending.append((source, target, _Flow(site, source, target, self.origin)))
             self._propagate()
 
     def define(self, hole: Hole, source: Type, site: Site) -> None:
@@ -170,14 +179,23 @@ class Solver:
     def expose(self, type_: Type, form: Type, site: Site) -> Type:
         """`type_` so far, after giving it the outer form of `form` if nothing is known of it."""
         if isinstance(found := self.peek(type_), Hole):
-            self._expand(found, form, _Flow(site, type_, form))
+            self._expand(found, form, _Flow(site, type_, form, self.origin))
             self._propagate()
         return self.peek(type_)
 
     def defer(self, task: Callable[[], None]) -> None:
         """Run `task` when solving starts, and again after any change to a type that it has read."""
-        self._tasks.append(task)
+        self._tasks.append(_Task(task, self.origin))
         self._schedule(len(self._tasks) - 1)
+
+    def postpone(self, step: Callable[[], None]) -> None:
+        """Run `step` once, when no task is left to run, and after any that is postponed later."""
+        self._postponed.append(_Task(step, self.origin))
+
+    def close(self, type_: Type, span: Span) -> None:
+        """Give the dtypes that are still open in `type_` their defaults."""
+        for dtype in open_dtypes_in(self.snapshot(type_, span)):
+            self.unify(dtype, dtype.default)
 
     def solve(self) -> None:
         self._run_tasks()
@@ -193,10 +211,11 @@ class Solver:
                 empty += list(self._unknowns)[known:]
         if self._failures:
             ranked = {(isinstance(e, Unsolved), task): e for task, e in self._failures.items()}
-            error = ranked[min(ranked)]
+            error, self.origin = ranked[min(ranked)], self._tasks[min(ranked)[1]].origin
             raise TypeCheckError(error.message, error.span, error.help)
-        for (hole, axis), error in self._clashes.items():
+        for (hole, axis), (error, flow) in self._clashes.items():
             if not self._reaches_open_size(hole, axis):
+                self.origin = flow.origin
                 raise error
 
     def _schedule(self, task: int) -> None:
@@ -205,13 +224,21 @@ class Solver:
             heapq.heappush(self._agenda, task)
 
     def _run_tasks(self) -> None:
+        self._run_agenda()
+        while self._postponed:
+            step, self.origin = self._postponed.pop()
+            step()
+            self._run_agenda()
+
+    def _run_agenda(self) -> None:
         """In program order, so that a task mostly finds its inputs ready."""
         while self._agenda:
             self._running = task = heapq.heappop(self._agenda)
             self._on_agenda.remove(task)
             self._failures.pop(task, None)
+            run, self.origin = self._tasks[task]
             try:
-                self._tasks[task]()
+                run()
             except TypeCheckError as error:
                 if self._pending:
                     raise
@@ -227,6 +254,7 @@ class Solver:
                 self._step(*step)
             except TypeCheckError:
                 self._pending.append(step)
+                self.origin = step[2].origin
                 raise
 
     def _step(self, source: Type, target: Type, flow: _Flow) -> None:
@@ -303,7 +331,7 @@ class Solver:
                 size = size if all(map(unknown.scope.has_symbol, size.symbols)) else dims.ANY
             elif isinstance(before, int) and before != size:
                 advice = "for a size that varies, annotate the type with `?` in its place"
-                self._clashes[hole, axis] = self._mismatch(flow, advice)
+                self._clashes[hole, axis] = self._mismatch(flow, advice), flow
             shape.append(size if size == before else dims.ANY)
         if not old or old.shape != tuple(shape):
             unknown.tensor = TensorType(tuple(shape), arrival.dtype)
@@ -316,7 +344,7 @@ class Solver:
 
     def _mismatch(self, flow: _Flow, advice: str | None = None) -> TypeCheckError:
         running, self._running = self._running, None
-        found, expected = (self.snapshot(type_, flow.site.span) for type_ in flow[1:])
+        found, expected = (self.snapshot(type_, flow.site.span) for type_ in flow[1:3])
         self._running = running
         return flow.site.mismatch(with_defaults(found), with_defaults(expected), advice)
 

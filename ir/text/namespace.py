@@ -21,6 +21,9 @@ class Definitions(Protocol):
     def functions(self) -> Mapping[str, Function]: ...
 
     @property
+    def generics(self) -> Mapping[str, Function]: ...
+
+    @property
     def types(self) -> Mapping[str, DataType]: ...
 
 

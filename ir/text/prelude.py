@@ -58,6 +58,7 @@ def prelude_namespace() -> Namespace:
 def namespace_of(module: Definitions) -> Namespace:
     """The prelude's names, with those of `module` over them."""
     namespace = prelude_namespace()
-    namespace.add_functions(name for name in module.functions if not name.startswith(PRELUDE))
+    names = (*module.functions, *module.generics)
+    namespace.add_functions(name for name in names if not name.startswith(PRELUDE))
     namespace.add_types({k: each for k, each in module.types.items() if not k.startswith(PRELUDE)})
     return namespace

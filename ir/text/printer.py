@@ -58,10 +58,22 @@ def print_module(
         ),
         *(
             _FunctionPrinter(function, speller, inferred).definition(name)
-            for name, function in module.functions.items()
+            for name, function in {**module.generics, **module.functions}.items()
             if prelude or name not in prelude_names()
         ),
     ]
+    return _program(definitions, speller, metadata)
+
+
+@room_to_nest()
+def print_generics(module: Definitions) -> str:
+    """The generic functions alone, as text to read beside the rest of `module`."""
+    speller = Speller(namespace_of(module))
+    printers = {name: _FunctionPrinter(f, speller, True) for name, f in module.generics.items()}
+    return _program([each.definition(name) for name, each in printers.items()], speller, True)
+
+
+def _program(definitions: list[str], speller: Speller, metadata: bool) -> str:
     code = f'#[version = "{VERSION}"]\n' + "\n\n".join(definitions) + "\n"
     return (
         code + "\n" + metadata_text(speller.constants) if metadata and speller.constants else code

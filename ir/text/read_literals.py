@@ -13,7 +13,7 @@ from twinvm.ir.text.metadata import ExpressionNode, Metadata
 from twinvm.ir.text.numbers import Number, read_number, starts_number
 from twinvm.ir.text.read_types import TypeReader
 from twinvm.ir.text.scanner import Scanner
-from twinvm.ir.types import MAX_RANK
+from twinvm.ir.types import MAX_RANK, TypeParam
 
 
 class LiteralReader:
@@ -53,6 +53,8 @@ class LiteralReader:
             return scanner.take("string", "a string")
         if scanner.text in dtypes.ALL:
             return scanner.advance()
+        if scanner.text in self._types.tensor_parameters:
+            return TypeParam(scanner.advance())
         if scanner.accept("None"):
             return None
         if scanner.text == "meta":

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from twinvm.base.errors import counted, suggest
 from twinvm.base.source import Span
 from twinvm.ir import dims, dtypes
-from twinvm.ir.dims import Dim
+from twinvm.ir.dims import Dim, Shape
 from twinvm.ir.symbol_names import is_spellable
 from twinvm.ir.text.namespace import Namespace
 from twinvm.ir.text.numbers import SUFFIXES, read_number
@@ -16,13 +16,12 @@ from twinvm.ir.types import (
     AdtType,
     FunctionType,
     Hole,
+    TensorPattern,
     TensorType,
     TupleType,
     Type,
     TypeParam,
 )
-
-"""How many characters a dimension may take once it is multiplied out."""
 
 NOT_SYMBOLS = ("_", "None", "Any")
 """Other languages' ways to write `?`. As names, they would make unrelated sizes equal."""
@@ -37,6 +36,8 @@ class TypeReader:
         self._parameters: tuple[str, ...] = ()
         self.symbols: set[str] = set()
         """The names of the dimensions read so far."""
+        self.tensor_parameters: set[str] = set()
+        """The type parameters in scope that have stood for a shape or a dtype."""
 
     @contextmanager
     def parameters(self) -> Iterator[tuple[str, ...]]:
@@ -52,6 +53,7 @@ class TypeReader:
         self._parameters = (*outer, *names)
         yield tuple(names)
         self._parameters = outer
+        self.tensor_parameters -= names.keys()
 
     def new_name(self, wanted: str) -> str:
         if self._scanner.text in ("Tensor", "fn", "_", *dtypes.ALL):
@@ -105,18 +107,40 @@ class TypeReader:
         scanner = self._scanner
         scanner.expect("[", "as in `Tensor[(2, 3), float32]`")
         span = scanner.span()
-        if scanner.text != "(":
-            scanner.unexpected("a shape", "write a tensor type as `Tensor[(2, 3), float32]`")
-        shape = tuple([self._size() for _ in scanner.items("(", ")")])
-        if len(shape) > MAX_RANK:
-            scanner.fail(f"a tensor has at most {MAX_RANK} dimensions", span=span)
+        shape: Shape | str
+        if scanner.text == "(":
+            shape = tuple([self._size() for _ in scanner.items("(", ")")])
+            if len(shape) > MAX_RANK:
+                scanner.fail(f"a tensor has at most {MAX_RANK} dimensions", span=span)
+        else:
+            shape = self._tensor_parameter(
+                "a shape", "write a tensor type as `Tensor[(2, 3), float32]`"
+            )
         scanner.expect(",", "and a dtype")
-        if scanner.text not in dtypes.ALL:
-            known = f"the dtypes are {', '.join(dtypes.ALL)}"
-            scanner.unexpected("a dtype", _suggest_dtype(scanner.text, list(dtypes.ALL)) or known)
-        dtype = scanner.advance()
+        if scanner.text in dtypes.ALL:
+            dtype = scanner.advance()
+        else:
+            near = (
+                None
+                if scanner.text in self._parameters
+                else _suggest_dtype(scanner.text, list(dtypes.ALL))
+            )
+            dtype = self._tensor_parameter(
+                "a dtype", near or f"the dtypes are {', '.join(dtypes.ALL)}"
+            )
         scanner.expect("]")
+        if isinstance(shape, str) or dtype not in dtypes.ALL:
+            return TensorPattern.of(shape, dtype)
         return TensorType(shape, dtype)
+
+    def _tensor_parameter(self, wanted: str, advice: str) -> str:
+        scanner = self._scanner
+        if scanner.text not in self._parameters:
+            if len(scanner.text) == 1 and scanner.text.isupper():
+                advice = f"declare a type parameter as in `def @f[{scanner.text}](...)`"
+            scanner.unexpected(wanted, advice)
+        self.tensor_parameters.add(scanner.text)
+        return scanner.advance()
 
     def _size(self) -> Dim:
         scanner = self._scanner

@@ -21,6 +21,7 @@ from twinvm.ir.types import (
     PRELUDE,
     AdtType,
     FunctionType,
+    TensorPattern,
     TensorType,
     TupleType,
     Type,
@@ -152,6 +153,10 @@ class Speller:
                 head = QUALIFIER * bool(visible and visible.name != name)
                 head += identifier(display_name(name))
                 return f"{head}[{self.types(args)}]" if args or name in self._hidden else head
+            case TensorPattern(_, str(shape), dtype):
+                return f"Tensor[{shape}, {dtype}]"
+            case TensorPattern(_, tuple(shape), dtype):
+                return f"Tensor[({', '.join(map(dimension_text, shape))}), {dtype}]"
             case TypeParam(name):
                 return identifier(name)
         return str(type_)

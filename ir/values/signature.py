@@ -49,19 +49,29 @@ class Signature:
 
 
 def global_signature(module: Module, name: str) -> Signature:
+    """For a function that has one type."""
+    signature = written_signature(module, name)
+    if not has_one_type(module, signature.name[1:]):
+        raise ArgumentError(
+            f"{signature.name} is generic, so it has no one type to be used at",
+            module.definitions[signature.name[1:]].span,
+            "annotate its parameters with particular types, or call it from a function that does",
+        )
+    return signature
+
+
+def has_one_type(module: Module, name: str) -> bool:
+    return name in module.functions and not module.functions[name].type_params
+
+
+def written_signature(module: Module, name: str) -> Signature:
+    """That of a generic function has `_` or type parameters in it."""
     name = name.removeprefix("@")
-    if name not in module.functions:
-        known = [f"@{each}" for each in entry_points(module)]
+    if not (function := module.functions.get(name) or module.generics.get(name)):
+        known = [f"@{each}" for each in own_functions(module)]
         listing = f"it has: {', '.join(known[:20])}" if known else "it defines no function to call"
         advice = suggest(f"@{name}", known) or listing
         raise ArgumentError(f"the program has no function @{name}", help=advice)
-    function = module.functions[name]
-    if function.type_params:
-        raise ArgumentError(
-            f"@{name} is polymorphic, so it cannot be called from outside",
-            function.span,
-            "call it from a function whose parameters have particular types",
-        )
     names = tuple(param.name for param in function.params)
     return Signature(f"@{name}", names, function.type, module, function.dim_params)
 
@@ -110,10 +120,14 @@ def _error(signature: Signature, message: str, advice: str | None = None) -> Arg
     return ArgumentError(f"{signature.name} {message}", help=advice)
 
 
+def own_functions(module: Module) -> list[str]:
+    """The functions that the program itself defines, which Python can call."""
+    return [name for name in module.definitions if display_name(name) == name]
+
+
 def entry_points(module: Module) -> list[str]:
-    """The functions that Python can call: the program's own, unless they are polymorphic."""
-    own = (name for name in module.functions if display_name(name) == name)
-    return [name for name in own if not module.functions[name].type_params]
+    """Those of them that can be compiled before they are called."""
+    return [name for name in own_functions(module) if has_one_type(module, name)]
 
 
 def check_open_sizes(function: str, types: Sequence[Type], sizes: Mapping[str, int]) -> None:

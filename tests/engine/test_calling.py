@@ -135,13 +135,12 @@ def test_a_callback_may_reuse_the_array_that_it_returns(build):
 
 
 @on_each_engine
-def test_any_function_that_is_not_polymorphic_can_be_called(build):
+def test_any_function_can_be_called(build):
     program = build("def @double(%x: int32) { %x * 2 } def @same[T](%x: T) -> T { %x }")
-    assert list(program) == ["double"]
+    assert list(program) == ["double", "same"]
     assert program["double"](4) == 8
     with pytest.raises(tw.ArgumentError, match="did you mean `@double`"):
         program["doubel"]
-    with pytest.raises(tw.ArgumentError, match="polymorphic"):
-        program["same"]
+    assert program["same"](0.5) == 0.5
     with pytest.raises(tw.ArgumentError, match="no function @main"):
         program()

@@ -124,7 +124,6 @@ def test_an_ill_typed_program_is_refused_with_its_cause(body, message):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("def @f(%x) { 0 }", "the type of `%x` cannot be inferred"),
         ("def @f(%x: T[2 * n]) { 0 }", "`n` cannot be worked out"),
         ("def @f(%x: List[T[n]]) { 0 } def @g(%y: T[m]) { @f(([]: List[T[m - 5]])) }", "negative"),
         ("def @f(%x: T[n]) -> T[m] { %x }", "no size named `m`"),

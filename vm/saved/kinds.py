@@ -16,6 +16,8 @@ from twinvm.ir.attributes import Attributes
 from twinvm.ir.module import Module
 from twinvm.ir.nodes import DataType
 from twinvm.ir.ops.catalogue import built_in_operators, known_operators
+from twinvm.ir.text.entries import parse_entry
+from twinvm.ir.text.printer import print_generics
 from twinvm.ir.text.scanner import METADATA
 from twinvm.vm.boundary.failures import Blank, Site
 from twinvm.vm.boundary.interface import Entry, Interface
@@ -38,6 +40,21 @@ class Saved:
 def _source_fields(source: Source) -> Mapping[str, object]:
     # No span points into the metadata, which is the constants over again.
     return {"name": source.name, "text": source.text.partition(f"\n{METADATA}")[0]}
+
+
+def _module_fields(module: Module) -> Mapping[str, object]:
+    # Generic functions are unchecked, and of unchecked programs only the text lasts.
+    generics = {"generics": print_generics(module)} if module.generics else {}
+    return {"functions": module.functions, "types": module.types, **generics}
+
+
+def _module(
+    functions: Mapping[str, nodes.Function], types: Mapping[str, DataType], generics: str = ""
+) -> Module:
+    module = Module(functions, types)
+    if not generics:
+        return module
+    return Module(functions, types, parse_entry(generics, "<saved program>", module, {}).functions)
 
 
 def _call_fields(call: nodes.OpCall) -> Mapping[str, object]:
@@ -64,7 +81,7 @@ def _call(
 
 
 _PLAIN = (
-    *(Saved, Module, DataType, Span),
+    *(Saved, DataType, Span),
     *(dims.DimExpr, dims.Symbol, dims.Quotient, dims.Extremum),
     *(types.TensorType, types.TupleType, types.FunctionType, types.AdtType, types.TypeParam),
     *(nodes.Var, nodes.Constant, nodes.Global, nodes.Instance, nodes.Binding, nodes.Block),
@@ -75,6 +92,7 @@ _PLAIN = (
 
 LASTING = (
     *map(Kind.of, _PLAIN),
+    Kind("Module", Module, _module_fields, _module),
     Kind("Source", Source, _source_fields, Source),
     Kind("OpCall", nodes.OpCall, _call_fields, _call),
 )
