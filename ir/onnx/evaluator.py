@@ -47,6 +47,7 @@ from twinvm.ir.ops.expansion import Traced, result_type
 from twinvm.ir.ops.tensor import Tensor, constant
 from twinvm.ir.types import TensorType, TupleType, Type
 
+_MOST_UNROLLED = 10_000
 _NO_VALUES: Mapping[Var, Value] = {}
 
 
@@ -58,6 +59,7 @@ class _Activation:
     graph: Graph
     mode: Literal["unrolling", "looping", "leaving"] = "unrolling"
     args: Value = ()
+    turns: int = 0
 
 
 class _NeedsLoop(Exception):
@@ -110,12 +112,14 @@ class Evaluator:
     def _call_again(self, active: _Activation, args: Value) -> Again:
         if active.mode == "leaving":
             raise DeadEnd(CompileError("this recursion never ends", self.out.span))
-        if active.mode == "unrolling" and active.graph is not self.out.graph:
+        can_unroll = active.graph is self.out.graph and active.turns <= _MOST_UNROLLED
+        if active.mode == "unrolling" and not can_unroll:
             raise _NeedsLoop(active)
         return Again(active, constant(True, "bool"), args, active.args)
 
     def _turn(self, active: _Activation, tail: _Tail, args: Value) -> Outcome:
         self._turns += 1
+        active.turns += 1
         if self._turns > MOST_NODES:
             raise CompileError(f"over {MOST_NODES:,} calls would be inlined", self.out.span)
         closure, function, active.args = active.closure, active.closure.function, args
@@ -215,13 +219,16 @@ class Evaluator:
         operands = list(map(_traced, args))
         atoms = tuple(x.atom if isinstance(x, Tensor) else self.out.variable(x) for x in operands)
         here = attrs.evolve(walk.substitute_dims(call, scope.symbols), args=atoms)
-        try:
-            # Inlining may have shown more of the sizes than type checking saw.
-            if [each.type for each in atoms] != [each.type for each in call.args]:
+        # Inlining may have shown more of the sizes than type checking saw.
+        if walk.symbols_read(call) or [x.type for x in atoms] != [x.type for x in call.args]:
+            try:
                 result_type(here)
-            return self.out.operation(here, operands)
-        except TypeCheckError as error:
-            raise DeadEnd(error) from None
+            except TypeCheckError as error:
+                raise DeadEnd(error) from None
+        result = self.out.operation(here, operands)
+        if isinstance(result, tuple):
+            return tuple(map(self.out.simplified, result))
+        return self.out.simplified(result)
 
     def _seen_as(self, value: Value, type_: Type, scope: _Scope) -> Value:
         """`value`, with what `type_` says of its sizes."""

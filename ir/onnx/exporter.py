@@ -162,7 +162,7 @@ def _arguments(
     taken: set[str] = set()
     for name, template in zip(names, templates, strict=True):
         for path, slot in zip(_paths(name, template), slots(template), strict=True):
-            out.graph.inputs.append(out.new_value(slot.type, _unused(path, taken)))
+            out.add_input(slot.type, _unused(path, taken))
     inputs = iter(out.graph.inputs)
     return tuple([filled_in(template, inputs) for template in templates])
 

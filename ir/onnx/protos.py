@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from twinvm.base.diagnostics import printable
 from twinvm.ir import dims
 from twinvm.ir.dtypes import Array
 from twinvm.ir.nodes import Constant
@@ -73,7 +74,7 @@ class _Encoder:
 
     def _node(self, node: Node, proto: onnx.NodeProto) -> None:
         proto.op_type = node.op_type
-        proto.name = self._fresh(f"{node.origin} at {node.span} ", "#")
+        proto.name = self._fresh(printable(f"{node.origin} at {node.span} "), "#")
         proto.input.extend("" if edge is None else self._name(edge) for edge in node.inputs)
         while proto.input and not proto.input[-1]:
             proto.input.pop()

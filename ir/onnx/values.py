@@ -18,7 +18,7 @@ from twinvm.ir.nodes import Constructor, Function, Var
 from twinvm.ir.onnx.graph import Edge
 from twinvm.ir.onnx.writer import identity, no_form, tensor, writer
 from twinvm.ir.ops.tensor import Tensor, constant
-from twinvm.ir.types import LIST, AdtType, TensorType, Type, display_name
+from twinvm.ir.types import LIST, AdtType, TensorType, Type, display_name, forget_symbols
 
 
 @attrs.frozen
@@ -174,6 +174,7 @@ def has_items(items: Sequence) -> Tensor:
 
 def head_and_tail(items: Sequence) -> tuple[Tensor, Sequence]:
     inputs = items.atom, constant(0, "int64").atom
-    (head,) = writer().add("SequenceAt", inputs, [items.item])
+    item = forget_symbols(items.item, lambda symbol: symbol not in writer().sizes)
+    (head,) = writer().add("SequenceAt", inputs, [item])
     (tail,) = writer().add("SequenceErase", inputs, [items.atom.type])
     return tensor(head), Sequence(tail, items.item)

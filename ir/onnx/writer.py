@@ -30,9 +30,11 @@ from twinvm.ir.onnx.rules import RULES, Form
 from twinvm.ir.ops.expansion import Traced, applied, spread
 from twinvm.ir.ops.tensor import Tensor
 from twinvm.ir.ops.trace import Trace, current_trace
-from twinvm.ir.types import TensorType, TupleType, Type
+from twinvm.ir.types import TensorType, TupleType, Type, map_dims
 
 MOST_NODES = 1_000_000
+SMALL = 64
+"""The most elements in a constant that is a number or a shape, rather than weights."""
 
 
 def no_form(what: str, span: Span, advice: str | None = None) -> CompileError:
@@ -143,15 +145,21 @@ class Writer(Trace):
         return outputs
 
     def new_value(self, type_: Type, name: str = "") -> Var:
-        """A value from which any symbol that is new in its shape can be read."""
+        """A value with a new symbol for each `?`."""
         if not isinstance(type_, TensorType):
             return Var(name, type_)
-        shape = (dims.symbol(self.symbols.fresh()) if d == dims.ANY else d for d in type_.shape)
-        value = tensor(var := Var(name, TensorType(tuple(shape), type_.dtype)))
-        for axis, size in enumerate(value.shape):
-            if symbol := dims.symbol_name(size):
-                self.sizes.setdefault(symbol, (value, axis))
+        named = {k: self.symbols.fresh() for k, size in enumerate(type_.shape) if size == dims.ANY}
+        shape = (dims.symbol(named[k]) if k in named else n for k, n in enumerate(type_.shape))
+        var = Var(name, TensorType(tuple(shape), type_.dtype))
+        self.sizes.update({symbol: (tensor(var), axis) for axis, symbol in named.items()})
         return var
+
+    def add_input(self, type_: Type, name: str) -> None:
+        """An input of the model, from which the symbols in its shape can be read."""
+        self.graph.inputs.append(var := self.new_value(type_, name))
+        for axis, size in enumerate(type_.shape if isinstance(type_, TensorType) else ()):
+            if (symbol := dims.symbol_name(size)) and size != dims.ANY:
+                self.sizes.setdefault(symbol, (tensor(var), axis))
 
     def alias(self, edge: Edge, type_: Type) -> Var:
         """The same value, with its sizes spelt as in `type_`."""
@@ -172,6 +180,14 @@ class Writer(Trace):
         if tuple(shape) == x.shape:
             return x
         return tensor(self.alias(x.atom, TensorType(tuple(shape), x.dtype)))
+
+    def simplified(self, x: Tensor) -> Tensor:
+        """`x` with a new symbol for each size whose formula has grown large."""
+        if not any(map(dims.is_large, x.shape)):
+            return x
+        var = self.new_value(map_dims(x.type, lambda n: dims.ANY if dims.is_large(n) else n))
+        self._originals[var] = self.original(x.atom)
+        return tensor(var)
 
     @contextmanager
     def inside(self, graph: Graph) -> Iterator[None]:
@@ -201,7 +217,7 @@ def identity(edge: Edge | None) -> Hashable:
     if not isinstance(edge, Constant):
         return edge
     value = edge.value
-    return (edge.type, value.tobytes()) if value.size <= 64 else id(value)
+    return (edge.type, value.tobytes()) if value.size <= SMALL else id(value)
 
 
 def writer() -> Writer:

@@ -8,7 +8,7 @@ from twinvm.ir import dims
 from twinvm.ir.dims import Dim, Extremum, Factor, Quotient, Shape, Symbol
 from twinvm.ir.onnx.rules import exports
 from twinvm.ir.onnx.toolkit import are_static, filled, fit, literal, node, pointwise
-from twinvm.ir.onnx.writer import no_form, tensor, writer
+from twinvm.ir.onnx.writer import SMALL, no_form, tensor, writer
 from twinvm.ir.ops.shapes import flat_index, replaced, vector
 from twinvm.ir.ops.tensor import Tensor, as_tensor, constant, maximum, minimum, select
 from twinvm.ir.primitives import movement
@@ -83,7 +83,7 @@ def expanded(x: Tensor, shape: Shape) -> Tensor:
 
 @exports(movement.reshape)
 def reshape(x: Tensor, *, shape: Shape) -> Tensor:
-    if (known := literal(x)) is not None and are_static(*shape):
+    if (known := literal(x)) is not None and known.size <= SMALL and are_static(*shape):
         return constant(known.reshape(cast(tuple[int, ...], shape)), x.dtype)
     for op_type, axes in ("Unsqueeze", _ones(shape, x.shape)), ("Squeeze", _ones(x.shape, shape)):
         if axes:

@@ -67,6 +67,11 @@ LISTS = [([],), ([X],), ([X, X[:1], -X],)]
             LISTS,
             "Loop If Loop If Loop If",
         ),
+        (
+            f"def @main(%xs: List[{VECTOR}]) {{ reshape(@hd(%xs), newshape=[1, -1]) * 2f }}",
+            LISTS[1:2],
+            "",
+        ),
         (f"def @main(%xs: List[{ITEM}]) {{ @hd(%xs) }}", LISTS[1:], ""),
         (
             """type Pair { Pair(Tensor[(3), float32], int32) }
@@ -117,6 +122,7 @@ def test_a_composite_exports_as_its_parts_and_a_kernel_is_refused():
             "def @main(%c: bool) {\n (if (%c) { fn () { 1 } } else { fn () { 2 } })() }",
             "choosing a function",
         ),
+        ("def @main(%x: int32) -> int32 {\n @main(%x) }", "never ends"),
         ("def @main(%x: int32) -> int32 {\n @hd([]) }", "never gives a result"),
     ],
 )
