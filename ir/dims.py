@@ -102,12 +102,14 @@ class DimExpr:
         return -self + other
 
     def __floordiv__(self, other: Dim) -> Dim:
-        return floor_divide(self, other)
+        return floor_divide(self, other) if isinstance(other, int | DimExpr) else NotImplemented
 
     def __rfloordiv__(self, other: Dim) -> Dim:
         return floor_divide(other, self)
 
     def __mod__(self, other: Dim) -> Dim:
+        if not isinstance(other, int | DimExpr):
+            return NotImplemented
         return self - other * floor_divide(self, other)
 
     def __rmod__(self, other: Dim) -> Dim:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import EllipsisType
 from typing import Any, TypeAlias
@@ -18,7 +19,7 @@ from twinvm.ir.builder import preview
 from twinvm.ir.builder.constants import constant_array, is_number
 from twinvm.ir.builder.location import here
 from twinvm.ir.builder.types import DimLike, TypeLike, as_dtype, as_shape, as_type
-from twinvm.ir.dims import Shape
+from twinvm.ir.dims import DimExpr, Shape
 from twinvm.ir.dtypes import Array, DType
 from twinvm.ir.inference.extent import Extents
 from twinvm.ir.inference.operators import exact_operator_type
@@ -33,7 +34,7 @@ from twinvm.ir.types import LIST, AdtType, Hole, TensorType, TupleType, Type, wr
 
 def _infix(name: str, reflected: bool = False) -> Callable[[Expr, ExprLike], Expr]:
     def method(self: Expr, other: ExprLike) -> Any:
-        if not isinstance(other, Expr | int | float | np.ndarray | np.generic):
+        if not isinstance(other, Expr | int | float | DimExpr | np.ndarray | np.generic):
             return NotImplemented
         operands = (other, self) if reflected else (self, other)
         return apply_operator(find_operator(self._spelling(name)), operands, {})
@@ -140,8 +141,10 @@ class Expr:
         return self._preview
 
 
-ExprLike: TypeAlias = Expr | float | Array | np.generic | EllipsisType | Sequence["ExprLike"]
-"""A number or array is a constant, a tuple is a tuple, and a list is the prelude's `List`."""
+ExprLike: TypeAlias = (
+    Expr | float | DimExpr | Array | np.generic | EllipsisType | Sequence["ExprLike"]
+)
+"""A number or a size adapts as in text, an array is a constant, and a list is a `List`."""
 
 
 WILDCARD = nodes.Var("...")
@@ -210,6 +213,11 @@ def as_expr(value: ExprLike) -> Expr:
             cons, nil = prelude_types()[LIST].constructors
             type_ = AdtType(LIST, (preview.joined(previews(items)),))
             return Expr(graph.list_of(terms(items), cons, nil, here()), type_)
+        case DimExpr():
+            return Expr(graph.Size(value, span=here()), TensorType((), "int32"))
+        case int() | float() if type(value) in (int, float):
+            literal = nodes.Literal(constant_array(value, None), repr(value), span=here())
+            return Expr(literal, literal.type)
         case int() | float() | np.ndarray() | np.generic():
             return const(value)
     raise ArgumentError(f"expected an expression, found {value!r}", here())
@@ -218,27 +226,42 @@ def as_expr(value: ExprLike) -> Expr:
 def apply_operator(
     operator: Operator, args: Sequence[ExprLike], attributes: Mapping[str, object]
 ) -> Expr:
-    """A Python number takes the dtype of the last other operand, if the operator allows that."""
+    """A Python number or a size takes the dtype of the last other operand, if the operator allows.
+
+    If not, it has its default dtype, or else is a float, as in `sqrt(64)`.
+    """
     with ieee_environment():
         bound = operator.bind(attributes, here())
-        given = [arg if is_number(arg) else as_expr(arg) for arg in args]
+        given = [
+            arg if is_number(arg) or isinstance(arg, DimExpr) else as_expr(arg) for arg in args
+        ]
         others = previews([arg for arg in given if isinstance(arg, Expr)])
+
+        def call_at(dtype: DType | None) -> Expr:
+            return _operator_call(operator, [_number_as(arg, dtype) for arg in given], bound)
+
         overflow = None
         if len(others) < len(given) and others and isinstance(others[-1], TensorType):
             dtype = others[-1].dtype
             try:
-                alike = [
-                    const(arg, dtype) if isinstance(arg, int | float) else arg for arg in given
-                ]
-                return _operator_call(operator, list(map(as_expr, alike)), bound)
+                return call_at(dtype)
             except TypeCheckError:
                 pass
             except ArgumentError as error:
                 overflow = error if dtype in dtypes.FLOAT else None
         try:
-            return _operator_call(operator, list(map(as_expr, given)), bound)
+            return call_at(None)
         except TypeCheckError as mismatch:
+            if given and not others:
+                with contextlib.suppress(TypeCheckError):
+                    return call_at("float32")
             raise overflow or mismatch from None
+
+
+def _number_as(value: ExprLike, dtype: DType | None) -> Expr:
+    if dtype and isinstance(value, DimExpr):
+        return apply_operator(find_operator("dimensions"), [], {"values": value, "dtype": dtype})
+    return const(value, dtype) if dtype and isinstance(value, int | float) else as_expr(value)
 
 
 def _operator_call(operator: Operator, args: list[Expr], attributes: Attributes) -> Expr:

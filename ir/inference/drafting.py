@@ -21,7 +21,7 @@ from twinvm.ir.inference.annotations import (
 )
 from twinvm.ir.inference.instances import Generic, Instances
 from twinvm.ir.inference.literals import LiteralUse, constant_of
-from twinvm.ir.inference.open_dtypes import OpenDType, with_defaults
+from twinvm.ir.inference.open_dtypes import SOME, OpenDType, with_defaults
 from twinvm.ir.inference.rules import Rules
 from twinvm.ir.inference.scope import Scope
 from twinvm.ir.inference.solver import Solver
@@ -481,7 +481,7 @@ class Drafter:
         if isinstance(number, nodes.Size):
             size, type_ = self._expr(number, body, None)
             return body.bind(Var("", type_, span=number.span), size)
-        if not self._adapts:
+        if not self._adapts or number.type.dtype not in SOME:
             return constant_of(number, None)
         dtype = OpenDType(number.type.dtype)
         return LiteralUse("", TensorType((), dtype), span=number.span, literal=number)

@@ -11,7 +11,7 @@ from itertools import chain, combinations
 import attrs
 
 from twinvm.base.errors import ParseError, TypeCheckError
-from twinvm.ir.dtypes import DType
+from twinvm.ir.dtypes import DType, dtype_of
 from twinvm.ir.inference.open_dtypes import (
     OpenDType,
     current,
@@ -44,9 +44,10 @@ class LiteralUse(Var):
 
 def constant_of(literal: Literal, dtype: DType | None) -> Constant:
     """The digits rounded once to `dtype`, or to their default, or a `ParseError`."""
-    if dtype is None and not literal.overflows:
+    default = dtype_of(literal.value)
+    if dtype in (None, default) and not literal.overflows:
         return Constant(literal.value, span=literal.span)
-    dtype = dtype or literal.type.dtype
+    dtype = dtype or default
     value = Number(literal.digits, None, literal.span).value(dtype)
     return Constant(frozen(value, dtype), span=literal.span)
 

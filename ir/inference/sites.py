@@ -105,7 +105,8 @@ def _advise(found: Type, expected: Type) -> str | None:
     """Advice on the first difference between two types."""
     match found, expected:
         case TensorType(), TensorType() if found.dtype != expected.dtype:
-            return f"dtypes are never promoted: `cast` the {found.dtype} to {expected.dtype}"
+            cast = f'`cast(..., dtype="{expected.dtype}")`'
+            return f"dtypes are never promoted: write {cast} around the {found.dtype}"
         case TensorType(), TensorType() if found.rank != expected.rank:
             if expected.dtype == "bool" and not expected.shape:
                 return "reduce it with `all` or `any`, or choose per element with `where`"

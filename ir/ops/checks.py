@@ -42,7 +42,8 @@ def require_rank(x: Tensor, rank: int, what: str) -> None:
 
 def require_dtype(x: Tensor, allowed: Sequence[DType], what: str) -> None:
     if x.dtype not in allowed:
-        refuse(f"does not take {what} of dtype {x.dtype}", f"it takes {', '.join(allowed)}")
+        advice = f"`cast` it to one that it takes: {', '.join(allowed)}"
+        refuse(f"does not take {what} of dtype {x.dtype}", advice)
 
 
 def normal_axis(axis: int, rank: int) -> int:

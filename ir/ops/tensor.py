@@ -13,7 +13,7 @@ import attrs
 import numpy as np
 import numpy.typing as npt
 
-from twinvm.ir import dims
+from twinvm.ir import dims, dtypes
 from twinvm.ir.dims import Dim, DimExpr, Shape, position_in
 from twinvm.ir.dtypes import Array, DType
 from twinvm.ir.nodes import Constant, PrimCall, Var
@@ -187,12 +187,17 @@ def _aligned(*tensors: Tensor) -> Sequence[Tensor]:
     return [tensor.stretch(shape) if tensor.shape else tensor for tensor in tensors]
 
 
+def _breadth(dtype: DType) -> tuple[bool, bool, int]:
+    return dtype in dtypes.FLOAT, dtype in dtypes.NUMERIC, dtypes.bits(dtype)
+
+
 def same_dtype(*operands: Operand) -> list[Tensor]:
     found = list(dict.fromkeys(each.dtype for each in operands if isinstance(each, Tensor)))
     if len(found) > 1:
+        *_, lesser, widest = sorted(found, key=_breadth)
         current_trace().refuse(
             (f"needs operands of one dtype, found {' and '.join(found)}",),
-            "dtypes are never promoted: use `cast`, or a literal such as `2f` or `2i64`",
+            f'dtypes are never promoted: write `cast(..., dtype="{widest}")` around the {lesser}',
         )
     return [as_tensor(operand, found[0]) for operand in operands]
 

@@ -93,3 +93,22 @@ def test_a_number_adapts(expression, expected):
 def test_a_number_that_cannot_adapt_is_refused(expression, message):
     with pytest.raises(tw.Error, match=message):
         tw.parse(program(expression))
+
+
+def test_the_builder_adapts_numbers_and_sizes():
+    x, y = tw.var("x", shape=("n",), dtype="float64"), tw.var("y")
+    (n,) = x.shape
+    assert (tw.op.sum(x) / n).dtype == (n - x).dtype == (2 * n // x).dtype == "float64"
+    assert tw.op.sqrt(64).dtype == tw.op.sqrt(n).dtype == "float32"
+    scaled = tw.GlobalVar("scaled")
+    results = (
+        tw.op.sum(x) / n,
+        n + 1,
+        scaled(x),
+        scaled(np.float16(2)),
+        tw.If(True, 0.1, tw.op.sum(x)),
+    )
+    module = tw.module({"main": tw.Function([x], results), scaled: tw.Function([y], y * 0.1)})
+    mean, more, tenths, narrow, chosen = tw.interpret(module)(ARGS[-1])
+    assert (mean, more, narrow, chosen) == (3, 4, np.float16(2) * np.float16(0.1), 0.1)
+    assert tenths.tolist() == (ARGS[-1] * 0.1).tolist()
