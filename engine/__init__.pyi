@@ -18,6 +18,8 @@ from .base.errors import RunError as RunError
 from .base.errors import ShapeError as ShapeError
 from .base.errors import TimeLimitError as TimeLimitError
 from .base.errors import TypeCheckError as TypeCheckError
+from .campaigns import replay_finding as replay_finding
+from .campaigns import run_campaign as run_campaign
 from .checking import check as check
 from .custom.defining import call_dps_packed as call_dps_packed
 from .custom.defining import external as external
@@ -32,8 +34,6 @@ from .custom.registering import register_implementation as register_implementati
 from .custom.registering import register_op as register_op
 from .exporting import export as export
 from .exporting import to_onnx as to_onnx
-from .fuzz.campaign.driver import replay_finding as replay_finding
-from .fuzz.campaign.driver import run_campaign as run_campaign
 from .fuzz.campaign.findings import Finding as Finding
 from .fuzz.campaign.summary import Campaign as Campaign
 from .fuzz.compare.report import Report as Report

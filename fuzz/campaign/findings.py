@@ -18,6 +18,8 @@ from twinvm.base.files import reporting, writing
 from twinvm.fuzz.judging.expected import MARK
 from twinvm.fuzz.judging.oracles import PROGRAM_FILE
 from twinvm.fuzz.judging.setups import VmSetup
+from twinvm.fuzz.others.lookup import BUILT_IN
+from twinvm.fuzz.others.reproducer import MODEL_FILE
 from twinvm.ir.text.scanner import METADATA
 from twinvm.ir.text.spelling import tensor_text
 from twinvm.ir.values.data import Value, value_text
@@ -47,6 +49,12 @@ class Finding:
     folder: Path | None = None
     has_plugins: bool = False
     """Whether custom operators or implementations were registered when it was found."""
+    kind: str | None = None
+    """What it has in common with the faults that count as the same."""
+    model: bytes | None = attrs.field(default=None, repr=False)
+    """The ONNX model that the engine was given, of which `program` is twinvm's reading."""
+    versions: Mapping[str, str] = attrs.field(factory=dict)
+    """Of that engine's packages, and the like."""
 
     @property
     def code(self) -> str:
@@ -58,7 +66,8 @@ class Finding:
         """The command that replays it, once it is saved."""
         if self.folder is None:
             return None
-        engine = " --engine MODULE:NAME" * bool(self.engine)
+        is_built_in = self.model and self.engine in BUILT_IN
+        engine = " --engine MODULE:NAME" * bool(self.engine and not is_built_in)
         plugin = _PLUGIN_FLAG * self.has_plugins
         return f"twinvm fuzz --replay {shlex.quote(str(self.folder))}{engine}{plugin}"
 
@@ -67,8 +76,8 @@ class Finding:
         return f"{self.summary.rstrip()}\n\n{self.code}{replay}"
 
 
-def save(finding: Finding, out: Path) -> Finding:
-    """`finding`, with its folder under `out`: a new one, or one that holds it already."""
+def save(finding: Finding, out: Path, files: Mapping[str, bytes] | None = None) -> Finding:
+    """`finding`, with its folder under `out`: a new one with `files` too, or one that holds it."""
     name = f"{finding.oracle}-{finding.seed}-{finding.index}"
     others = (out / f"{name}-{number}" for number in itertools.count(2))
     folder = out / name
@@ -80,7 +89,7 @@ def save(finding: Finding, out: Path) -> Finding:
             except FileExistsError:
                 folder = next(others)
             else:
-                _write(attrs.evolve(finding, folder=folder), folder)
+                _write(attrs.evolve(finding, folder=folder), folder, files or {})
                 break
     return attrs.evolve(finding, folder=folder)
 
@@ -96,7 +105,7 @@ def _holds(folder: Path, finding: Finding) -> bool:
         return False
 
 
-def _write(finding: Finding, folder: Path) -> None:
+def _write(finding: Finding, folder: Path, files: Mapping[str, bytes]) -> None:
     """Tensor inputs go in the archive, which `twinvm run` can read, and others in the JSON."""
     arrays: dict[str, Value] = {
         name: v for name, v in finding.inputs.items() if isinstance(v, np.ndarray)
@@ -110,18 +119,29 @@ def _write(finding: Finding, folder: Path) -> None:
         "index": finding.index,
         "setups": [attrs.asdict(setup) for setup in finding.setups],
         "engine": finding.engine,
+        "kind": finding.kind,
+        "versions": finding.versions,
         "inputs": {
             name: value_text(value, tensor_text, sys.maxsize)
             for name, value in finding.inputs.items()
             if name not in arrays
         },
     }
-    with writing(folder / PROGRAM_FILE) as file:
-        file.write(finding.program.encode())
+    model = {MODEL_FILE: finding.model} if finding.model else {}
+    for name, content in {PROGRAM_FILE: finding.program.encode(), **model, **files}.items():
+        with writing(folder / name) as file:
+            file.write(content)
     with writing(folder / _INPUTS_FILE) as file:
         np.savez(file, **arrays)
     with writing(folder / _RECORD_FILE) as file:
         file.write(f"{json.dumps(record, indent=2)}\n".encode())
+
+
+def load_all(folder: Path) -> list[Finding]:
+    """Those in `folder`, at any depth."""
+    if not folder.is_dir():
+        raise LoadError(f"there is no folder {folder}", help="an empty one means no findings")
+    return [load(each.parent) for each in sorted(folder.rglob(_RECORD_FILE))]
 
 
 def load(folder: Path) -> Finding:
@@ -137,6 +157,8 @@ def load(folder: Path) -> Finding:
         setups = tuple(VmSetup(**fields) for fields in record["setups"])
         fields = {name: record[name] for name in ("oracle", "summary", "seed", "index", "engine")}
         fields["has_plugins"] = (record.get("replay") or "").endswith(_PLUGIN_FLAG)
+        fields |= {"kind": record.get("kind"), "versions": record.get("versions", {})}
+        fields["model"] = (folder / MODEL_FILE).read_bytes() if fields["versions"] else None
     except (
         OSError,
         ValueError,

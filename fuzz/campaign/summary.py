@@ -9,35 +9,54 @@ from collections.abc import Container, Sequence
 import attrs
 
 from twinvm.fuzz.campaign.findings import Finding
+from twinvm.fuzz.campaign.workers import CampaignPlan
 from twinvm.fuzz.judging.tally import Tally
-from twinvm.ir import dtypes
-from twinvm.ir.operator import Operator
+from twinvm.ir.ops.catalogue import built_in_operators, find_operator
 from twinvm.vm.bytecode.instructions import INSTRUCTIONS, mnemonic
 from twinvm.vm.decisions import DECLARED
 from twinvm.vm.llvm.machine import Machine, host_machine
 
 _MISSES_NAMED = 8
+_REASONS_NAMED = 20
+_SHARES = {
+    "failing": "of programs fail at run time, as they should",
+    "collapsed": "of result tensors hold only NaN and zero",
+    "folded": "of the operators that ran met no kernel",
+    "judged": "of the engines' elements were judged, and the others are open",
+}
 
 
 @attrs.define(repr=False)
 class Campaign:
-    """Each program passed, was inconclusive, or showed a fault.
+    """Each program passed, was inconclusive or unsupported, or showed a fault.
 
     It is true when `ok`, and prints as a summary.
     """
 
-    seed: int
-    _operators: Sequence[Operator]
+    _plan: CampaignPlan
     _tally: Tally
-    _tries_the_vm: bool
     programs: int = 0
     passed: int = 0
     reasons: Counter[str] = attrs.field(factory=Counter)
     """How many programs were inconclusive, for each reason."""
+    unsupported: Counter[str] = attrs.field(factory=Counter)
+    """How many models an ONNX engine did not support, for each reason that it gave."""
+    known: int = 0
+    """How many programs showed a fault that was to be passed over."""
     findings: list[Finding] = attrs.field(factory=list)
     """One for each kind of fault."""
     seconds: float = 0.0
     interrupted: bool = False
+
+    @property
+    def seed(self) -> int:
+        return self._plan.seed
+
+    @property
+    def share(self) -> float:
+        """Of the elements that ONNX engines gave, those that were judged and not left open."""
+        events = self._tally.events
+        return (events["elements"] - events["open elements"]) / max(events["elements"], 1)
 
     @property
     def inconclusive(self) -> int:
@@ -45,12 +64,14 @@ class Campaign:
 
     @property
     def ok(self) -> bool:
-        """Whether some program passed on every engine, and none showed a fault."""
+        """Whether some program passed on every engine, and none showed a new fault."""
         return self.passed > 0 and not self._faulty
 
     @property
     def _faulty(self) -> int:
-        return self.programs - self.passed - self.inconclusive
+        return (
+            self.programs - self.passed - self.inconclusive - self.unsupported.total() - self.known
+        )
 
     def __bool__(self) -> bool:
         return self.ok
@@ -63,6 +84,8 @@ class Campaign:
             "passed": self.passed,
             "inconclusive": self.inconclusive,
             "reasons": dict(self.reasons),
+            "unsupported": dict(self.unsupported),
+            "known": self.known,
             "findings": [
                 {"oracle": f.oracle, "summary": f.summary, "program": f.code, "replay": f.command}
                 for f in self.findings
@@ -89,34 +112,43 @@ class Campaign:
         rows = {
             "seed": self.seed,
             "programs": f"{self.programs:,} in {self.seconds:.1f} s: {self.passed:,} passed, "
-            f"{self.inconclusive:,} inconclusive, {self._faulty:,} with a fault",
+            f"{self.inconclusive:,} inconclusive, "
+            + f"{self.unsupported.total():,} unsupported, " * self._plan.exports
+            + f"{self.known:,} with a known fault, " * bool(self.known)
+            + f"{self._faulty:,} with a fault",
             "findings": len(self.findings),
             **{name: _reached(*counts) for name, counts in coverage.items()},
             **({"never decided": _listed(undecided)} if len(undecided) > _MISSES_NAMED else {}),
-            "failing": f"{shares['failing']:.1%} of programs fail at run time, as they should",
-            "collapsed": f"{shares['collapsed']:.1%} of result tensors hold only NaN and zero",
-            "folded": f"{shares['folded']:.1%} of the operators that ran met no kernel",
+            **{name: f"{share:.1%} {_SHARES[name]}" for name, share in shares.items()},
             "time": stages,
             "memory": f"at most {self._tally.peak_memory >> 20} MiB in a process",
         }
         lines = [f"{name:16}{text}" for name, text in rows.items()]
         lines += [f"{'inconclusive':16}{n:,} x {why}" for why, n in self.reasons.most_common()]
-        if not self.passed and not self._faulty:
+        refusals = self.unsupported.most_common()
+        lines += [f"{'unsupported':16}{n:,} x {why}" for why, n in refusals[:_REASONS_NAMED]]
+        if others := sum(n for _, n in refusals[_REASONS_NAMED:]):
+            lines.append(f"{'unsupported':16}{others:,} for other reasons, which the JSON lists")
+        if not self.passed and not self._faulty and not self.known:
             lines.append("inconclusive: no program was compared on every engine")
         return "\n".join(lines)
 
     def _coverage(self) -> dict[str, tuple[int, list[str]]]:
-        calls = self._tally.calls
+        calls, palette = self._tally.calls, self._plan.palette
+        focus = list(map(find_operator, self._plan.operators)) or built_in_operators().values()
+        operators = list(filter(palette.suits, focus))
         wanted_and_seen: dict[str, tuple[Sequence[str], Container[str]]] = {
-            "operators": ([each.name for each in self._operators], {name for name, _ in calls}),
-            "dtypes": (dtypes.ALL, {dtype for _, dtype in calls}),
+            "operators": ([each.name for each in operators], {name for name, _ in calls}),
+            "dtypes": ([*palette.dtypes], {dtype for _, dtype in calls}),
             "operator dtypes": (
-                [f"{each.name}:{dtype}" for each in self._operators for dtype in each.accepts],
+                [f"{each.name}:{d}" for each in operators for d in palette.among(each.accepts)],
                 {f"{name}:{dtype}" for name, dtype in calls},
             ),
-            "instructions": (list(map(mnemonic, INSTRUCTIONS)), self._tally.instructions),
         }
-        if self._tries_the_vm:
+        if not self._plan.exports:
+            instructions = list(map(mnemonic, INSTRUCTIONS))
+            wanted_and_seen["instructions"] = instructions, self._tally.instructions
+        if not self._plan.engines:
             wanted_and_seen["decisions"] = possible_decisions(), self._tally.decisions
         return {
             name: (len(wanted), sorted(each for each in wanted if each not in seen))
@@ -124,6 +156,8 @@ class Campaign:
         }
 
     def _shares(self) -> dict[str, float]:
+        if self._plan.exports:
+            return {"judged": self.share}
         events = self._tally.events
         return {
             "failing": events["failing programs"] / max(self.programs - self.inconclusive, 1),

@@ -13,16 +13,22 @@ import attrs
 
 from twinvm.base.host import check_platform
 from twinvm.fuzz.generation.networks.models import generate_network
+from twinvm.fuzz.generation.palette import Palette
 from twinvm.fuzz.generation.programs import Sample, generate
+from twinvm.fuzz.judging.against import AnySetup, judge_any
 from twinvm.fuzz.judging.oracles import Fault, Verdict, judge
-from twinvm.fuzz.judging.setups import Setup, VmSetup
+from twinvm.fuzz.judging.setups import VmSetup
+from twinvm.fuzz.judging.survey import is_fit
 from twinvm.fuzz.judging.tally import Tally
 from twinvm.fuzz.others.engines import ExternalEngine
 from twinvm.fuzz.others.isolation import isolated
+from twinvm.fuzz.others.trials import OnnxSetup
 from twinvm.fuzz.sandbox import Death, Request, Sandbox, next_to_answer
 from twinvm.ir.ops.catalogue import built_in_operators
 
 _CACHE_BYTES = 16 << 20
+_ATTEMPTS = 100
+_NETWORK_PERIOD_FOR_ONNX = 8
 _MEMORY = 4 << 30
 _SECONDS_WITH_ENGINES = 3600
 """Other engines have processes and limits of their own, and a program may take many runs."""
@@ -34,6 +40,8 @@ class Turn:
 
     index: int
     like: int | None = None
+    avoided: frozenset[str] = frozenset()
+    """The features of a model that an engine seems not to support."""
 
 
 @attrs.frozen
@@ -43,7 +51,12 @@ class CampaignPlan:
     seed: int = 0
     operators: tuple[str, ...] = ()
     graphs_only: bool = False
-    engines: tuple[ExternalEngine, ...] = ()
+    engines: tuple[ExternalEngine | OnnxSetup, ...] = ()
+    palette: Palette = attrs.field(factory=Palette)
+
+    @property
+    def exports(self) -> bool:
+        return any(isinstance(each, OnnxSetup) for each in self.engines)
 
     @property
     def is_focused(self) -> bool:
@@ -55,23 +68,46 @@ class CampaignPlan:
         return not (self.is_focused or self.engines)
 
     def network_number(self, index: int) -> int | None:
-        """Every other program is a network, unless the campaign is focused."""
-        return index // 2 if index % 2 and not self.is_focused else None
+        """Every other program is a network, unless the campaign is focused.
 
-    def sample(self, turn: Turn) -> Sample:
+        ONNX engines get fewer, as networks take long to judge and have few kinds of node.
+        """
+        number, place = divmod(index, _NETWORK_PERIOD_FOR_ONNX if self.exports else 2)
+        return number if place == 1 and not self.is_focused else None
+
+    def sample(self, turn: Turn, attempt: int = 0) -> Sample:
+        seed, palette = self.seed + (attempt << 64), self.palette
         if self.is_focused:
-            return generate(self.seed, turn.index, self.operators, self.graphs_only)
+            return generate(seed, turn.index, self.operators, self.graphs_only, palette=palette)
         if (number := self.network_number(turn.index)) is None:
-            return generate(self.seed, turn.index // 2, extensions=not self.engines)
+            extensions = not (self.engines or palette.is_narrowed)
+            number = turn.index if self.exports else turn.index // 2
+            return generate(seed, number, extensions=extensions, palette=palette)
+        network = generate_network(seed, number, turn.like, palette)
         # With no model to write, it is another program that no even number gives.
-        return generate_network(self.seed, number, turn.like) or generate(self.seed, ~number)
+        return network or generate(seed, ~number, palette=palette)
+
+    def fit_sample(self, turn: Turn) -> Sample | None:
+        """The first attempt that keeps to the palette, and that the engines can be given."""
+        if not (self.engines or self.palette.is_narrowed):
+            return self.sample(turn)
+        avoided = turn.avoided if self.exports else None
+        for attempt in range(_ATTEMPTS):
+            sample = self.sample(turn, attempt)
+            # If the engine lacks whatever is drawn, that is what the summary should say.
+            avoided = frozenset() if avoided and attempt == _ATTEMPTS // 2 else avoided
+            if is_fit(sample, self.palette, bool(self.engines), avoided):
+                return sample
+        return None
 
     def formula_sample(self, index: int) -> Sample:
         """Calls of each operator in turn. With no VM to compile for, formulas are cheap to try."""
         names = self.operators or sorted(built_in_operators())
-        return generate(~self.seed, index, [names[index % len(names)]], graphs_only=True)
+        return generate(
+            ~self.seed, index, [names[index % len(names)]], graphs_only=True, palette=self.palette
+        )
 
-    def setups(self, index: int) -> Sequence[Setup]:
+    def setups(self, index: int) -> Sequence[AnySetup]:
         return self.engines or (VmSetup(), VmSetup.drawn(Random(f"{self.seed}/{index}/vm")))
 
 
@@ -83,7 +119,7 @@ NextTurn: TypeAlias = Callable[[], Turn | None]
 def judge_all(plan: CampaignPlan, next_turn: NextTurn, jobs: int) -> Generator[Judged, None, None]:
     """Each program's turn and verdict, as they come."""
     check_platform()
-    plan.sample(Turn(0))  # Loads the operators once, rather than in every child.
+    generate(0, 0)  # Loads the operators once, rather than in every child.
     with ExitStack() as stack:
         work = partial(judge_turn, plan)
         idle = [stack.enter_context(sandboxed(work, plan.engines)) for _ in range(jobs)]
@@ -100,14 +136,14 @@ def judge_all(plan: CampaignPlan, next_turn: NextTurn, jobs: int) -> Generator[J
 
 @contextmanager
 def sandboxed(
-    work: Callable[[Sequence[Setup], Request], Verdict], setups: Sequence[Setup]
+    work: Callable[[Sequence[AnySetup], Request], Verdict], setups: Sequence[AnySetup]
 ) -> Iterator[Sandbox[Request, Verdict]]:
     """A sandbox with a compile cache of its own, so that it does not flush the user's.
 
     `work` is given `setups`, of which other people's engines are isolated in turn.
     """
     with tempfile.TemporaryDirectory(prefix="twinvm-fuzz-") as cache, ExitStack() as stack:
-        safe = [s if isinstance(s, VmSetup) else stack.enter_context(isolated(s)) for s in setups]
+        safe = [_isolated(each, stack) for each in setups]
 
         def work_apart(request: Request) -> Verdict:
             import resource  # Not on Windows, where the command line must still load.
@@ -121,6 +157,12 @@ def sandboxed(
         yield stack.enter_context(closing(Sandbox(work_apart, seconds=seconds)))
 
 
+def _isolated(setup: AnySetup, stack: ExitStack) -> AnySetup:
+    if isinstance(setup, OnnxSetup):
+        return attrs.evolve(setup, engine=stack.enter_context(isolated(setup.engine)))
+    return setup if isinstance(setup, VmSetup) else stack.enter_context(isolated(setup))
+
+
 def verdict_of(answer: Verdict | Death) -> Verdict:
     if isinstance(answer, Verdict):
         return answer
@@ -129,12 +171,18 @@ def verdict_of(answer: Verdict | Death) -> Verdict:
     return Verdict(Fault("crash", "", f"the process died ({answer.cause})\n{answer.last_words}"))
 
 
-def judge_turn(plan: CampaignPlan, engines: Sequence[Setup], turn: Turn) -> Verdict:
+def judge_turn(plan: CampaignPlan, engines: Sequence[AnySetup], turn: Turn) -> Verdict:
     tally = Tally()
     with tally.timing("generate"):
-        sample = plan.sample(turn)
+        sample = plan.fit_sample(turn)
+    if sample is None:
+        return Verdict(None, tally, "no program that was drawn suits the options and the engines")
     tally.note_text(sample.text)
-    verdict = judge(sample, engines or plan.setups(turn.index))
+    # An ONNX engine's faults are told apart without being explained.
+    explain = not engines or not all(isinstance(each, OnnxSetup) for each in engines)
+    verdict = judge_any(sample, engines or plan.setups(turn.index), explain)
+    if verdict.fault:
+        verdict = attrs.evolve(verdict, sample=sample)
     if not verdict.fault and not plan.engines:
         with tally.timing("formulas"):
             extra = plan.formula_sample(turn.index)

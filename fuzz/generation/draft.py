@@ -8,6 +8,7 @@ from random import Random
 
 import attrs
 
+from twinvm.fuzz.generation.palette import Palette
 from twinvm.fuzz.generation.sizes import annotation, concrete, elements, is_sized
 from twinvm.fuzz.operators.values import Edges
 from twinvm.ir import dims
@@ -39,6 +40,7 @@ class Style:
     """The chance that an operand is a constant rather than an input."""
     large: bool
     may_fail: bool
+    palette: Palette
 
 
 @attrs.frozen

@@ -65,7 +65,8 @@ def operation(scope: Scope) -> None:
 def _can_feed(scope: Scope, operator: Operator, type_: Type) -> bool:
     if not isinstance(type_, TensorType) or not is_sized(type_):
         return False
-    return type_.dtype in operator.accepts and (not scope.depth or elements(type_) <= SMALL)
+    accepted = scope.draft.style.palette.among(operator.accepts)
+    return type_.dtype in accepted and (not scope.depth or elements(type_) <= SMALL)
 
 
 def _draw(scope: Scope, operator: Operator, first: Local | None) -> Case | None:
@@ -173,9 +174,10 @@ def arithmetic(scope: Scope) -> None:
 
 def identities(scope: Scope) -> None:
     """What algebra would simplify, on values for which it must not."""
-    rng = scope.rng
-    dtype = rng.choice((*dtypes.FLOAT, random_dtype(scope, dtypes.SIGNED)))
-    values = random_values(rng, (rng.randint(20, 40),), dtype, Edges.NONFINITE)
+    rng, palette = scope.rng, scope.draft.style.palette
+    dtype = rng.choice(palette.among((*dtypes.FLOAT, random_dtype(scope, dtypes.SIGNED))))
+    edges = Edges.MILD if palette.finite else Edges.NONFINITE
+    values = random_values(rng, (rng.randint(20, 40),), dtype, edges)
     values[:2] = np.array([0, -0.0]).astype(dtype)
     local = tensor(scope, values)
     number = scope.draft.speller.constant(np.array(rng.choice((0, 0, 1, -1))).astype(dtype))
@@ -188,7 +190,8 @@ def identities(scope: Scope) -> None:
 def long_reduction(scope: Scope) -> None:
     """So few results from so many elements that threads must share each one."""
     rng = scope.rng
-    dtype = rng.choice((*dtypes.FLOAT, "float32", random_dtype(scope, dtypes.NUMERIC)))
+    usual = (*dtypes.FLOAT, "float32", random_dtype(scope, dtypes.NUMERIC))
+    dtype = rng.choice(scope.draft.style.palette.among(usual))
     rows = rng.choice(((), (), (2,), (3,)))
     row = Operand((*rows, rng.randint(*_LONG_ROWS)), dtype)
     local = _operand(scope, row, None)

@@ -11,6 +11,7 @@ from twinvm.fuzz.generation import functions, operations, structures
 from twinvm.fuzz.generation.draft import Draft, Scope, Style, listed, tupled
 from twinvm.fuzz.generation.extensions import external_call
 from twinvm.fuzz.generation.loops import kernel_program
+from twinvm.fuzz.generation.palette import Palette
 from twinvm.fuzz.generation.sizes import is_plain_data
 from twinvm.fuzz.operators.values import Edges
 from twinvm.ir.operator import Operator
@@ -21,6 +22,8 @@ from twinvm.ir.values.data import Value
 
 _DEEPEST_BLOCK = 3
 _KERNEL_PERIOD = 30
+_EDGES = (Edges.NONE, Edges.MILD, Edges.MILD, Edges.NONFINITE, Edges.ALL)
+_FINITE_EDGES = (Edges.NONE, Edges.MILD)
 _STRUCTURAL_STEPS: Mapping[Callable[[Scope], None], int] = {
     structures.packing: 1,
     structures.projection: 1,
@@ -54,16 +57,20 @@ def generate(
     operators: Sequence[str] = (),
     graphs_only: bool = False,
     extensions: bool = False,
+    palette: Palette | None = None,
 ) -> Sample:
     """Program number `index` of the campaign `seed`, which nothing else influences.
 
     It draws on `operators`, or on all. With `graphs_only` it is one straight line of their calls.
     With `extensions` it may call a custom operator, and so needs `extensions_registered`.
+    It leans towards `palette`, but may stray from it.
     """
     rng = Random(f"{seed}/{index}")
     if extensions and index % _KERNEL_PERIOD == _KERNEL_PERIOD - 1:
         return Sample(*kernel_program(rng))
-    style = _style(rng, [find_operator(name) for name in operators], graphs_only)
+    style = _style(
+        rng, [find_operator(name) for name in operators], graphs_only, palette or Palette()
+    )
     step = operations.operation if graphs_only else _step
     draft = Draft(rng, style, rng.randint(1, 2 if style.large else 4), step)
     main = Scope(draft, in_main=True)
@@ -83,22 +90,23 @@ def generate(
     return Sample(text + (metadata_text(constants) if constants else ""), draft.inputs)
 
 
-def _style(rng: Random, focus: Sequence[Operator], graphs_only: bool) -> Style:
+def _style(rng: Random, focus: Sequence[Operator], graphs_only: bool, palette: Palette) -> Style:
     large = rng.random() < 0.1
     return Style(
-        operators=focus or _operators(rng),
-        edges=rng.choice((Edges.NONE, Edges.MILD, Edges.MILD, Edges.NONFINITE, Edges.ALL)),
+        operators=focus or _operators(rng, palette),
+        edges=rng.choice(_FINITE_EDGES if palette.finite else _EDGES),
         structure=0 if graphs_only or large else rng.choice((0, 0, 0.2, 0.5, 0.9)),
-        dynamism=rng.choice((0, 0, 0, 0.3, 0.9)),
+        dynamism=0 if palette.static_shapes else rng.choice((0, 0, 0, 0.3, 0.9)),
         constants=rng.choice((0, 0.15, 0.15, 0.5)),
         large=large,
         may_fail=rng.random() < 0.15,
+        palette=palette,
     )
 
 
-def _operators(rng: Random) -> list[Operator]:
+def _operators(rng: Random, palette: Palette) -> list[Operator]:
     """All operators, or those of a few families, so that like meets like."""
-    operators = [operator for _, operator in sorted(built_in_operators().items())]
+    operators = [each for _, each in sorted(built_in_operators().items()) if palette.suits(each)]
     families = defaultdict(list)
     for operator in operators:
         families[operator.definition.__module__].append(operator)

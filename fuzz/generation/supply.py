@@ -48,6 +48,7 @@ _DEEPEST_VALUE = 3
 
 
 def random_dtype(scope: Scope, among: Sequence[DType] = dtypes.ALL) -> DType:
+    among = scope.draft.style.palette.among(among)
     return scope.rng.choice([*among, *(dtype for dtype in _COMMON_DTYPES if dtype in among)])
 
 

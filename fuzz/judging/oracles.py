@@ -25,6 +25,7 @@ from twinvm.fuzz.judging.tally import Tally
 from twinvm.fuzz.operators.cases import Case, Operand
 from twinvm.fuzz.operators.catalogue import formula_for
 from twinvm.fuzz.others.engines import EngineFailure, ExternalEngine
+from twinvm.fuzz.others.reproducer import Evidence
 from twinvm.interp.interpreter import Interpreter
 from twinvm.interp.operators import Tensors
 from twinvm.ir import walk
@@ -61,6 +62,8 @@ class Fault:
     """The name of the engine at fault, unless that is the front end or the interpreter."""
     operator: str | None = None
     """The first operator that goes wrong, if that is known."""
+    evidence: Evidence | None = None
+    """What shows it without twinvm, if it is an ONNX engine's."""
 
     def is_like(self, other: "Fault") -> bool:
         return (self.oracle, self.site) == (other.oracle, other.site)
@@ -76,6 +79,10 @@ class Verdict:
     """Where the fault showed, if not in the program that was asked about."""
     expected: str | None = None
     """The interpreter's outcome as a program would state it, if no engine was to be tried."""
+    is_unsupported: bool = False
+    """Whether it is inconclusive because an ONNX engine does not support the model."""
+    features: frozenset[str] = frozenset()
+    """What that model asks of an engine."""
 
 
 @room_to_nest()
@@ -90,7 +97,7 @@ def judge(
         with extensions_registered(sample.text), recording(decisions):
             fault = trial.run(setups)
     except Exception as error:
-        fault = _fault_from(error, trial.engine)
+        fault = fault_from(error, trial.engine)
     if trial.inconclusive and not fault:
         # What only some of the engines ran has not been reached.
         return Verdict(None, Tally(nanoseconds=trial.tally.nanoseconds), trial.inconclusive)
@@ -98,7 +105,7 @@ def judge(
     return Verdict(fault, trial.tally, expected=trial.expected)
 
 
-def _fault_from(error: Exception, engine: str | None = None) -> Fault:
+def fault_from(error: Exception, engine: str | None = None) -> Fault:
     if isinstance(error, Error):
         return Fault("error", _without_particulars(error.message), str(error), engine)
     if isinstance(error, EngineFailure):
@@ -133,7 +140,7 @@ class _Trial:
             interpreter = Engine("interp", partial(Interpreter, observer=self._observe))
             reference = interpreter.run(module, args, "main", self.limits)
         if not isinstance(reference.error, RunError | LimitError | None):
-            return _fault_from(reference.error)
+            return fault_from(reference.error)
         self._note_limit(interpreter, reference)
         if self._departure or self.inconclusive:
             return self._departure
@@ -198,7 +205,7 @@ class _Trial:
             oracle = "failure" if outcome.error or reference.error else "result"
             fault = Fault(oracle, "", f"{setup.name}: {difference}", setup.name)
         else:
-            fault = _fault_from(outcome.error, setup.name)
+            fault = fault_from(outcome.error, setup.name)
         if isinstance(setup, VmSetup):
             engine = attrs.evolve(engine, prepare=setup.options)
         locates = self.explain and not is_exported

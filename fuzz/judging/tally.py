@@ -9,6 +9,7 @@ from contextlib import contextmanager
 import attrs
 import numpy as np
 
+from twinvm.fuzz.bounds.judgement import Judgement
 from twinvm.ir.dtypes import dtype_of
 from twinvm.ir.values.data import Value, tensors
 from twinvm.vm.bytecode.instructions import CallKernel, mnemonic
@@ -56,6 +57,10 @@ class Tally:
             if array.size and dtype_of(array) != "bool":
                 self.events["result tensors"] += 1
                 self.events["collapsed tensors"] += bool(np.all((array != array) | (array == 0)))
+
+    def note_judgement(self, judgement: Judgement) -> None:
+        self.events["elements"] += judgement.elements
+        self.events["open elements"] += judgement.open
 
     def note_bytecode(self, program: Bytecode, is_default: bool) -> None:
         code = [each for function in program.functions.values() for each in function.code]

@@ -22,8 +22,9 @@ def onnxruntime(model, inputs, optimize=True):
         session = ort.InferenceSession(model, options, ["CPUExecutionProvider"], enable_fallback=0)
         return session.run(None, dict(inputs))
     except Exception as error:
-        if re.search("NOT_IMPLEMENTED|([Nn]ot |[Nn]ot yet |[Uu]n|[Oo]nly )support", str(error)):
-            raise NotImplementedError(error) from None
+        refusal = "NOT_IMPLEMENTED|([Nn]ot |[Nn]ot yet |[Uu]n|[Oo]nly )support"
+        if line := re.search(f".*({refusal}).*", str(error)):
+            raise NotImplementedError(line[0]) from None
         raise
 
 
@@ -41,8 +42,9 @@ def openvino(model, inputs):
         read = {name: inputs[name] for p in compiled.inputs for name in p.names & inputs.keys()}
         return list(compiled(read).to_tuple())
     except Exception as error:
-        if re.search("No conversion rule|([Nn]ot|n't|[Uu]n) ?(support|implemented)", str(error)):
-            raise NotImplementedError(error) from None
+        refusal = "No conversion rule|([Nn]ot|n't|[Uu]n) ?(support|implemented)"
+        if line := re.search(f".*({refusal}).*", str(error)):
+            raise NotImplementedError(line[0]) from None
         raise
 
 
@@ -63,8 +65,9 @@ def tvm(model, inputs):
     try:
         executable = tvm.compile(from_onnx(proto), target="llvm")
     except Exception as error:
-        if re.search("([Nn]ot|n't|[Uu]n) ?(yet |currently )?support|[Oo]nly supp", str(error)):
-            raise NotImplementedError(error) from None
+        refusal = "([Nn]ot|n't|[Uu]n) ?(yet |currently )?support|[Oo]nly supp"
+        if line := re.search(f".*({refusal}).*", str(error)):
+            raise NotImplementedError(line[0]) from None
         raise
     given = [inputs[each.name] for each in proto.graph.input if each.name in inputs]
     machine = tvm.relax.VirtualMachine(executable, tvm.cpu())

@@ -135,9 +135,9 @@ def _answer(run: _Run, request: _Request) -> Value:
         return map_leaves(list(outputs), _plain)
     except NotImplementedError as error:
         return NotImplementedError(str(error))
-    except Error as error:
-        return error
     except Exception as error:
+        if isinstance(error, Error) and isinstance(model, str):
+            return error  # A program may fail, and the oracles know what to make of that.
         reason = f"{type(error).__name__}: {' '.join(str(error).split())}"
         frames = traceback.format_tb(error.__traceback__)[1:]
         return EngineFailure("exception", reason, "".join(frames[-_FRAMES_SHOWN:]))

@@ -10,7 +10,7 @@ from twinvm.fuzz.campaign import steering
 from twinvm.fuzz.campaign.summary import possible_decisions
 from twinvm.fuzz.campaign.workers import CampaignPlan, Turn
 from twinvm.fuzz.generation.networks.models import MODELS, generate_network
-from twinvm.fuzz.generation.networks.network import Palette
+from twinvm.fuzz.generation.palette import Palette
 from twinvm.fuzz.generation.programs import generate
 from twinvm.ir import walk
 from twinvm.ir.nodes import OpCall

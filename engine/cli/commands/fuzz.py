@@ -1,7 +1,6 @@
 """`twinvm fuzz`"""
 
 import json
-import pkgutil
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -9,12 +8,10 @@ from pathlib import Path
 
 import click
 
-from twinvm.base.errors import ArgumentError
 from twinvm.base.host import usable_cpus
+from twinvm.campaigns import DEFAULT_SECONDS, replay_finding, run_campaign
 from twinvm.cli.plugins import plugin_option
-from twinvm.fuzz.campaign.driver import DEFAULT_SECONDS, replay_finding, run_campaign
 from twinvm.fuzz.campaign.summary import Campaign
-from twinvm.fuzz.others.engines import ExternalEngine
 from twinvm.tools.terminal import echo
 
 _FOLDER = click.Path(file_okay=False, path_type=Path)
@@ -37,17 +34,21 @@ _INTERRUPTED = 130
 )
 @click.option("--ops", multiple=True, metavar="NAME,...", help="Focus on these operators.")
 @click.option("--graphs-only", is_flag=True, help="Leave out functions, branches and data types.")
+@click.option("--dtypes", multiple=True, metavar="NAME,...", help="Compute with these dtypes only.")
+@click.option("--finite", is_flag=True, help="Leave out NaN and the infinities.")
+@click.option("--static-shapes", is_flag=True, help="Leave out sizes that only the run knows.")
 @click.option(
     "--out", type=_FOLDER, default="findings", help="Where findings go; ./findings unless given."
 )
+@click.option("--known", type=_FOLDER, help="Pass over faults like the findings in this folder.")
 @click.option("--json", "as_json", is_flag=True, help="Print the summary as one JSON object.")
 @click.option("--scheduler", metavar="ADDRESS", help="Run on the Dask cluster at this address.")
 @click.option(
     "--engine",
     "engines",
     multiple=True,
-    metavar="MODULE:NAME",
-    help="Fuzz this tw.ExternalEngine in place of the VM.",
+    metavar="NAME",
+    help="Fuzz this in place of the VM: a built-in engine, such as onnxruntime, or MODULE:NAME.",
 )
 @plugin_option
 @click.option("--replay", type=_FOLDER, help="Run one saved finding again, and nothing else.")
@@ -59,7 +60,11 @@ def command(
     jobs: int | None,
     ops: Sequence[str],
     graphs_only: bool,
+    dtypes: Sequence[str],
+    finite: bool,
+    static_shapes: bool,
     out: Path,
+    known: Path | None,
     as_json: bool,
     scheduler: str | None,
     engines: Sequence[str],
@@ -71,9 +76,8 @@ def command(
     status is 1 if there is a finding, or if no program was compared on every engine. Ctrl-C ends
     the campaign and keeps the findings.
     """
-    external = [_imported(name) for name in engines]
     if replay:
-        finding = replay_finding(replay, external)
+        finding = replay_finding(replay, engines)
         echo(finding or "ok: the finding no longer shows")
         raise SystemExit(1 if finding else 0)
     with _live_progress(count) as progress:
@@ -82,10 +86,14 @@ def command(
             count=count,
             seconds=seconds,
             jobs=jobs or usable_cpus(),
-            operators=[name for names in ops for name in names.replace(",", " ").split()],
+            operators=_names(ops),
             graphs_only=graphs_only,
-            engines=external,
+            dtypes=_names(dtypes),
+            finite=finite,
+            static_shapes=static_shapes,
+            engines=engines,
             out=out,
+            known=known,
             scheduler=scheduler,
             max_findings=max_findings,
             progress=progress,
@@ -101,15 +109,8 @@ def command(
     raise SystemExit(0 if campaign.ok else 1)
 
 
-def _imported(name: str) -> ExternalEngine:
-    sys.path.append(".")
-    try:
-        engine = pkgutil.resolve_name(name)
-    except Exception as error:
-        raise ArgumentError(f"cannot import the engine `{name}`: {error!r}") from None
-    if not isinstance(engine, ExternalEngine):
-        raise ArgumentError(f"`{name}` is not a `tw.ExternalEngine`")
-    return engine
+def _names(options: Sequence[str]) -> list[str]:
+    return [name for names in options for name in names.replace(",", " ").split()]
 
 
 @contextmanager

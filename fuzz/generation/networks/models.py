@@ -5,9 +5,10 @@ from random import Random
 
 from twinvm.base.floatenv import ieee_environment
 from twinvm.fuzz.generation.networks.movement import MOVEMENT
-from twinvm.fuzz.generation.networks.network import Model, Network, Palette
+from twinvm.fuzz.generation.networks.network import Model, Network
 from twinvm.fuzz.generation.networks.products import PRODUCTS
 from twinvm.fuzz.generation.networks.reductions import REDUCTIONS
+from twinvm.fuzz.generation.palette import Palette
 from twinvm.fuzz.generation.programs import Sample
 from twinvm.fuzz.operators.cases import Unfit
 

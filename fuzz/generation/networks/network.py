@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from random import Random
 from typing import Any, TypeAlias, TypeVar
 
@@ -13,6 +13,7 @@ import numpy.typing as npt
 
 from twinvm.base.source import NOWHERE
 from twinvm.fuzz.generation.draft import listed, tupled
+from twinvm.fuzz.generation.palette import Palette
 from twinvm.fuzz.generation.sizes import annotation, hidden
 from twinvm.fuzz.operators.cases import Sizes, Unfit
 from twinvm.fuzz.operators.values import random_integers
@@ -32,17 +33,6 @@ Span: TypeAlias = tuple[int, int]
 
 _ROUND_SIZES = (8, 16, 16, 48, 64, 256, 512, 1024, 16384)
 _WIDEST_VALUES = 1 << 20
-
-
-@attrs.frozen
-class Palette:
-    """What networks may use. A model that cannot do without something else is passed over."""
-
-    dtypes: Collection[DType] = dtypes.ALL
-    operators: Collection[str] = attrs.field(factory=lambda: built_in_operators().keys())
-    finite: bool = False
-    """Whether every input and constant must be finite."""
-    static_shapes: bool = False
 
 
 @attrs.frozen(eq=False)
@@ -179,6 +169,8 @@ class Network:
 
     def loop(self, state: Tensor, step: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
         """A few turns of `step`, which takes the state and a count that falls to 1."""
+        if not {"less_equal", "subtract"}.issubset(self.palette.operators):
+            raise Unfit
         function, stated = self._name("%f"), annotation(self._stated(state))
         left, inner = Tensor(self._name("%n"), (), "int32"), self._name("%s")
         outer, self._lines = self._lines, []
@@ -212,8 +204,7 @@ class Network:
         return f"{stem}{self._variables}"
 
     def _typed(self, text: str, shape: Sizes, dtype: DType) -> Tensor:
-        """Whatever the palette, indices and conditions are allowed."""
-        if dtype not in (*self.palette.dtypes, "bool", "int64"):
+        if not self.palette.allows(dtype):
             raise Unfit
         return Tensor(text, shape, dtype)
 
