@@ -20,6 +20,11 @@ class Span:
     column: int = 0
     length: int = 1
     label: str = ""
+    form: str = ""
+    """The syntax, such as `&&`, that the node here was made for. Errors speak of that instead."""
+
+    def of_form(self, form: str) -> "Span":
+        return attrs.evolve(self, form=form)
 
     def __str__(self) -> str:
         position = "".join(f":{number}" for number in (self.line, self.column) if number)

@@ -90,7 +90,7 @@ def parameters_of(function: Callable[..., object]) -> tuple[list[Parameter], lis
         annotation = annotation or _PLAIN
         if each.default is None:
             annotation = annotation | None
-        default = as_attribute(each.default, None)
+        default = as_attribute(each.default)
         try:
             default = default if default is REQUIRED else convert(default, annotation)
         except ValueError:

@@ -7,18 +7,35 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Literal
 
-from twinvm.api import parse
+from twinvm.base.collector import collector_paused
 from twinvm.base.errors import LoadError
 from twinvm.base.files import TEXT_SUFFIXES, as_path, read_text, reporting
 from twinvm.base.floatenv import ieee_environment
 from twinvm.base.nesting import room_to_nest
 from twinvm.importers.options import MODEL_FORMATS, LoadOptions, format_of
-from twinvm.ir.module import Module
+from twinvm.ir.inference import infer
+from twinvm.ir.module import Module, parse_module
+from twinvm.ir.text.imports import Imports
+from twinvm.ir.types import PRELUDE
 from twinvm.ir.values.program import Program
 
 
+@collector_paused()
 def _load_text(path: Path) -> Module:
-    return parse(read_text(path), str(path))
+    return infer(parse_module(read_text(path), str(path), Imports(open_import, path)))
+
+
+def open_import(path: Path) -> str | Module:
+    """What `import` finds in a file."""
+    if path.suffix.lower() in TEXT_SUFFIXES:
+        return read_text(path)
+    if format_of(path) not in MODEL_FORMATS:
+        known = ", ".join([*TEXT_SUFFIXES, *(f".{kind}" for kind in MODEL_FORMATS)])
+        raise LoadError(f"cannot import {path}", help=f"its name must end in one of: {known}")
+    model = load(path)
+    assert isinstance(model, Module)
+    # Only reading its text can give other names to data types.
+    return model if all(name.startswith(PRELUDE) for name in model.types) else str(model)
 
 
 def _load_executable(path: Path) -> Program:

@@ -6,6 +6,7 @@ import attrs
 
 from twinvm.base.errors import memory_to
 from twinvm.ir.nodes import DataType, Function
+from twinvm.ir.text.imports import Imports
 from twinvm.ir.text.parser import parse_definitions
 from twinvm.ir.text.prelude import prelude_function, prelude_names, prelude_types
 from twinvm.ir.text.printer import print_module
@@ -47,9 +48,9 @@ class Module:
 
 
 @memory_to("parse the program")
-def parse_module(text: str, name: str = "<string>") -> Module:
+def parse_module(text: str, name: str = "<string>", imports: Imports | None = None) -> Module:
     """The unchecked definitions in `text`, with the parts of the prelude that they use."""
-    return with_prelude(Module(*parse_definitions(text, name)))
+    return with_prelude(Module(*parse_definitions(text, name, imports)))
 
 
 def with_prelude(module: Module) -> Module:

@@ -154,6 +154,8 @@ class Constructor:
     adt: str
     tag: int
     fields: tuple[Type, ...]
+    field_names: tuple[str, ...] = ()
+    """Only a record's constructor has them."""
 
 
 @attrs.frozen
@@ -260,7 +262,7 @@ class Overloaded(Expr):
     args: tuple[Atom, ...]
     spelling: tuple[str | int | DimExpr, ...]
     """The text that reads as this, with an index for each of `args`."""
-    expand: Callable[[tuple[Var | Constant, ...]], Node]
+    expand: Callable[[tuple[Var | Constant, ...], Mapping[str, DataType]], Node]
     """From the operands, with their types, to a term of `syntax.graph`, or a `TypeCheckError`.
 
     It is called again if a type changes. A `Hole` may remain only in a data type or a function.

@@ -6,6 +6,7 @@ tracing it gives both the type of a call and the primitives that compute it.
 
 import inspect
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, get_type_hints
 
@@ -42,6 +43,8 @@ class Operator:
     """Whether narrow floats, such as float16, are widened, and the result rounded back once."""
     reads_literals: bool = False
     """Whether the result's shape may depend on arguments that are written as constants."""
+    advice: str | None = attrs.field(default=None, kw_only=True)
+    """For a call that it refuses, if it is often mistaken for another operator."""
 
     @cached_property
     def arguments(self) -> tuple[Parameter, ...]:
@@ -53,9 +56,10 @@ class Operator:
 
     @property
     def attributes_advice(self) -> str | None:
-        """For a call that may be passing an attribute by position."""
+        """For a call that may have taken an attribute for an argument."""
         listed = ", ".join(f"`{name}=`" for name in self.attributes)
-        return f"attributes go by name: {listed}" if listed else None
+        fixed = f"after the arguments come attributes, which cannot be computed: {listed}"
+        return self.advice or (fixed if listed else None)
 
     def _parameters(self, kind: object) -> list[Parameter]:
         hints = get_type_hints(self.definition)
@@ -76,16 +80,16 @@ class Operator:
         if name not in given:
             if attribute.default is REQUIRED:
                 message = f"`{self.name}` needs the attribute `{name}`"
-                raise TypeCheckError(message, span, self.attributes_advice)
+                raise TypeCheckError(message, span, f"give it by name: `{name}=...`")
             return attribute.default
         if isinstance(given[name], TypeParam):  # Each instance of a generic function binds it.
             return given[name]
-        try:
-            return convert(given[name], attribute.annotation)
-        except (ValueError, OverflowError):
-            expected = describe(attribute.annotation)
-            message = f"`{name}` of `{self.name}` must be {expected}, found {given[name]!r}"
-            raise TypeCheckError(message, span) from None
+        for value in (given[name], [given[name]]):  # `axis=1` may stand for `axis=[1]`.
+            with suppress(ValueError, OverflowError):
+                return convert(value, attribute.annotation)
+        expected = describe(attribute.annotation)
+        message = f"`{name}` of `{self.name}` must be {expected}, found {given[name]!r}"
+        raise TypeCheckError(message, span, self.advice)
 
     def __repr__(self) -> str:
         return self.name

@@ -109,6 +109,9 @@ class Hole:
 
 Type: TypeAlias = TensorType | TupleType | FunctionType | AdtType | TypeParam | Hole
 
+MAX_TYPE_SIZE = 15_000
+"""How many tensors, tuples, functions and data types one type may spell out."""
+
 UNIT = TupleType(())
 LIST = PRELUDE + "List"
 OPTION = PRELUDE + "Option"

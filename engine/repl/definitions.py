@@ -13,6 +13,7 @@ from twinvm.ir.inference import infer
 from twinvm.ir.module import Module, with_prelude
 from twinvm.ir.nodes import DataType, Function
 from twinvm.ir.text.entries import parse_entry
+from twinvm.ir.text.namespace import Alias
 from twinvm.ir.text.printer import print_module
 from twinvm.ir.types import PRELUDE, AdtType, Type, components
 from twinvm.ir.walk import globals_mentioned
@@ -26,6 +27,7 @@ class Definitions:
     _written: Mapping[str, Function] = attrs.field(factory=dict)
     """The user's functions as they were before inference, to check them again from."""
     _mentions: Mapping[str, frozenset[str]] = attrs.field(factory=dict)
+    aliases: Mapping[str, Alias] = attrs.field(factory=dict)
 
     def extended(
         self, functions: Mapping[str, Function], types: Mapping[str, DataType]
@@ -68,7 +70,8 @@ class Definitions:
     ) -> Definitions:
         mentions = {name: frozenset(globals_mentioned(each)) for name, each in functions.items()}
         module = self._checked(functions, types)
-        return Definitions(module, {**self._written, **functions}, {**self._mentions, **mentions})
+        written = {**self._written, **functions}
+        return Definitions(module, written, {**self._mentions, **mentions}, self.aliases)
 
     def _checked(self, functions: Mapping[str, Function], types: Mapping[str, DataType]) -> Module:
         known = self.module.functions

@@ -20,12 +20,13 @@ from twinvm.importers.options import LoadOptions
 from twinvm.interp.interpreter import Interpreter
 from twinvm.ir.module import Module
 from twinvm.ir.text.entries import Entry, parse_entry, refuse_floor_division
+from twinvm.ir.text.imports import Imports
 from twinvm.ir.text.printer import print_module
 from twinvm.ir.types import PRELUDE, UNIT, TupleType, Type
 from twinvm.ir.values.data import Value
 from twinvm.ir.values.limits import Limits
 from twinvm.ir.values.program import Program
-from twinvm.loading import load
+from twinvm.loading import load, open_import
 from twinvm.repl.definitions import Definitions
 from twinvm.repl.variables import SAVED_NAMES, Variable, as_function
 from twinvm.tools.display import show_value
@@ -133,7 +134,7 @@ class Session:
             raise ArgumentError(f"expected the name of a variable, found {name!r}")
         declared = None
         if type is not None:
-            holder = parse_entry(f"def @f(%x: {type}) {{ %x }}", "<type>", self.module, {})
+            holder = self._parse(f"def @f(%x: {type}) {{ %x }}", "<type>")
             declared = holder.functions["f"].params[0].type
         variable = Variable.of(name, value, declared, self.module)
         self._state = definitions, {**variables, name: variable}
@@ -163,7 +164,7 @@ class Session:
         if path.suffix.lower() in ARRAY_SUFFIXES:
             return self._load_arrays(path)
         if path.suffix.lower() in TEXT_SUFFIXES:
-            entry = parse_entry(read_text(path), str(path), self.module, self._types())
+            entry = self._parse(read_text(path), str(path), path)
         else:
             loaded = module_of(load(path, **options))
             entry = Entry(
@@ -211,7 +212,11 @@ class Session:
         self._entries += 1
         name = name or f"<entry {self._entries}>"
         refuse_floor_division(text, name)
-        return self._check(parse_entry(text, name, self.module, self._types()))
+        return self._check(self._parse(text, name))
+
+    def _parse(self, text: str, name: str, file: Path | None = None) -> Entry:
+        aliases, imports = self._state[0].aliases, Imports(open_import, file)
+        return parse_entry(text, name, self.module, self._types(), aliases, imports)
 
     def _program(self, prepared: Prepared) -> Program:
         return _ENGINES[self._engine](prepared.module, self.limits)
@@ -226,6 +231,8 @@ class Session:
         definitions, variables = self._state
         if entry.functions or entry.types:
             definitions = definitions.extended(entry.functions, entry.types)
+        if entry.aliases is not None:
+            definitions = attrs.evolve(definitions, aliases=entry.aliases)
         if entry.statements is None:
             return Prepared(entry, definitions, variables, definitions.module, ())
         args = [variables[param.name].value for param in entry.statements.params]

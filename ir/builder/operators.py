@@ -7,7 +7,6 @@ from typing import Any, get_origin
 import numpy as np
 
 from twinvm.base.errors import ArgumentError
-from twinvm.ir.attributes import convert
 from twinvm.ir.builder.expressions import Expr, apply_operator, const
 from twinvm.ir.builder.location import here
 from twinvm.ir.operator import Operator, Parameter
@@ -74,7 +73,7 @@ def split_arguments(
     for (parameter, _), due in zip(operands, operator.arguments, strict=False):
         if parameter is not due:
             raise ArgumentError(f"`{operator.name}` needs its argument `{due.name}`", here())
-    attributes = {k: as_attribute(v, operator.attributes.get(k)) for k, v in given.items()}
+    attributes = {k: as_attribute(v) for k, v in given.items()}
     return [operand for _, operand in operands], attributes
 
 
@@ -85,15 +84,10 @@ def _operand(value: Any, parameter: Parameter) -> Any:
     return tuple(value) if get_origin(parameter.annotation) is tuple else const(value)
 
 
-def as_attribute(value: Any, parameter: Parameter | None) -> Any:
-    """Allows a NumPy dtype for its name, and `axis=1` for `axis=[1]`."""
+def as_attribute(value: Any) -> Any:
+    """Allows a NumPy dtype for its name."""
     if isinstance(value, np.dtype) or (isinstance(value, type) and issubclass(value, np.generic)):
         return np.dtype(value).name
-    for candidate in (value, [value]) if parameter else ():
-        try:
-            return convert(candidate, parameter and parameter.annotation)
-        except (ValueError, OverflowError):
-            continue
     return value
 
 

@@ -407,7 +407,7 @@ class Drafter:
         def expanded() -> Type:
             types = tuple(map(with_defaults, self._rules.shown_types(atoms, span)))
             if drafted_at[-1:] != [types]:
-                function = _expansion_at(expr, types)
+                function = _expansion_at(expr, types, self._module)
                 self._operands.update(zip(function.params, atoms, strict=True))
                 expansion.drafts.append(self._block(function.body, _Body(scope.nested()), expected))
                 drafted_at.append(types)
@@ -542,14 +542,15 @@ def _require_values(call: nodes.OpCall) -> None:
             raise TypeCheckError(message, call.span, "mention it in the type of a parameter")
 
 
-def _expansion_at(expr: nodes.Overloaded, types: Sequence[Type]) -> nodes.Function:
+def _expansion_at(expr: nodes.Overloaded, types: Sequence[Type], module: Module) -> nodes.Function:
     """What `expr` means at `types`, as a function of its operands. Constants stand in its body."""
     params = [
         Var(arg.name if isinstance(arg, Var) else "", type_, span=arg.span)
         for arg, type_ in zip(expr.args, types, strict=True)
     ]
     pairs = zip(expr.args, params, strict=True)
-    term = expr.expand(tuple(arg if isinstance(arg, nodes.Constant) else p for arg, p in pairs))
+    operands = tuple(arg if isinstance(arg, nodes.Constant) else p for arg, p in pairs)
+    term = expr.expand(operands, module.types)
     return flatten(graph.Function(tuple(params), cast("graph.Term", term), span=expr.span))
 
 

@@ -9,10 +9,7 @@ from twinvm.base.errors import TypeCheckError
 from twinvm.base.nesting import MAX_NESTING
 from twinvm.base.source import Span
 from twinvm.ir.inference.open_dtypes import OpenDType
-from twinvm.ir.types import Hole, TensorType, Type, components
-
-MAX_TYPE_SIZE = 15_000
-"""How many tensors, tuples, functions and data types one type may spell out."""
+from twinvm.ir.types import MAX_TYPE_SIZE, Hole, TensorType, Type, components
 
 
 class Extent(NamedTuple):

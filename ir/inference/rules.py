@@ -24,7 +24,11 @@ def field_type(projection: nodes.Project, tuple_: Type) -> Type:
     index, span = projection.index, projection.span
     if not isinstance(tuple_, TupleType):
         found = f"{describe(projection.value)} has type {quote(tuple_)}"
-        advice = "index a tensor with `take`" if isinstance(tuple_, TensorType) else None
+        advice = (
+            "index a tensor with brackets, as in `%x[0]`"
+            if isinstance(tuple_, TensorType)
+            else None
+        )
         raise TypeCheckError(f"only a tuple has a field {index}, but {found}", span, advice)
     if not 0 <= index < len(tuple_.fields):
         advice = f"it has {counted(len(tuple_.fields), 'field')}, counted from 0"
@@ -187,7 +191,7 @@ class Rules:
             _check_field_count(pattern.constructor, len(pattern.fields), pattern.span)
             data_type = self._data_type(pattern.constructor, pattern.span)
             form = AdtType(data_type.name, tuple(Hole() for _ in data_type.type_params))
-        site = Site(pattern.span, "the value being matched", "this pattern is for")
+        site = sites.pattern(pattern.span)
         found = self._solver.expose(subject, form, site)
         if not same_form(found, form):
             raise site.mismatch(self._solver.snapshot(found, pattern.span), form)

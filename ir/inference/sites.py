@@ -21,6 +21,7 @@ from twinvm.ir.types import (
 from twinvm.ir.walk import mentioned
 
 _LONGEST_QUOTE = 200
+_LOGICAL = ("&&", "||")
 
 
 class Site(NamedTuple):
@@ -75,6 +76,9 @@ def _locate(atom: Atom, user: Span) -> Span:
 
 
 def argument(call: Call, index: int) -> Site:
+    if call.span.form == "loop":
+        subject = f"a value for {describe(call.args[index], 'the counter')}"
+        return Site(call.span, subject, "the loop keeps it as")
     subject = f"argument {index + 1} of {describe(call.callee, 'this call')}"
     return Site(call.span, subject, "the function takes")
 
@@ -85,10 +89,14 @@ def field(construct: Construct, index: int) -> Site:
 
 
 def condition(branch: If) -> Site:
-    return Site(_locate(branch.condition, branch.span), "the condition", "`if` needs a scalar")
+    form = branch.span.form or "if"
+    subject = "this operand" if form in _LOGICAL else "the condition"
+    return Site(_locate(branch.condition, branch.span), subject, f"`{form}` needs a scalar")
 
 
 def branch(result: Atom, span: Span, demand: str = "the expected type is") -> Site:
+    if span.form in _LOGICAL:
+        return Site(span, f"an operand of `{span.form}`", "it must have the same type as")
     return Site(_locate(result, span), "this branch", demand)
 
 
@@ -96,7 +104,15 @@ def result(atom: Atom, span: Span) -> Site:
     return Site(_locate(atom, span), "the result", "the function is to return")
 
 
+def pattern(span: Span) -> Site:
+    if span.form == "for":
+        return Site(span, "what follows `in`", "`for` takes a `range(...)` or a")
+    return Site(span, "the value being matched", "this pattern is for")
+
+
 def annotation(var: Var) -> Site:
+    if var.span.form == "loop":
+        return Site(var.span, "the loop's body", "it must give a value for each variable:")
     subject = f"the value of `%{var.name}`" if var.name else "this value"
     return Site(var.span, subject, "it is declared as")
 

@@ -19,12 +19,13 @@ from twinvm.base.nesting import MAX_NESTING
 from twinvm.base.source import Span
 from twinvm.ir import dims
 from twinvm.ir.dtypes import DType
-from twinvm.ir.inference.extent import MAX_TYPE_SIZE, Extents, too_large
+from twinvm.ir.inference.extent import Extents, too_large
 from twinvm.ir.inference.open_dtypes import OpenDType, current, open_dtypes_in, with_defaults
 from twinvm.ir.inference.scope import Scope
 from twinvm.ir.inference.sites import Origin, Site
 from twinvm.ir.subtyping import Subtyping, same_form
 from twinvm.ir.types import (
+    MAX_TYPE_SIZE,
     UNIT,
     Hole,
     TensorType,

@@ -32,7 +32,11 @@ def known_operators() -> Mapping[str, Operator]:
 def find_operator(name: str, span: Span = NOWHERE) -> Operator:
     known = known_operators()
     if name not in known:
-        custom = "a custom one needs `tw.register_op`, or `--plugin FILE.py`"
-        advice = f"{near} If not, {custom}" if (near := suggest(name, known)) else custom
-        raise ParseError(f"there is no operator named `{name}`", span, advice)
+        raise ParseError(f"there is no operator named `{name}`", span, advice_for_unknown(name))
     return known[name]
+
+
+def advice_for_unknown(name: str) -> str:
+    custom = "a custom one needs `tw.register_op`, or `--plugin FILE.py`"
+    near = suggest(name, known_operators())
+    return f"{near} If not, {custom}" if near else custom

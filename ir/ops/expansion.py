@@ -36,7 +36,7 @@ def expand(call: OpCall, symbols: SymbolSupply) -> Block:
     """
     operator = call.operator
     _check_arity(call)
-    trace = Trace(operator.name, call.span, symbols)
+    trace = Trace(operator.name, call.span, symbols, operator.advice)
     with trace.active():
         pairs = zip(operator.arguments, call.args, strict=False)
         args = [_argument(trace, operator, parameter, atom) for parameter, atom in pairs]

@@ -27,13 +27,14 @@ def operator(
     *,
     widens: bool = False,
     reads_literals: bool = False,
+    advice: str | None = None,
 ) -> Callable[[Definition], Definition]:
     """Declare a built-in operator. Other definitions can still call the function."""
 
     def declare(definition: Definition) -> Definition:
         assert name not in DECLARED, name
         definition = replaceable(definition)
-        DECLARED[name] = Operator(name, definition, accepts, widens, reads_literals)
+        DECLARED[name] = Operator(name, definition, accepts, widens, reads_literals, advice=advice)
         return definition
 
     return declare

@@ -27,6 +27,8 @@ class Trace:
     origin: str
     span: Span
     symbols: SymbolSupply
+    advice: str | None = None
+    """For a refusal that has none of its own."""
     bindings: list[Binding] = attrs.field(factory=list)
     operands: Message = ()
     """Describes the call's arguments, to end every shape error with."""
@@ -46,7 +48,7 @@ class Trace:
 
     def refuse(self, message: Message, advice: str | None = None) -> NoReturn:
         text = "".join(map(str, self._named(*message, *self.operands)))
-        raise TypeCheckError(text, self.span, advice)
+        raise TypeCheckError(text, self.span, advice or self.advice)
 
     def require(self, any_zero: tuple[Dim, ...], message: Message) -> None:
         intervals = [dims.bounds(dim) for dim in any_zero]

@@ -6,7 +6,7 @@ may have several parents; it is still evaluated once.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
 import attrs
@@ -14,7 +14,7 @@ import attrs
 from twinvm.base.source import Span
 from twinvm.ir.attributes import Attributes
 from twinvm.ir.dims import Dim, DimExpr
-from twinvm.ir.nodes import Constant, Constructor, Global, Node, Pattern, Var
+from twinvm.ir.nodes import Constant, Constructor, DataType, Global, Node, Pattern, Var
 from twinvm.ir.operator import Operator
 from twinvm.ir.types import Hole, Type
 
@@ -25,6 +25,8 @@ class Compound(Node):
 
 
 Term: TypeAlias = Var | Constant | Global | Compound
+DataTypes: TypeAlias = Mapping[str, DataType]
+Expander: TypeAlias = Callable[[tuple[Var | Constant, ...], DataTypes], Term]
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -105,7 +107,7 @@ class Size(Compound):
 class Overloaded(Compound):
     args: tuple[Term, ...]
     spelling: tuple[str | int | DimExpr, ...]
-    expand: Callable[[tuple[Var | Constant, ...]], Term]
+    expand: Expander
 
 
 def operands(term: Compound) -> tuple[Term, ...]:

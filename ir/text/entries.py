@@ -11,16 +11,18 @@ from twinvm.ir import dtypes
 from twinvm.ir.nodes import DataType, Function, Var
 from twinvm.ir.syntax import graph
 from twinvm.ir.syntax.flatten import flatten
-from twinvm.ir.text.namespace import Definitions
-from twinvm.ir.text.parser import skip_to_definitions
+from twinvm.ir.syntax.patterns import Step, chained
+from twinvm.ir.text.imports import Imports
+from twinvm.ir.text.namespace import Alias, Definitions
 from twinvm.ir.text.prelude import namespace_of
 from twinvm.ir.text.read_definitions import DefinitionReader
-from twinvm.ir.text.read_expressions import INFIX, KEYWORDS, ExpressionReader, Step, chained
+from twinvm.ir.text.read_expressions import INFIX, KEYWORDS, ExpressionReader
 from twinvm.ir.text.scanner import NUMBER, STRING, Scanner, UnclosedComment
 from twinvm.ir.types import Type
 from twinvm.ir.walk import atoms_read
 
-_CONTINUING = {*INFIX, "=", ",", ":", "->", "=>", "else", "let"}
+_CONTINUING = {*INFIX, "**", "=", ",", ":", "->", "=>", "else", "let"}
+_HAVE_BODIES = ("def", "type", "match", "loop")
 _LONE_DIVISOR = re.compile(
     rf"""[ \t]* (?P<slashes>//) [ \t]*
     (?P<divisor> -?(?:{NUMBER} | %(?:\w[\w.]*|{STRING})) )
@@ -41,21 +43,32 @@ class Entry:
     it returns a tuple: a value for each of `names`, and then the expression's if `has_value`."""
     names: tuple[str, ...]
     has_value: bool
+    aliases: Mapping[str, Alias] | None = None
+    """All that are in force after it, unless it was no text."""
 
 
-def parse_entry(text: str, name: str, known: Definitions, variables: Mapping[str, Type]) -> Entry:
+def parse_entry(
+    text: str,
+    name: str,
+    known: Definitions,
+    variables: Mapping[str, Type],
+    aliases: Mapping[str, Alias] | None = None,
+    imports: Imports | None = None,
+) -> Entry:
     """Read `text` after the definitions in `known` and the `let`s in `variables`.
 
     A `def` sees no variables. The last `let` needs no semicolon.
     """
-    scanner = Scanner(text, name)
-    definitions = DefinitionReader(scanner, namespace_of(known))
+    scanner, namespace = Scanner(text, name), namespace_of(known)
+    namespace.aliases.update(aliases or {})
+    definitions = (imports.reader if imports else DefinitionReader)(scanner, namespace)
     expressions = ExpressionReader(scanner, definitions.namespace)
     earlier = [Var(each, type_) for each, type_ in variables.items()]
     expressions.variables.declare_together(earlier)
-    skip_to_definitions(scanner)
+    definitions.rewind()
     span = scanner.span()
-    functions: dict[str, Function] = {}
+    functions = dict(imports.functions) if imports else {}
+    types = {**(imports.types if imports else {}), **definitions.types}
     steps: list[Step] = []
     value = None
     while scanner.kind != "end":
@@ -72,7 +85,7 @@ def parse_entry(text: str, name: str, known: Definitions, variables: Mapping[str
         used = set(atoms_read(statements))
         params = tuple(param for param in statements.params if param in used)
         statements = attrs.evolve(statements, params=params)
-    return Entry(functions, definitions.types, statements, tuple(bound), value is not None)
+    return Entry(functions, types, statements, tuple(bound), value is not None, namespace.aliases)
 
 
 def refuse_floor_division(text: str, name: str) -> None:
@@ -111,11 +124,13 @@ def is_incomplete(text: str) -> bool:
         return False  # As in `(7 // 2)`, which its author takes to be closed.
     scanner.seek(0)
     seen: Counter[str] = Counter()
-    last, awaits_body = "", False
+    last, keyword, awaits_body = "", "", False
     while scanner.kind != "end":
         last = scanner.advance()
         seen[last] += 1
-        awaits_body = last in ("def", "type", "match") or (awaits_body and last != "{")
+        keyword = last if last in _HAVE_BODIES else keyword
+        is_alias = keyword == "type" and last == "="
+        awaits_body = last in _HAVE_BODIES or (awaits_body and last != "{" and not is_alias)
     unclosed = [seen[opening] - seen[closing] for opening, closing in ("()", "[]", "{}")]
     if min(unclosed) < 0:
         return False

@@ -25,7 +25,9 @@ def _reader() -> DefinitionReader:
 @cache
 def _first_reader() -> DefinitionReader:
     text = resources.files(__package__).joinpath("prelude.relay").read_text("utf-8")
-    return DefinitionReader(Scanner(text, PRELUDE), Namespace(), PRELUDE)
+    reader = DefinitionReader(Scanner(text, PRELUDE), Namespace(), PRELUDE)
+    reader.namespace.add_types(reader.types)  # Lists in brackets need `prelude.List`.
+    return reader
 
 
 def prelude_types() -> Mapping[str, DataType]:

@@ -17,8 +17,8 @@ from twinvm.ir.dims import DimExpr
 from twinvm.ir.nodes import Atom, Block, DataType, Expr, Pattern, Var
 from twinvm.ir.text.metadata import metadata_text
 from twinvm.ir.text.namespace import Definitions
-from twinvm.ir.text.parser import VERSION
 from twinvm.ir.text.prelude import namespace_of, prelude_names
+from twinvm.ir.text.read_definitions import VERSION
 from twinvm.ir.text.read_expressions import INFIX
 from twinvm.ir.text.spelling import (
     Speller,
@@ -35,8 +35,12 @@ from twinvm.ir.walk import ATOMS, atoms_read, mentioned, operands
 _WIDTH = 96
 _ONE_LINE_WIDTH = 76
 _INLINE_WIDTH = 60
-_SYMBOL_OF = {operator: (precedence, symbol) for symbol, (precedence, operator) in INFIX.items()}
-_LOOSEST, _NEGATION, _TIGHTEST = 0, 5, 6
+_SYMBOL_OF = {
+    INFIX[symbol][1]: (INFIX[symbol][0], symbol)
+    for symbol in ("==", "!=", "<", "<=", ">", ">=", "+", "-", "*", "/")
+}
+"""Those that Relay has. The others are printed as calls."""
+_LOOSEST, _NEGATION, _TIGHTEST = 0, len(INFIX), len(INFIX) + 1
 
 
 @memory_to("print the program")
@@ -86,6 +90,9 @@ def _data_type(data_type: DataType, speller: Speller) -> str:
         identifier(each.name) + (f"({speller.types(each.fields)})" if each.fields else "")
         for each in data_type.constructors
     ]
+    for record in (each for each in data_type.constructors if each.field_names):
+        fields = zip(record.field_names, record.fields, strict=True)
+        constructors = [f"{name}: {speller.type(type_)}" for name, type_ in fields]
     return _listed(head + " { ", constructors, " }")
 
 

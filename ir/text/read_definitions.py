@@ -1,64 +1,164 @@
-"""Finds and reads the `def`s and `type`s of a text, which may mention each other in any order."""
+"""Finds and reads the imports, types and functions of a text, which may come in any order."""
 
 import re
+from collections.abc import Callable
+from graphlib import CycleError, TopologicalSorter
+from typing import TypeAlias
 
 from twinvm.base.source import Span
 from twinvm.ir.nodes import Constructor, DataType, Function
 from twinvm.ir.syntax.flatten import flatten
-from twinvm.ir.text.namespace import QUALIFIER, Namespace
+from twinvm.ir.text.namespace import QUALIFIER, Alias, Export, Exports, Namespace
 from twinvm.ir.text.numbers import starts_number
 from twinvm.ir.text.read_expressions import KEYWORDS, ExpressionReader
-from twinvm.ir.text.scanner import GLOBAL, NAME, STRING, Scanner, abridged
-from twinvm.ir.types import PRELUDE, Hole, TypeParam, instantiate, leaves
+from twinvm.ir.text.scanner import GLOBAL, IDENTIFIER, NAME, STRING, Scanner, abridged
+from twinvm.ir.types import PRELUDE, Hole, Type, TypeParam, instantiate, leaves
+
+VERSION = "0.0.5"
+
+Importer: TypeAlias = Callable[[str, str | None, Span], Exports]
+"""From the path and the name after `as` to what that import brings."""
 
 _HEADER = re.compile(
-    rf"{STRING}|def(?<![\w%@./:-]def)\s*(?P<def>{GLOBAL})|type(?<![\w%@./:-]type)\s+(?P<type>{NAME})"
+    rf"""{STRING}
+    | def(?<![\w%@./:-]def) \s* (?P<def>{GLOBAL})
+    | type(?<![\w%@./:-]type) \s+ (?P<type>{NAME})
+    | import(?<![\w%@./:-]import) \s* (?P<import>{STRING})""",
+    re.VERBOSE,
+)
+_ALIAS = re.compile(
+    rf"""(?:{NAME}) \s* (?P<params>\[[^\]]*\])? \s* =
+    (?P<type>(?:(?!\b(?:def|type)\b)[^;])*)""",
+    re.VERBOSE,
 )
 
 
 class DefinitionReader:
-    """Reading the types comes first. `prefix` goes before the name of everything defined."""
+    """Reading the imports and types comes first. `prefix` goes before the name of all defined."""
 
-    def __init__(self, scanner: Scanner, namespace: Namespace, prefix: str = "") -> None:
+    def __init__(
+        self,
+        scanner: Scanner,
+        namespace: Namespace,
+        prefix: str = "",
+        importer: Importer | None = None,
+    ) -> None:
         self.scanner = scanner
         self.expressions = ExpressionReader(scanner, namespace)
         self.namespace = namespace
+        self.exports: Exports = {}
+        """All that the text defines or imports."""
         self._prefix = prefix
         self._starts: dict[str, dict[str, int]] = {"def": {}, "type": {}}
         self._constructor_spans: dict[str, Span] = {}
         for header in _HEADER.finditer(scanner.code):
-            if keyword := header.lastgroup:
+            if (keyword := header.lastgroup) == "import":
+                self._import(header.start(), importer)
+            elif keyword:
                 self._note(keyword, header[keyword], header.start(keyword))
-        self.function_names = tuple(self._starts["def"])
-        namespace.add_functions(self.function_names)
+        for name, start in self._starts["def"].items():
+            self._define("function", name, prefix + name, start)
+        self.function_names = tuple(prefix + name for name in self._starts["def"])
         self.types = self._read_types()
 
     def _note(self, keyword: str, token: str, start: int) -> None:
         scanner, starts = self.scanner, self._starts[keyword]
-        name = self._prefix + scanner.unquoted(token, start)
+        name = scanner.unquoted(token, start)
         span = scanner.span_at(start, len(token))
         if name in starts:
             advice = f"the first definition is on line {scanner.span_at(starts[name]).line}"
             scanner.fail(f"`{abridged(token)}` is defined twice", advice, span)
-        if not self._prefix and name.startswith((PRELUDE, QUALIFIER)):
-            scanner.fail("names that start like this belong to the prelude", span=span)
+        self._refuse_reserved(name, span)
         starts[name] = start
 
-    def function(self, name: str) -> Function:
-        self.scanner.seek(self._starts["def"][name])
-        return self._function()[1]
+    def _refuse_reserved(self, name: str, span: Span) -> None:
+        if name.startswith((PRELUDE, QUALIFIER)):
+            self.scanner.fail("names that start like this belong to the prelude", span=span)
+
+    def _define(
+        self, kind: str, name: str, meaning: str | DataType | Alias | Constructor, start: int
+    ) -> None:
+        self._bring(kind, name, Export(meaning, self.scanner.source.name), start)
+
+    def _bring(self, kind: str, name: str, export: Export, start: int) -> None:
+        if (other := self.exports.get((kind, name), export).file) != export.file:
+            shown = abridged("@" * (kind == "function") + name)
+            message = f"the {kind} `{shown}` is defined in both {other} and {export.file}"
+            advice = 'give an import a name, as in `import "util.relay" as util`, for `@util.f`'
+            self.scanner.fail(message, advice, self.scanner.span_at(start))
+        self.exports[kind, name] = export
+        self.namespace.add(name, export.meaning)
+
+    # Reading through the text
+
+    def read_all(self) -> dict[str, Function]:
+        scanner = self.scanner
+        self.rewind()
+        functions: dict[str, Function] = {}
+        while scanner.kind != "end":
+            if not self.read_next(functions):
+                advice = "a program is a list of definitions, such as `def @main() { 1 + 2 }`"
+                scanner.unexpected("`def` or `type`", None if functions else advice)
+        return functions
+
+    def rewind(self) -> None:
+        """Go to the start of the text, and past its version line if it has one."""
+        scanner = self.scanner
+        scanner.seek(0)
+        if scanner.text != "#" or scanner.peek() != "[":
+            return
+        for token in ("#", "[", "version", "="):
+            scanner.expect(token)
+        span = scanner.span()
+        if scanner.take("string", "a version in quotes") != VERSION:
+            scanner.fail(f"only version {VERSION} of the text format is supported", span=span)
+        scanner.expect("]")
 
     def read_next(self, functions: dict[str, Function]) -> bool:
-        """Read the definition that starts at the current token, if one does."""
+        """Read the definition or import that starts at the current token, if one does."""
         scanner = self.scanner
         if scanner.accept("def"):
             name, function = self._function()
             functions[name] = function
         elif scanner.accept("type"):
-            self._data_type()
+            if _ALIAS.match(scanner.code, scanner.start):
+                self._alias()
+            else:
+                self._data_type()
+        elif scanner.text == "import" and scanner.peek() != "(":
+            self._import_line()
         else:
             return False
         return True
+
+    # Imports
+
+    def _import(self, start: int, importer: Importer | None) -> None:
+        self.scanner.seek(start)
+        path, alias, span = self._import_line()
+        if not importer:
+            advice = "save the program beside that file, and open it with `tw.load`"
+            self.scanner.fail("only a file or the REPL can import", advice, span)
+        for (kind, name), export in importer(path, alias, span).items():
+            self._refuse_reserved(name, span)
+            self._bring(kind, name, export, start)
+
+    def _import_line(self) -> tuple[str, str | None, Span]:
+        scanner = self.scanner
+        scanner.advance()
+        if scanner.kind != "string":
+            scanner.unexpected("a file's name in quotes", 'write `import "util.relay"`')
+        span = scanner.span()
+        path = scanner.take("string", "a file's name")
+        alias = scanner.take("name", "a name for the import") if scanner.accept("as") else None
+        scanner.accept(";")
+        return path, alias, span
+
+    # Functions
+
+    def function(self, name: str) -> Function:
+        self.scanner.seek(self._starts["def"][name.removeprefix(self._prefix)])
+        return self._function()[1]
 
     def _function(self) -> tuple[str, Function]:
         scanner = self.scanner
@@ -69,21 +169,76 @@ class DefinitionReader:
         name = self._prefix + scanner.take("global", "a function's name")
         return name, flatten(self.expressions.function(span))
 
+    # Types
+
     def _read_types(self) -> dict[str, DataType]:
-        outer = dict(self.namespace.types)
-        headers = {name: self._header(start) for name, start in self._starts["type"].items()}
-        self.namespace.add_types(headers)
+        namespace, starts = self.namespace, self._starts["type"]
+        outer = dict(namespace.types)
+        aliases = {k: m for k, at in starts.items() if (m := _ALIAS.match(self.scanner.code, at))}
+        headers = {name: self._header(at) for name, at in starts.items() if name not in aliases}
+        for name, header in headers.items():
+            namespace.add(name, header)
         for name in [each for each in outer if each in headers]:
             # A copy of a type that is already known, such as the prelude's `List`, is that type.
-            self.namespace.types[name] = outer[name]
+            namespace.types[name] = outer[name]
             same_arity = len(headers[name].type_params) == len(outer[name].type_params)
-            if same_arity and _same(self._type_at(name), outer[name]):
+            self._read_aliases(aliases)
+            if same_arity and self._is_copy(self._type_at(name), outer[name]):
                 del headers[name]
             else:
-                self.namespace.types[name] = headers[name]
+                namespace.types[name] = headers[name]
+        self._read_aliases(aliases)
         types = {name: self._type_at(name) for name in headers}
-        self.namespace.add_types(types)
-        return types
+        for name, data_type in types.items():
+            self._define("type", name, data_type, starts[name])
+            for each in data_type.constructors:
+                self._define(
+                    "constructor", each.name.removeprefix(self._prefix), each, starts[name]
+                )
+        return {each.name: each for each in types.values()}
+
+    def _is_copy(self, ours: DataType, theirs: DataType) -> bool:
+        renaming = dict(zip(ours.type_params, map(TypeParam, theirs.type_params), strict=True))
+
+        def described(each: Constructor, fields: tuple[Type, ...]) -> object:
+            return each.name.removeprefix(self._prefix), each.field_names, fields
+
+        return [
+            described(each, tuple(instantiate(field, renaming) for field in each.fields))
+            for each in ours.constructors
+        ] == [described(each, each.fields) for each in theirs.constructors]
+
+    def _read_aliases(self, aliases: dict[str, re.Match[str]]) -> None:
+        """Each comes after those that it mentions."""
+        scanner = self.scanner
+
+        def names_in(text: str | None) -> set[str]:
+            return set(re.findall(NAME, text or ""))
+
+        needs = {
+            name: sorted((names_in(found["type"]) - names_in(found["params"])) & aliases.keys())
+            for name, found in aliases.items()
+        }
+        try:
+            order = list(TopologicalSorter(needs).static_order())
+        except CycleError as error:
+            name = error.args[1][0]
+            advice = "a data type can, as in `type Chain { Link(int32, Chain), End }`"
+            span = scanner.span_at(aliases[name].start(), len(name))
+            scanner.fail(f"the alias `{abridged(name)}` cannot mention itself", advice, span)
+        for name in order:
+            scanner.seek(aliases[name].start())
+            self._define("type", name, self._alias(), aliases[name].start())
+
+    def _alias(self) -> Alias:
+        scanner, types = self.scanner, self.expressions.types
+        span = scanner.span()
+        types.new_name("a type's name")
+        with types.parameters() as type_params:
+            scanner.expect("=")
+            (type_,) = self._stated((types.type(),), "the type of an alias", span)
+        scanner.accept(";")
+        return Alias(type_params, type_)
 
     def _header(self, start: int) -> DataType:
         self.scanner.seek(start)
@@ -97,33 +252,52 @@ class DefinitionReader:
 
     def _data_type(self) -> DataType:
         scanner, types = self.scanner, self.expressions.types
-        span = scanner.span()
-        name = self._prefix + types.new_name("a type's name")
+        span, token = scanner.span(), scanner.text
+        name = types.new_name("a type's name")
+        adt = self._prefix + name
         constructors: list[Constructor] = []
+        named: dict[str, Type] = {}
         with types.parameters() as type_params:
             for _ in scanner.items("{", "}"):
-                constructors.append(self._constructor(name, len(constructors)))
-        return DataType(name, type_params, tuple(constructors), span)
+                if named or (not constructors and scanner.peek() == ":"):
+                    self._named_field(named)
+                else:
+                    constructors.append(self._constructor(adt, len(constructors)))
+        if named:
+            fields = self._stated(tuple(named.values()), "a record's field types", span)
+            own = self._constructor_name(name, token, span)
+            constructors.append(Constructor(own, adt, 0, fields, tuple(named)))
+        return DataType(adt, type_params, tuple(constructors), span)
+
+    def _named_field(self, into: dict[str, Type]) -> None:
+        scanner = self.scanner
+        if not re.fullmatch(IDENTIFIER, scanner.text):
+            scanner.unexpected("a field's name")
+        if scanner.text in into:
+            scanner.fail(f"there is already a field `{abridged(scanner.text)}`")
+        name = scanner.advance()
+        scanner.expect(":", "and the field's type")
+        into[name] = self.expressions.types.type()
 
     def _constructor(self, adt: str, tag: int) -> Constructor:
         scanner = self.scanner
-        span = scanner.span()
-        if scanner.text in KEYWORDS or starts_number(scanner.text):
-            scanner.unexpected("a constructor's name")
-        name = scanner.take("name", "a constructor's name")
+        span, token = scanner.span(), scanner.text
+        name = self._constructor_name(scanner.take("name", "a constructor's name"), token, span)
+        fields = self.expressions.types.types("(", ")") if scanner.text == "(" else ()
+        return Constructor(
+            name, adt, tag, self._stated(fields, "a constructor's field types", span)
+        )
+
+    def _constructor_name(self, name: str, token: str, span: Span) -> str:
+        scanner = self.scanner
+        if token in KEYWORDS or starts_number(token):
+            scanner.fail(f"expected a constructor's name, found `{token}`", span=span)
         if self._constructor_spans.setdefault(name, span) != span:
             advice = f"the first is on line {self._constructor_spans[name].line}"
             scanner.fail(f"there is already a constructor `{abridged(name)}`", advice, span)
-        fields = self.expressions.types.types("(", ")") if scanner.text == "(" else ()
-        if any(isinstance(leaf, Hole) for field in fields for leaf in leaves(field)):
-            scanner.fail("a constructor's field types cannot be left to inference", span=span)
-        return Constructor(name, adt, tag, fields)
+        return name if self._prefix == PRELUDE else self._prefix + name
 
-
-def _same(ours: DataType, theirs: DataType) -> bool:
-    renaming = dict(zip(ours.type_params, map(TypeParam, theirs.type_params), strict=True))
-    renamed = [
-        (each.name, tuple(instantiate(field, renaming) for field in each.fields))
-        for each in ours.constructors
-    ]
-    return renamed == [(each.name, each.fields) for each in theirs.constructors]
+    def _stated(self, types: tuple[Type, ...], what: str, span: Span) -> tuple[Type, ...]:
+        if any(isinstance(leaf, Hole) for each in types for leaf in leaves(each)):
+            self.scanner.fail(f"{what} cannot be left to inference", span=span)
+        return types

@@ -3,47 +3,58 @@
 What may be long (bindings, infix chains, lists, nests of constructors) is read in loops.
 """
 
-from collections.abc import Sequence
-from typing import NoReturn, TypeAlias
+import re
 
 import numpy as np
 
 from twinvm.base.errors import ParseError, suggest
 from twinvm.base.source import Span
-from twinvm.ir import dims, dtypes, nodes
-from twinvm.ir.nodes import Var
-from twinvm.ir.operator import REQUIRED
-from twinvm.ir.ops.catalogue import built_in_operators, find_operator
+from twinvm.ir import dims, nodes
+from twinvm.ir.nodes import Pattern, Var
+from twinvm.ir.ops.catalogue import built_in_operators, known_operators
 from twinvm.ir.syntax import graph
+from twinvm.ir.syntax.calls import operation, short_circuit
 from twinvm.ir.syntax.graph import Term
+from twinvm.ir.syntax.loops import Loop
+from twinvm.ir.syntax.patterns import Step, as_parameter, chained, unpacked
+from twinvm.ir.text import hints
 from twinvm.ir.text.namespace import QUALIFIER, Namespace
 from twinvm.ir.text.numbers import starts_number
 from twinvm.ir.text.read_literals import LiteralReader
+from twinvm.ir.text.read_operators import OperatorReader
 from twinvm.ir.text.read_patterns import PatternReader, check_field_count, no_such_constructor
+from twinvm.ir.text.read_subscripts import SubscriptReader
 from twinvm.ir.text.read_types import TypeReader
-from twinvm.ir.text.scanner import Scanner, abridged
+from twinvm.ir.text.scanner import NUMBER, Scanner, abridged
 from twinvm.ir.text.variables import Variables
-from twinvm.ir.types import Hole, TupleType
+from twinvm.ir.types import Hole, Type
 from twinvm.ir.walk import pattern_vars
 
+_LEVELS = (
+    {"||": ""},
+    {"&&": ""},
+    {"==": "equal", "!=": "not_equal"},
+    {"<": "less", "<=": "less_equal", ">": "greater", ">=": "greater_equal"},
+    {"|": "bitwise_or"},
+    {"^": "bitwise_xor"},
+    {"&": "bitwise_and"},
+    {"<<": "left_shift", ">>": "right_shift"},
+    {"+": "add", "-": "subtract"},
+    {"*": "multiply", "/": "divide", "%": "floor_mod", "@": "matmul"},
+)
 INFIX = {
-    "==": (1, "equal"),
-    "!=": (1, "not_equal"),
-    "<": (2, "less"),
-    "<=": (2, "less_equal"),
-    ">": (2, "greater"),
-    ">=": (2, "greater_equal"),
-    "+": (3, "add"),
-    "-": (3, "subtract"),
-    "*": (4, "multiply"),
-    "/": (4, "divide"),
+    symbol: (precedence, operator)
+    for precedence, level in enumerate(_LEVELS, 1)
+    for symbol, operator in level.items()
 }
-"""The precedence and the operator of each infix symbol. All associate to the left."""
+"""The precedence and the operator of each infix symbol but `**`. All associate to the left."""
+PREFIX = {"-": "negative", "~": "bitwise_not", "!": "logical_not"}
 
 KEYWORDS = ("def", "type", "let", "fn", "if", "else", "match", "meta", "tensor", "_")
+"""`loop`, `import` and the like are not among them: programs may have such names of their own."""
 REFERENCES = ("ref", "ref_read", "ref_write")
-
-Step: TypeAlias = tuple[Var, Term]
+_POSTFIX = ("(", "[", ".")
+_POWER_OF_NUMBER = re.compile(rf"\s*(?:{NUMBER}|\w+)\s*\*\*")
 
 
 class ExpressionReader:
@@ -54,21 +65,38 @@ class ExpressionReader:
         self.literals = LiteralReader(scanner, self.types)
         self.variables = Variables(scanner)
         self.patterns = PatternReader(scanner, namespace, self.types, self.variables)
+        self._operators = OperatorReader(scanner, self.literals, self.expression)
+        self._subscripts = SubscriptReader(scanner, self.types, self.expression)
 
     # Functions and blocks
 
     def function(self, span: Span) -> graph.Function:
         """Read what follows `fn` or `def @name`."""
-        params: list[Var] = []
         attributes: dict[str, object] = {}
         with self.types.parameters() as type_params, self.variables.scope():
-            for _ in self.scanner.items("(", ")"):
-                if not self.literals.attribute(attributes):
-                    params.append(self.patterns.declaration())
-            self.variables.declare_together(params)
+            params, steps = self._parameters(attributes)
             result_type = self.types.annotation("->")
-            body = self._block()
-        return graph.Function(tuple(params), body, result_type, type_params, attributes, span=span)
+            body = chained(steps, self._block())
+        return graph.Function(params, body, result_type, type_params, attributes, span=span)
+
+    def _parameters(self, attributes: dict[str, object]) -> tuple[tuple[Var, ...], list[Step]]:
+        """The parameters, and the steps that take apart those that are written as patterns."""
+        written: list[tuple[Pattern, Type]] = []
+        for _ in self.scanner.items("(", ")"):
+            if not self.literals.attribute(attributes):
+                pattern = self.patterns.irrefutable()
+                type_ = pattern.type if isinstance(pattern, Var) else self.types.annotation(":")
+                written.append((pattern, type_))
+        self.variables.declare_together(v for pattern, _ in written for v in pattern_vars(pattern))
+        names = {pattern.name for pattern, _ in written if isinstance(pattern, Var)}
+        params, steps = [], []
+        for pattern, type_ in written:
+            params.append(
+                pattern if isinstance(pattern, Var) else as_parameter(pattern, type_, names)
+            )
+            if params[-1] is not pattern:
+                steps += unpacked(pattern, params[-1])
+        return tuple(params), steps
 
     def _block(self) -> Term:
         scanner = self.scanner
@@ -111,7 +139,7 @@ class ExpressionReader:
 
     def _let(self, steps: list[Step]) -> None:
         scanner = self.scanner
-        if scanner.text == "(":
+        if scanner.kind != "local" and scanner.text != "_":
             self._unpacking_let(steps)
             return
         span = scanner.span()
@@ -134,53 +162,85 @@ class ExpressionReader:
         self.variables.declare(var)
 
     def _unpacking_let(self, steps: list[Step]) -> None:
-        scanner = self.scanner
-        span = scanner.span()
-        parts = [
-            None if scanner.accept("_") else self.patterns.declaration()
-            for _ in scanner.items("(", ")")
-        ]
-        scanner.expect("=")
-        whole = Var("", TupleType(tuple(Hole() for _ in parts)), span=span)
-        steps.append((whole, self.expression()))
-        steps += [(v, graph.Project(whole, k, span=v.span)) for k, v in enumerate(parts) if v]
-        self.variables.declare_together(var for var in parts if var)
+        pattern = self.patterns.irrefutable()
+        span, type_ = self.scanner.span(), self.types.annotation(":")
+        self.scanner.expect("=")
+        value = self.expression()
+        if not isinstance(type_, Hole):
+            value = graph.Ascribe(value, type_, span=span)
+        steps += unpacked(pattern, value)
+        self.variables.declare_together(pattern_vars(pattern))
 
     # Operators and calls
 
-    def expression(self, loosest: int = 1, first: Term | None = None) -> Term:
+    def expression(self, first: Term | None = None) -> Term:
         """Read an expression, or the rest of one whose `first` atom has been read."""
         scanner = self.scanner
-        left = self._postfixed(first, first.span) if first else self._operand()
-        while (infix := INFIX.get(scanner.text)) and infix[0] >= loosest:
-            span = scanner.span()
+        right = self._postfixed(first, first.span) if first else self._operand()
+        waiting: list[tuple[Term, str, Span]] = []
+        while True:
+            precedence = INFIX[scanner.text][0] if scanner.text in INFIX else 0
+            while waiting and INFIX[waiting[-1][1]][0] >= precedence:
+                left, symbol, span = waiting.pop()
+                if operator := INFIX[symbol][1]:
+                    right = operation(operator, span, left, right)
+                else:
+                    right = short_circuit(symbol, left, right, span)
+            if not precedence:
+                if scanner.kind in ("local", "global"):
+                    self._refuse_joined_sigil()
+                return right
+            waiting.append((right, scanner.text, scanner.span()))
             scanner.advance()
-            left = _operation(infix[1], (left, self.expression(infix[0] + 1)), {}, span)
-        return left
+            if scanner.text == "=":
+                advice = f"values never change: write `let %x = %x {waiting[-1][1]} ...;`"
+                scanner.unexpected("an expression", advice)
+            right = self._operand()
+
+    def _refuse_joined_sigil(self) -> None:
+        scanner = self.scanner
+        sigil, name = scanner.text[0], scanner.text[1:]
+        is_declared = self.variables.get(name) if sigil == "%" else name in self.namespace.functions
+        if not is_declared and "\n" not in scanner.code[scanner.previous_end : scanner.start]:
+            advice = f"as an operator, `{sigil}` needs a space after it: `{sigil} {abridged(name)}`"
+            scanner.unexpected("an operator", advice)
 
     def _operand(self) -> Term:
+        """`**` binds tighter than a sign on its left, and looser than one on its right."""
         scanner = self.scanner
-        negations = []
-        while scanner.text == "-" and not starts_number(scanner.peek()):
-            negations.append(scanner.span())
+        waiting: list[tuple[str, Span, tuple[Term, ...]]] = []
+        while True:
+            while scanner.text in PREFIX and not self._at_negative_number():
+                span = scanner.span()
+                waiting.append((PREFIX[scanner.advance()], span, ()))
+            start, end = scanner.start, scanner.end
+            term = self._atom()
+            if scanner.text in _POSTFIX or scanner.kind == "field":
+                term = self._postfixed(term, scanner.span_at(start, end - start))
+            if scanner.text != "**":
+                break
+            waiting.append(("power", scanner.span(), (term,)))
             scanner.advance()
-        start, end = scanner.start, scanner.end
-        term = self._atom()
-        if scanner.text == "(" or scanner.kind == "field":
-            term = self._postfixed(term, scanner.span_at(start, end - start))
-        if scanner.text == "[":
-            advice = "use `take` or `strided_slice` on a tensor, `@nth` on a list, `.0` on a tuple"
-            scanner.fail("there is no indexing with brackets", advice)
-        for span in reversed(negations):
-            term = _operation("negative", (term,), {}, span)
+        for name, span, bases in reversed(waiting):
+            term = operation(name, span, *bases, term)
         return term
+
+    def _at_negative_number(self) -> bool:
+        scanner = self.scanner
+        if scanner.text != "-" or not starts_number(scanner.peek()):
+            return False
+        return not _POWER_OF_NUMBER.match(scanner.code, scanner.end)
 
     def _postfixed(self, term: Term, start: Span) -> Term:
         scanner = self.scanner
-        while scanner.text == "(" or scanner.kind == "field":
+        while scanner.text in _POSTFIX or scanner.kind == "field":
             if scanner.text == "(":
                 args = tuple([self._argument() for _ in scanner.items("(", ")")])
                 term = graph.Call(term, args, span=start)
+            elif scanner.text == "[":
+                term = self._subscripts.subscript(term)
+            elif scanner.text == ".":
+                term = self._subscripts.member(term)
             elif len(scanner.text) > 10:
                 scanner.fail("no tuple has that many fields")
             else:
@@ -194,25 +254,12 @@ class ExpressionReader:
             scanner.fail("only operators take attributes", "pass arguments by position")
         return self.expression()
 
-    def _operator(self, name: str, span: Span) -> Term:
-        scanner = self.scanner
-        if scanner.text != "(":
-            declared = find_operator(name, span).arguments
-            arity = sum(parameter.default is REQUIRED for parameter in declared)
-            return graph.as_function(arity, lambda args: _operation(name, args, {}, span), span)
-        args = []
-        attributes: dict[str, object] = {}
-        for _ in scanner.items("(", ")"):
-            if self.literals.attribute(attributes):
-                continue
-            if scanner.kind == "string" or scanner.text in dtypes.ALL:
-                scanner.unexpected("an argument", find_operator(name, span).attributes_advice)
-            args.append(self.expression())
-        return _operation(name, tuple(args), attributes, span)
-
     def _construction(self, constructor: nodes.Constructor, span: Span) -> Term:
         scanner = self.scanner
         if scanner.text != "(":
+            if scanner.text == "{" and constructor.field_names:
+                form = f"{constructor.name}({', '.join(constructor.field_names)})"
+                scanner.unexpected("`(`", f"give a record's fields in order: `{form}`")
             if not constructor.fields:
                 return graph.Construct(constructor, (), span=span)
             return graph.as_function(
@@ -287,29 +334,26 @@ class ExpressionReader:
         if name in REFERENCES:
             advice = "pass the state as an argument, and return the new state"
             scanner.fail(f"`{name}` is not supported: values cannot change", advice, span)
-        try:
-            find_operator(name, span)
-        except ParseError as error:
-            if name in self.types.symbols and scanner.text not in ("(", "="):
-                return graph.Size(dims.symbol(name), span=span)
-            self._no_operator(name, error)
-        return self._operator(name, span)
+        if operator := known_operators().get(name):
+            return self._operators.call(operator, span)
+        if name == "loop" and scanner.text == "(":
+            return self._loop(span)
+        if name in self.types.symbols and scanner.text not in ("(", "="):
+            return graph.Size(dims.symbol(name), span=span)
+        raise self._no_operator(name, span)
 
-    def _no_operator(self, name: str, error: ParseError) -> NoReturn:
-        advice = error.help
-        if self.variables.get(name):
+    def _no_operator(self, name: str, span: Span) -> ParseError:
+        scanner, stem = self.scanner, name.partition(".")[0]
+        message, advice = f"there is no operator named `{abridged(name)}`", None
+        if self.variables.get(stem):
             advice = f"variables start with `%`: write `%{name}`"
-        elif name in self.namespace.functions:
-            advice = f"functions start with `@`: write `@{name}`"
-        elif name in ("true", "false"):
-            advice = f"write `{name.title()}`"
-        elif self.scanner.text == "=":
+        elif scanner.text == "=":
             advice = f"bind a variable with `let %{name} = ...`"
-        elif name == "return":
-            advice = "a function's result is the last expression of its body"
-        elif name[:1].isupper():
-            no_such_constructor(name, self.namespace, error.span)
-        raise ParseError(error.message, error.span, advice) from None
+        elif name in ("for", "while"):
+            message = f"`{name}` comes after `loop (...)`"
+        elif name[:1].isupper() and name not in self.namespace.functions:
+            no_such_constructor(name, self.namespace, span)
+        return ParseError(message, span, advice or hints.for_unknown_name(name, self.namespace))
 
     def _global(self, span: Span) -> Term:
         known = self.namespace.functions
@@ -353,11 +397,50 @@ class ExpressionReader:
             scanner.advance()
             arms.append((self._subject("if"), self._block(), span))
             if not scanner.accept("else"):
-                scanner.unexpected("`else`", "an `if` has a value, so it needs both branches")
+                both = "an `if` has a value, so it needs both branches"
+                scanner.unexpected("`else`", None if scanner.text == "elif" else both)
         result = self._block()
         for condition, then, span in reversed(arms):
             result = graph.If(condition, then, result, span=span)
         return result
+
+    # Loops
+
+    def _loop(self, span: Span) -> Term:
+        scanner = self.scanner
+        variables, initial = [], []
+        for _ in scanner.items("(", ")"):
+            variables.append(self.patterns.declaration())
+            scanner.expect("=", "and the variable's first value")
+            initial.append(self.expression())
+        loop = Loop(tuple(variables), tuple(initial), span)
+        if scanner.accept("for"):
+            return self._for(loop)
+        if not scanner.accept("while"):
+            scanner.unexpected("`for` or `while`")
+        with self.variables.scope():
+            self.variables.declare_together(variables)
+            return loop.while_(self._subject("while"), self._block())
+
+    def _for(self, loop: Loop) -> Term:
+        """What follows `in` does not see the loop's variables."""
+        scanner = self.scanner
+        item = self.patterns.irrefutable()
+        scanner.expect("in")
+        span = scanner.span()
+        if not scanner.accept("range"):
+            items, list_type = self.expression(), self.namespace.types[QUALIFIER + "List"]
+            return loop.over_list(item, items, list_type, self._round(loop, item))
+        bounds = [self.expression() for _ in scanner.items("(", ")")]
+        if not isinstance(item, Var | nodes.Wildcard):
+            scanner.fail("a `range` counts in one variable", span=item.span)
+        counter = item if isinstance(item, Var) else Var("", span=item.span)
+        return loop.over_range(counter, bounds, self._round(loop, item), span)
+
+    def _round(self, loop: Loop, item: Pattern) -> Term:
+        with self.variables.scope():
+            self.variables.declare_together([*loop.variables, *pattern_vars(item)])
+            return self._block()
 
     # Matches
 
@@ -387,14 +470,3 @@ class ExpressionReader:
         if not scanner.accept(",") and not braced and scanner.text != "}":
             scanner.unexpected("`,` or `}`")
         return body
-
-
-def chained(steps: Sequence[Step], result: Term) -> Term:
-    for var, value in reversed(steps):
-        result = graph.Let(var, value, result, span=var.span)
-    return result
-
-
-def _operation(name: str, args: tuple[Term, ...], given: dict[str, object], span: Span) -> Term:
-    operator = find_operator(name, span)
-    return graph.OpCall(operator, args, operator.bind(given, span), span=span)

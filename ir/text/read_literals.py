@@ -40,15 +40,16 @@ class LiteralReader:
         if name in into:
             scanner.fail(f"the attribute `{name}` is given twice", span=span)
         scanner.advance()
-        value = self._value()
+        value = self.value()
         if not isinstance(value, np.ndarray | ExpressionNode):
             into[name] = value
         return True
 
-    def _value(self) -> object:
+    def value(self) -> object:
+        """Read the value of an attribute."""
         scanner = self._scanner
         if scanner.text == "[":
-            return tuple([self._value() for _ in scanner.items("[", "]")])
+            return tuple([self.value() for _ in scanner.items("[", "]")])
         if scanner.kind == "string":
             return scanner.take("string", "a string")
         if scanner.text in dtypes.ALL:

@@ -29,6 +29,24 @@ class PatternReader:
         name = self.scanner.take("local", "a variable")
         return Var(name, self.types.annotation(":"), span=span)
 
+    def irrefutable(self) -> Pattern:
+        """Read a pattern that every value of its type fits."""
+        scanner = self.scanner
+        if scanner.kind == "local" or (scanner.text[:1].islower() and scanner.peek() != "("):
+            return self.declaration()
+        pattern = self.pattern()
+        pending = [pattern]
+        while pending:
+            part = pending.pop()
+            if isinstance(part, ConstructorPattern) and self.namespace.has_others(part.constructor):
+                message = (
+                    f"this pattern can fail, as not every value is a `{part.constructor.name}`"
+                )
+                self.scanner.fail(message, "take the value apart with `match`", part.span)
+            if isinstance(part, ConstructorPattern | TuplePattern):
+                pending += part.fields
+        return pattern
+
     def pattern(self) -> Pattern:
         scanner = self.scanner
         if scanner.kind == "local":

@@ -4,15 +4,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from twinvm.base.errors import counted, suggest
+from twinvm.base.nesting import MAX_NESTING
 from twinvm.base.source import Span
 from twinvm.ir import dims, dtypes
 from twinvm.ir.dims import Dim, Shape
 from twinvm.ir.symbol_names import is_spellable
-from twinvm.ir.text.namespace import Namespace
+from twinvm.ir.text.namespace import Alias, Namespace
 from twinvm.ir.text.numbers import SUFFIXES, read_number
 from twinvm.ir.text.scanner import Scanner, abridged
 from twinvm.ir.types import (
     MAX_RANK,
+    MAX_TYPE_SIZE,
     AdtType,
     FunctionType,
     Hole,
@@ -21,6 +23,9 @@ from twinvm.ir.types import (
     TupleType,
     Type,
     TypeParam,
+    components,
+    instantiate,
+    type_symbols,
 )
 
 NOT_SYMBOLS = ("_", "None", "Any")
@@ -92,16 +97,40 @@ class TypeReader:
         if name in self._parameters and scanner.text != "[":
             return TypeParam(name)
         args = self.types("[", "]") if scanner.text == "[" else ()
+        if alias := self._namespace.aliases.get(name):
+            return self._spelled_out(name, alias, args, span)
         if name not in known:
-            candidates = [*known, *self._parameters, *dtypes.ALL, "Tensor"]
+            candidates = [
+                *known,
+                *self._namespace.aliases,
+                *self._parameters,
+                *dtypes.ALL,
+                "Tensor",
+            ]
             declare = f"declare a type parameter as in `def @f[{abridged(name)}](...)`"
             advice = _suggest_dtype(name, candidates) or (declare if len(name) == 1 else None)
             scanner.fail(f"there is no type named `{abridged(name)}`", advice, span)
-        wanted = len(known[name].type_params)
-        if len(args) != wanted:
-            message = f"`{name}` takes {counted(wanted, 'type argument')}, found {len(args)}"
-            scanner.fail(message, span=span)
+        self._check_count(name, len(known[name].type_params), len(args), span)
         return AdtType(known[name].name, args)
+
+    def _check_count(self, name: str, wanted: int, found: int, span: Span) -> None:
+        if found != wanted:
+            message = f"`{name}` takes {counted(wanted, 'type argument')}, found {found}"
+            self._scanner.fail(message, span=span)
+
+    def _spelled_out(self, name: str, alias: Alias, args: tuple[Type, ...], span: Span) -> Type:
+        self._check_count(name, len(alias.type_params), len(args), span)
+        type_ = instantiate(alias.type, dict(zip(alias.type_params, args, strict=True)))
+        # A few short aliases can stand for a type of any size.
+        level, size = [type_], 0
+        for _ in range(MAX_NESTING):
+            level = [part for each in level for part in components(each)]
+            if not level or (size := size + len(level)) > MAX_TYPE_SIZE:
+                break
+        if level:
+            self._scanner.fail(f"spelled out, `{name}` is too large a type", span=span)
+        self.symbols.update(type_symbols(type_))
+        return type_
 
     def _tensor(self) -> Type:
         scanner = self._scanner

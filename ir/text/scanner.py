@@ -7,12 +7,15 @@ import json
 import re
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Iterator
-from typing import Literal, NoReturn
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Literal, NoReturn, TypeVar
 
 from twinvm.base.errors import ParseError
 from twinvm.base.nesting import MAX_NESTING
 from twinvm.base.source import Source, Span
+
+T = TypeVar("T")
 
 STRING = r'"(?:[^"\\\n]|\\.)*+"'
 IDENTIFIER = r"[^\W\d]\w*"
@@ -29,7 +32,7 @@ _TOKEN = re.compile(
     | (?P<number>{NUMBER})
     | (?P<global>{GLOBAL})
     | (?P<string>{STRING})
-    | (?P<symbol>[-=]>|[<>=!]=|&&|\|\||\*\*|\S)
+    | (?P<symbol>[-=>]>|[<>=!]=|<<|&&|\|\||\*\*|\.\.\.|\S)
     | (?P<end>\Z))""",
     re.VERBOSE,
 )
@@ -39,12 +42,11 @@ _PUNCTUATION = re.compile(r"`(\W|else`)")
 _LONGEST_QUOTED = 40
 
 _INSTEAD = {
-    "&&": "use `logical_and(a, b)`, or `if` to skip the second operand",
-    "||": "use `logical_or(a, b)`, or `if` to skip the second operand",
-    "!": "use `logical_not(x)`",
-    "%": "use `mod(a, b)` or `floor_mod(a, b)` for a remainder",
-    "**": "use `power(a, b)`",
-    "@": "use `nn.matmul(a, b)` for a matrix product",
+    "and": "write `a && b`, or `a & b` for each element of two tensors",
+    "or": "write `a || b`, or `a | b` for each element of two tensors",
+    "if": "an `if` comes first, as in `if (c) { a } else { b }`",
+    "elif": "write `else if`",
+    "=": "values never change: `let %x = %x.at[0].set(1);` names a changed copy",
     "#": "comments start with `//`",
     "'": "strings take double quotes",
 }
@@ -114,6 +116,16 @@ class Scanner:
     def seek(self, offset: int) -> None:
         self.end = offset
         self.advance()
+
+    def attempt(self, read: Callable[[], T | None]) -> T | None:
+        """What `read` gives. If that is None, or it fails, step back to where it began."""
+        start, previous_end, depth = self.start, self.previous_end, self._depth["brackets"]
+        with suppress(ParseError):
+            if (found := read()) is not None:
+                return found
+        self.seek(start)
+        self.previous_end, self._depth["brackets"] = previous_end, depth
+        return None
 
     def resize(self, length: int) -> None:
         """Make the current token longer or shorter."""
@@ -190,7 +202,8 @@ class Scanner:
         # Missing punctuation belongs at the end of the line that lacks it.
         if self.kind == "end" or (_PUNCTUATION.match(wanted) and after_previous.line < span.line):
             span = after_previous
-        self.fail(f"expected {wanted}, found {found}", advice or _INSTEAD.get(self.text), span)
+        advice = advice or _INSTEAD.get(self.text)
+        self.fail(f"expected {wanted}, found {found}", advice, span)
 
 
 def abridged(token: str) -> str:

@@ -31,7 +31,7 @@ def _index_values(draw: Draw, shape: Sequence[int], size: int, dtype: DType) -> 
     return values
 
 
-def _indices(draw: Draw, shape: Sequence[int], size: int) -> Operand:
+def index_operand(draw: Draw, shape: Sequence[int], size: int) -> Operand:
     dtype = _index_dtype(draw)
     return draw.fixed(_index_values(draw, shape, size, dtype), dtype)
 
@@ -55,7 +55,7 @@ def _take_call(draw: Draw) -> Case:
     batch = 0 if axis is None or draw.flag(0.7) else draw.integer(0, axis % x.rank)
     shape = x.shape[:batch] + _index_shape(draw, size)
     free = draw.tensor(shape, _index_dtype(draw), usual=(-2, size + 1))
-    indices = _indices(draw, shape, size) if mode == "fast" else free
+    indices = index_operand(draw, shape, size) if mode == "fast" else free
     return draw.call(x, indices, axis=axis, batch_dims=batch, mode=mode)
 
 
@@ -76,7 +76,7 @@ def _take(x: Array, indices: Array, *, axis: int | None, batch_dims: int, mode: 
 def _element_indices(draw: Draw, x: Operand, axis: int) -> Operand:
     shape = [size - (size > 1 and draw.flag(0.2)) for size in x.shape]
     shape[axis] = draw.integer(0, x.shape[axis] + 2) * bool(x.shape[axis])
-    return _indices(draw, shape, x.shape[axis])
+    return index_operand(draw, shape, x.shape[axis])
 
 
 def _along_axis(indices: Array, axis: int) -> tuple[Array, ...]:
@@ -124,7 +124,7 @@ def _adv_index_call(draw: Draw) -> Case:
     sizes = x.shape[: draw.integer(1, x.rank)]
     shape = _index_shape(draw, math.prod(sizes))
     shapes = [shape, *(shape if 0 in shape else draw.broadcastable(shape) for _ in sizes[1:])]
-    return draw.call([x, *(_indices(draw, *each) for each in zip(shapes, sizes, strict=True))])
+    return draw.call([x, *(index_operand(draw, *each) for each in zip(shapes, sizes, strict=True))])
 
 
 formula("adv_index", widens=False)(lambda of: of[0][tuple(i.astype("int64") for i in of[1:])])
@@ -135,7 +135,7 @@ def _reduction(draw: Draw) -> str:
     return draw.choice("update", "update", "min", "max", *arithmetic)
 
 
-def _scattered(x: Array, where: tuple[Array, ...], updates: Array, reduction: str) -> Array:
+def scattered(x: Array, where: tuple[Array, ...], updates: Array, reduction: str) -> Array:
     targets = np.arange(x.size).reshape(x.shape)[where].ravel().tolist()
     seen = [[value] for value in x.ravel().tolist()]
     for target, value in zip(targets, updates.ravel().tolist(), strict=True):
@@ -160,10 +160,10 @@ def _scattered(x: Array, where: tuple[Array, ...], updates: Array, reduction: st
     return np.array(wrapped, "uint64").astype(x.dtype).reshape(x.shape)
 
 
-def _scatter_scale(x: Array, where: tuple[Array, ...], updates: Array, reduction: str) -> Any:
+def scatter_scale(x: Array, where: tuple[Array, ...], updates: Array, reduction: str) -> Any:
     if not is_float(x) or reduction not in ("add", "mean"):
         return 0
-    return _scattered(np.abs(x), where, np.abs(updates), reduction).data
+    return scattered(np.abs(x), where, np.abs(updates), reduction).data
 
 
 @recipe("scatter_elements")
@@ -177,9 +177,9 @@ def _scatter_elements_call(draw: Draw) -> Case:
 formula(
     "scatter_elements",
     ulps=8,
-    scale=lambda x, i, u, axis, reduction: _scatter_scale(x, _along_axis(i, axis), u, reduction),
+    scale=lambda x, i, u, axis, reduction: scatter_scale(x, _along_axis(i, axis), u, reduction),
     edges=Edges.NONFINITE,
-)(lambda x, i, u, axis, reduction: _scattered(x, _along_axis(i, axis), u, reduction))
+)(lambda x, i, u, axis, reduction: scattered(x, _along_axis(i, axis), u, reduction))
 
 
 @recipe("scatter_nd")
@@ -193,9 +193,9 @@ def _scatter_nd_call(draw: Draw) -> Case:
 formula(
     "scatter_nd",
     ulps=8,
-    scale=lambda x, i, u, mode: _scatter_scale(x, tuple(i.astype("int64")), u, mode),
+    scale=lambda x, i, u, mode: scatter_scale(x, tuple(i.astype("int64")), u, mode),
     edges=Edges.NONFINITE,
-)(lambda x, i, u, mode: _scattered(x, tuple(i.astype("int64")), u, mode))
+)(lambda x, i, u, mode: scattered(x, tuple(i.astype("int64")), u, mode))
 
 
 def sparse_parts(draw: Draw) -> tuple[list[Operand], Sizes]:

@@ -173,14 +173,21 @@ def meshgrid(
 @operator("one_hot", INTEGER)
 def one_hot(
     indices: Tensor,
-    on_value: Tensor,
-    off_value: Tensor,
+    on_value: Tensor | None = None,
+    off_value: Tensor | None = None,
     *,
     depth: Dim = 1,
     axis: int = -1,
     dtype: DTypeName | None = None,
 ) -> Tensor:
-    """A new `axis` of size `depth`, with `on_value` at each index. One out of range marks none."""
+    """A new `axis` of size `depth`, with `on_value` at each index. One out of range marks none.
+
+    Without the two values, they are 1 and 0 in float32.
+    """
+    if on_value is None:
+        on_value, off_value = constant(1, "float32"), constant(0, "float32")
+    if off_value is None:
+        refuse("needs both values or neither", "give the depth by name: `one_hot(%i, depth=10)`")
     axis = normal_axis(axis, indices.rank + 1)
     shape = inserted(indices.shape, axis, depth)
     require_sizes(shape)

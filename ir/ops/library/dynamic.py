@@ -210,19 +210,26 @@ def strided_slice(
     if len(chosen) != len(firsts):
         refuse(f"has {len(firsts)} bounds for {len(chosen)} axes")
     for axis, first, last, step in zip(chosen, firsts, lasts, paces, strict=True):
-        size = as_tensor(x.shape[axis], "int64")
-        if slice_mode == "size":
-            step, start = constant(1, "int64"), _clamped(first, size, constant(0, "int64"))
-            distance = select(last < 0, size - start, minimum(last, size - start))
-        else:
-            check(step.not_equal(0), ShapeError, "cannot take a stride of 0")
-            step = minimum(maximum(step, -MAX_ELEMENTS), MAX_ELEMENTS)
-            low = -(step < 0).cast("int64")
-            start, stop = _clamped(first, size, low), _clamped(last, size, low)
-            distance = maximum(select(step > 0, stop - start, start - stop), 0)
-        length = measure((distance + abs(step) - 1) / abs(step))
-        x = slice_axis(x, axis, measure(maximum(start, 0)), length, _signed(step))
+        x = slice_axis(x, axis, *measured_slice(x.shape[axis], first, last, step, slice_mode))
     return x
+
+
+def measured_slice(
+    extent: Dim, first: Tensor, last: Tensor, step: Tensor, slice_mode: SliceMode = "end"
+) -> tuple[Dim, Dim, Dim]:
+    """The start, length and step of a slice of an axis, whose bounds are int64 scalars."""
+    size = as_tensor(extent, "int64")
+    if slice_mode == "size":
+        step, start = constant(1, "int64"), _clamped(first, size, constant(0, "int64"))
+        distance = select(last < 0, size - start, minimum(last, size - start))
+    else:
+        check(step.not_equal(0), ShapeError, "cannot take a stride of 0")
+        step = minimum(maximum(step, -MAX_ELEMENTS), MAX_ELEMENTS)
+        low = -(step < 0).cast("int64")
+        start, stop = _clamped(first, size, low), _clamped(last, size, low)
+        distance = maximum(select(step > 0, stop - start, start - stop), 0)
+    length = measure((distance + abs(step) - 1) / abs(step))
+    return measure(maximum(start, 0)), length, _signed(step)
 
 
 def _clamped(bound: Tensor, size: Tensor, low: Tensor) -> Tensor:

@@ -67,7 +67,7 @@ def check_range(values: Tensor, low: Dim, high: Dim, noun: str, size: Dim) -> No
     check((least >= low) & (most <= high), BoundsError, *message)
 
 
-def _checked(indices: Tensor, size: Dim) -> Tensor:
+def checked(indices: Tensor, size: Dim) -> Tensor:
     """`indices` into an axis of `size`, as int64 counted from the front."""
     wide = as_int64(indices, "indices")
     check_range(wide, -size, size - 1, "index", size)
@@ -131,7 +131,7 @@ def take(
     indices = conformed(indices, (*x.shape[:batch], *indices.shape[batch:]), "`indices`")
     size = x.shape[axis]
     if mode == "fast":
-        indices = _checked(indices, size)
+        indices = checked(indices, size)
     else:
         require([dims.maximum(1 - size, 0), indices.size], "cannot take from an empty axis")
         indices = _wrapped(indices, size) if mode == "wrap" else _clipped(indices, size)
@@ -164,7 +164,7 @@ def gather(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
     """For each index, the element of `x` at the same position but for that index along `axis`."""
     axis = normal_axis(axis, x.rank)
     _require_within(x, indices, axis)
-    return pick(x, along_axis(_checked(indices, x.shape[axis]), axis))
+    return pick(x, along_axis(checked(indices, x.shape[axis]), axis))
 
 
 def _coordinate_count(indices: Tensor, available: int, stated: int | None = None) -> int:
@@ -177,7 +177,7 @@ def _coordinate_count(indices: Tensor, available: int, stated: int | None = None
 
 
 def _coordinates(indices: Tensor, sizes: Shape) -> list[Tensor]:
-    return [_checked(row(indices, k), size) for k, size in enumerate(sizes)]
+    return [checked(row(indices, k), size) for k, size in enumerate(sizes)]
 
 
 @operator("gather_nd")
@@ -206,7 +206,7 @@ def adv_index(operands: tuple[Tensor, ...]) -> Tensor:
         refuse(f"cannot index a tensor of rank {x.rank} on {len(indices)} axes")
     shape = broadcast_shape(*(each.shape for each in indices))
     spread = [each.stretch(shape) for each in indices]
-    return pick(x, list(map(_checked, spread, x.shape)))
+    return pick(x, list(map(checked, spread, x.shape)))
 
 
 def _updates(x: Tensor, updates: Tensor, shape: Shape, reduction: Reduction) -> Tensor:
@@ -227,7 +227,7 @@ def scatter_elements(
     axis = normal_axis(axis, x.rank)
     _require_within(x, indices, axis)
     updates = _updates(x, updates, indices.shape, reduction)
-    return place(x, along_axis(_checked(indices, x.shape[axis]), axis), updates, reduction)
+    return place(x, along_axis(checked(indices, x.shape[axis]), axis), updates, reduction)
 
 
 @operator("scatter_nd", widens=True)
@@ -293,7 +293,7 @@ def unravel_index(indices: Tensor, shape: Tensor) -> Tensor:
     if not sizes:
         refuse("needs a shape of rank 1 or more")
     require_sizes(sizes)
-    flat = _checked(indices, dims.product(sizes))
+    flat = checked(indices, dims.product(sizes))
     coordinates = stack(tuple(unraveled(flat, sizes)))
     if indices.dtype in SIGNED and indices.dtype != "int64":  # -1 may stand for a large index.
         most = fold_over(coordinates, range(coordinates.rank), "maximum")

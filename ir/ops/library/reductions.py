@@ -85,13 +85,17 @@ def prod(x: Tensor, *, axis: Axes = None, keepdims: bool = False, exclude: bool 
     return fold_over(x, reduced_axes(x, axis, exclude), "multiply", keepdims)
 
 
-@operator("max", widens=True)
+@operator(
+    "max", widens=True, advice="`max` reduces one tensor: to compare two, write `maximum(a, b)`"
+)
 def max_(x: Tensor, *, axis: Axes = None, keepdims: bool = False, exclude: bool = False) -> Tensor:
     """The greatest element, or NaN if there is one. Of nothing, the dtype's lowest value."""
     return fold_over(x, reduced_axes(x, axis, exclude), "maximum", keepdims)
 
 
-@operator("min", widens=True)
+@operator(
+    "min", widens=True, advice="`min` reduces one tensor: to compare two, write `minimum(a, b)`"
+)
 def min_(x: Tensor, *, axis: Axes = None, keepdims: bool = False, exclude: bool = False) -> Tensor:
     """The least element, or NaN if there is one. Of nothing, the dtype's highest value."""
     return fold_over(x, reduced_axes(x, axis, exclude), "minimum", keepdims)

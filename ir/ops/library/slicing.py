@@ -60,20 +60,27 @@ def strided_slice(
         refuse("cannot take a stride of 0")
     for k, axis in enumerate(chosen):
         first, last = (bounds[k] if k < len(bounds) else None for bounds in (begin, end))
-        step = max(-MAX_ELEMENTS, min(strides[k], MAX_ELEMENTS)) if k < len(strides) else 1
-        size = x.shape[axis]
-        onward = MAX_ELEMENTS if step > 0 else -MAX_ELEMENTS
-        start = _position(-onward if first is None else first, size)
-        if last is not None and slice_mode == "size":
-            stop = dims.maximum(start, 0) + _length(last, size)
-        else:
-            stop = _position(onward if last is None else last, size)
-        low, high = (start, stop) if step > 0 else (stop + 1, start + 1)
-        # This is `min(high, size) - max(low, 0)`, in the form that simplifies best.
-        distance = dims.maximum(dims.minimum(high - low, high, size - low, size), 0)
-        start = dims.maximum(start, 0) if step > 0 else dims.minimum(start, size - 1)
-        x = slice_axis(x, axis, start, dims.ceil_divide(distance, abs(step)), step)
+        step = strides[k] if k < len(strides) else 1
+        x = slice_axis(x, axis, *slice_extent(x.shape[axis], first, last, step, slice_mode))
     return x
+
+
+def slice_extent(
+    size: Dim, first: Dim | None, last: Dim | None, step: int, slice_mode: SliceMode = "end"
+) -> tuple[Dim, Dim, Dim]:
+    """The start, length and step of a slice of an axis of `size`."""
+    step = max(-MAX_ELEMENTS, min(step, MAX_ELEMENTS))
+    onward = MAX_ELEMENTS if step > 0 else -MAX_ELEMENTS
+    start = _position(-onward if first is None else first, size)
+    if last is not None and slice_mode == "size":
+        stop = dims.maximum(start, 0) + _length(last, size)
+    else:
+        stop = _position(onward if last is None else last, size)
+    low, high = (start, stop) if step > 0 else (stop + 1, start + 1)
+    # This is `min(high, size) - max(low, 0)`, in the form that simplifies best.
+    distance = dims.maximum(dims.minimum(high - low, high, size - low, size), 0)
+    start = dims.maximum(start, 0) if step > 0 else dims.minimum(start, size - 1)
+    return start, dims.ceil_divide(distance, abs(step)), step
 
 
 def _is_far(bound: int) -> bool:

@@ -101,7 +101,7 @@ def searchsorted(
     return as_positions(found.reshape(values.shape), dtype, length)
 
 
-def _true_positions(mask: Tensor) -> Tensor:
+def true_positions(mask: Tensor) -> Tensor:
     """Where a bool vector is true."""
     count = measure(sum_over(mask.cast("int64"), [0]))
     # Each false element goes to one spare slot at the end.
@@ -114,7 +114,7 @@ def _true_positions(mask: Tensor) -> Tensor:
 def argwhere(x: Tensor, *, dtype: IndexName = "int32") -> Tensor:
     """The coordinates of the elements other than 0, one row each, in row-major order."""
     require_positions(dims.maximum(0, *x.shape) - 1, dtype)
-    flat = _true_positions(x.cast("bool").reshape((x.size,)))
+    flat = true_positions(x.cast("bool").reshape((x.size,)))
     if not x.rank:
         return constant(0, dtype).stretch((*flat.shape, 0))
     return stack(tuple(unraveled(flat, x.shape)), axis=1).cast(dtype)
@@ -136,7 +136,7 @@ def unique(
     keys = pick(_keys(x), [order])
     previous = keys.remap(keys.shape, lambda i: [i - 1], 0)
     is_new = keys.not_equal(previous) | positions(x.shape, 0).equal(0)
-    starts = _true_positions(is_new)
+    starts = true_positions(is_new)
     firsts = pick(order, [starts])
     counts = starts.remap(starts.shape, lambda i: [i + 1], x.size) - starts
     groups = cumsum(is_new, dtype="int64") - 1

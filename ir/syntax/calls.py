@@ -1,0 +1,72 @@
+"""What the constructions of this package share: calls of operators, and how syntax is spelled."""
+
+import json
+from collections.abc import Iterable, Iterator
+from typing import TypeAlias
+
+import numpy as np
+
+from twinvm.base.source import Span
+from twinvm.ir.dims import DimExpr
+from twinvm.ir.dtypes import DType
+from twinvm.ir.nodes import Constant, Global, Node, Var
+from twinvm.ir.ops.catalogue import find_operator
+from twinvm.ir.syntax import graph
+from twinvm.ir.syntax.graph import Term
+from twinvm.ir.types import PRELUDE
+
+Operand: TypeAlias = Var | Constant
+"""What an `Overloaded` is expanded on. It has its type."""
+
+Piece: TypeAlias = str | DimExpr | Term
+
+
+def operation(name: str, span: Span, /, *args: Term, **attributes: object) -> graph.OpCall:
+    operator = find_operator(name, span)
+    return graph.OpCall(operator, args, operator.bind(attributes, span), span=span)
+
+
+def prelude_call(name: str, span: Span, *args: Term) -> Term:
+    return graph.Call(Global(PRELUDE + name, span=span), args, span=span)
+
+
+def constant(value: object, dtype: DType, span: Span) -> Constant:
+    array = np.array(value, dtype)
+    array.flags.writeable = False
+    return Constant(array, span=span)
+
+
+def short_circuit(symbol: str, left: Term, right: Term, span: Span) -> Term:
+    """`left && right`, or `left || right`."""
+    decided = constant(symbol == "||", "bool", span)
+    branches = (decided, right) if symbol == "||" else (right, decided)
+    return graph.If(left, *branches, span=span.of_form(symbol))
+
+
+def overloaded(pieces: Iterable[Piece], expand: graph.Expander, span: Span) -> graph.Overloaded:
+    """The syntax that `pieces` spell. The terms among them are its operands."""
+    args: list[Term] = []
+    spelling: list[str | int | DimExpr] = []
+    for piece in pieces:
+        if isinstance(piece, Node):
+            spelling.append(len(args))
+            args.append(piece)
+        else:
+            spelling.append(piece)
+    return graph.Overloaded(tuple(args), tuple(spelling), expand, span=span)
+
+
+def separated(parts: Iterable[Iterable[Piece]], separator: str = ", ") -> Iterator[Piece]:
+    for index, part in enumerate(parts):
+        if index:
+            yield separator
+        yield from part
+
+
+def spelled(value: object) -> list[Piece]:
+    """An attribute's value, which may hold terms."""
+    if isinstance(value, tuple | list):
+        return ["[", *separated(map(spelled, value)), "]"]
+    if isinstance(value, DimExpr | Var | Constant | Global | graph.Compound):
+        return [value]
+    return [json.dumps(value) if isinstance(value, str) else str(value)]

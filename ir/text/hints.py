@@ -1,0 +1,44 @@
+"""Advice for habits from other languages. The tests follow each piece, to see that it works."""
+
+from twinvm.ir import dtypes
+from twinvm.ir.ops.catalogue import advice_for_unknown, known_operators
+from twinvm.ir.text.namespace import Namespace
+
+_RETURNS_STATE = "values never change, so a loop names its state and each round gives the next"
+_CAST = 'write `cast(%x, "{}")`'
+
+FOR_WORDS = {
+    "for": f"{_RETURNS_STATE}: `let %s = loop (%s = 0) for %i in range(10) {{ %s + %i }};`",
+    "while": f"{_RETURNS_STATE}: `let %s = loop (%s = 1) while (%s < 100) {{ %s * 2 }};`",
+    "break": "put the reason to stop in the condition of `loop (...) while (...)`",
+    "range": "`range` follows `in`; `@range(n)` is a list, and `arange(0, n, 1)` a tensor",
+    "import": 'write `import "util.relay"` outside all functions',
+    "return": "a function's result is the last expression of its body",
+    "lambda": "write `fn (%x) { %x + 1 }`",
+    "len": "write `%x.shape[0]` for a tensor, or `@length(%xs)` for a list",
+    "not": "write `!a`",
+    "true": "write `True`",
+    "false": "write `False`",
+    "dot": "write `a @ b`",
+    "pow": "write `a ** b`",
+    "array": "write `tensor([1, 2])`, or `stack((a, b))` for computed values",
+    "pi": "write `3.141592653589793`",
+    "int": _CAST.format("int32"),
+    "float": _CAST.format("float32"),
+}
+"""For words that are no operators."""
+
+
+def for_unknown_name(name: str, namespace: Namespace) -> str | None:
+    """What may have been meant by `name`, which is no operator."""
+    known, last = known_operators(), name.rpartition(".")[2]
+    if name in namespace.functions:
+        return f"functions start with `@`: write `@{name}`"
+    if name in dtypes.ALL:
+        return _CAST.format(name)
+    if name in FOR_WORDS:
+        return FOR_WORDS[name]
+    for meant in (name.partition(".")[2], last, f"nn.{last}"):
+        if meant in known:  # As for `np.sum` and `relu`.
+            return f"write `{meant}`"
+    return FOR_WORDS.get(last) or advice_for_unknown(name)
