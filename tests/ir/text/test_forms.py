@@ -27,7 +27,9 @@ def test_operators_have_pythons_precedence():
     while len(texts) < 150:
         operands = [rng.choice(["", "", "-", "~"]) + str(rng.randint(1, 4)) for _ in range(4)]
         symbols = rng.sample(["+", "-", "*", "%", "&", "|", "^", "<<", ">>", "**", "<"], 3)
-        text = " ".join(each for pair in zip(operands, [*symbols, ""], strict=True) for each in pair)
+        text = " ".join(
+            each for pair in zip(operands, [*symbols, ""], strict=True) for each in pair
+        )
         if not any(f"{a} {b}" in text for a in ("<<", ">>", "**") for b in "-~"):
             try:
                 value = eval(text) if text.count("**") + text.count("<<") < 2 else 2**31
@@ -99,11 +101,18 @@ def test_a_range_counts_as_pythons_does_and_never_wraps():
         ("loop (%a = 0, %b = 1) for _ in range(10) { (%b, %a + %b) }", (55, 89)),
         ("loop (%p = (0, 1)) for _ in range(2) { (%p.1, %p.0 + %p.1) }.1", 2),
         ("loop (%s = 0) for (%a, %b) in @zip([1, 2], [3, 4]) { %s + %a * %b }", 11),
-        ("loop (%n = 27, %k = 0) while (%n != 1) { (where(%n % 2 == 0, %n / 2, 3 * %n + 1), %k + 1) }", (1, 111)),
+        (
+            "loop (%n = 27, %k = 0) while (%n != 1) {"
+            "  (where(%n % 2 == 0, %n / 2, 3 * %n + 1), %k + 1) }",
+            (1, 111),
+        ),
         ("let %n = 3; loop (%n = 0) for _ in range(%n) { %n + 2 }", 6),
         ("loop (%s = 0) for %i in range(3) { loop (%s = %s) for %i in range(%i) { %s + 1 } }", 3),
         ("loop () for %i in range(2) { %i }", ()),
-        ("loop (%x: Tensor[(?), int32] = tensor([1])) for _ in range(2) { tile(%x, [2]) }", [1] * 4),
+        (
+            "loop (%x: Tensor[(?), int32] = tensor([1])) for _ in range(2) { tile(%x, [2]) }",
+            [1] * 4,
+        ),
     ],
 )
 def test_loops(text, expected):
@@ -112,7 +121,7 @@ def test_loops(text, expected):
 
 def test_a_loop_takes_no_stack():
     text = "def @main(%n: int64) { loop (%s = 0) for %i in range(%n) { %s + %i } }"
-    limits = tw.Limits(max_depth=10)
+    limits = tw.Limits(depth=10)
     assert tw.interpret(tw.parse(text), limits=limits)(50) == 1225
     assert tw.compile(tw.parse(text), limits=limits)(10**6) == sum(range(10**6))
 
@@ -154,16 +163,16 @@ def test_python_knows_a_parameter_that_is_a_pattern_by_its_parts():
     assert tw.interpret(module)(a_b=(np.int32([1, 2]), 3)).tolist() == [5, 8]
 
 
-def test_every_form_survives_in_a_saved_generic_function(tmp_path):
+def test_every_form_survives_the_printing_of_a_generic_function():
     text = """type Box { item: int32 }
-    def @main(%x, %b, %n) {
+    def @main(%x, %b: Box, %n) {
       let Box(%k) = %b;
       loop (%y = %x.T) for %i in range(1, %n) {
-        %y.at[%i:, ...].add(%x[None, %k:][0, -1, 0] + zeros([%n - %i, %x.shape[0]], int32) + %b.item)
+        %y.at[%i:, ...].add(%x[None, %k:][0, -1, 0] + zeros([%n - %i, %x.shape[0]], int32))
+        + %b.item
       }
     }"""
     args = (np.int32([[1, 2, 3]]), tw.Data("Box", np.int32(0)), np.int32(3))
-    text = text.replace("%b, %n", "%b: Box, %n")
     for module in (tw.parse(text), tw.parse(str(tw.parse(text)))):
         assert tw.interpret(module)(*args).tolist() == [[1], [3], [5]]
 

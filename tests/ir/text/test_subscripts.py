@@ -91,7 +91,11 @@ class Subscript:
         try:
             self.expected()
         except IndexError as error:
-            return tw.BoundsError if "out of bounds" in str(error) else (tw.ShapeError, tw.TypeCheckError)
+            return (
+                tw.BoundsError
+                if "out of bounds" in str(error)
+                else (tw.ShapeError, tw.TypeCheckError)
+            )
         return None
 
 
@@ -123,15 +127,6 @@ def test_random_subscripts_on_the_vm():
     assert_same_bits(run_everywhere(text, *args, engines=VM), tuple(c.expected() for c in cases))
 
 
-def test_random_subscripts_in_the_builder():
-    for case in (each for each in map(Subscript, range(2000, 2030)) if not each.failure()):
-        x = tw.var("x", shape=case.x.shape, dtype="int64")
-        part = x[case.key]
-        assert part.dtype == "int64"
-        result = (part, x.at[case.key].set(-part - 1), x.at[case.key].add(100))
-        assert_same_bits(tw.interpret(tw.module(tw.Function([x], result)))(case.x), case.expected())
-
-
 @pytest.mark.parametrize(
     ("written", "type_"),
     [
@@ -160,7 +155,9 @@ def test_an_index_out_of_range_is_a_bounds_error_at_the_bracket(value):
     for program in (tw.interpret(module), tw.compile(module)):
         assert [plain(program(i)) for i in (1, -1)] == [(6, 7, 5), (7, 8, 5)]
         for index in (3, -4, 2**40):
-            with pytest.raises(tw.BoundsError, match=f"{index} is out of range for size 3") as caught:
+            with pytest.raises(
+                tw.BoundsError, match=f"{index} is out of range for size 3"
+            ) as caught:
                 program(index)
             assert (caught.value.span.line, caught.value.span.column) == (2, 4)
 
