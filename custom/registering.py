@@ -28,6 +28,8 @@ DefinitionLike: TypeAlias = Definition | Callable[..., object]
 """A kernel, an external function, or a composite: a plain function on builder expressions."""
 
 _OPERATOR_NAME = re.compile(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)*", re.ASCII)
+_MAY_BE_HIDDEN = re.compile(r"eye|linspace|print|random\..*")
+"""Built-in names that users also give their own operators. No syntax is built on these."""
 
 
 def register_op(name: str, definition: DefinitionLike, *, replace: bool = False) -> None:
@@ -37,7 +39,7 @@ def register_op(name: str, definition: DefinitionLike, *, replace: bool = False)
     taken = (*KEYWORDS, *REFERENCES, *prelude_namespace().constructors)
     if name in taken or starts_number(name):
         raise ArgumentError(f"`{name}` means something else in program text", help="add a prefix")
-    if name in reserved_operators():
+    if name in reserved_operators() and not _MAY_BE_HIDDEN.fullmatch(name):
         advice = "give it another implementation with `tw.register_implementation`"
         raise ArgumentError(f"`{name}` is a built-in operator", help=advice)
     defined = as_definition(definition)

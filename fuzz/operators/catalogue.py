@@ -10,6 +10,7 @@ from twinvm.fuzz.operators.formulas import Formula
 from twinvm.fuzz.operators.registry import FORMULAS, RECIPES, elementwise
 from twinvm.ir.dtypes import DType
 from twinvm.ir.operator import Operator
+from twinvm.ir.ops.registry import registered_operators
 
 _ATTEMPTS = 20
 
@@ -29,7 +30,7 @@ def draw_case(
     With `may_fail`, an operator that checks values is given a bad one, and the case says so.
     """
     _load()
-    make = RECIPES.get(operator.name) or elementwise()
+    make = RECIPES.get(_built_in_name(operator)) or elementwise()
     for _ in range(_ATTEMPTS):
         try:
             case = make(Draw(operator, rng, dtype, size, first, may_fail))
@@ -44,7 +45,12 @@ def draw_case(
 def formula_for(operator: Operator) -> Formula | None:
     """Every built-in operator has one; users' operators do not."""
     _load()
-    return FORMULAS.get(operator.name)
+    return FORMULAS.get(_built_in_name(operator))
+
+
+def _built_in_name(operator: Operator) -> str:
+    """Empty for a user's operator, which may have the name of a built-in one."""
+    return "" if operator in registered_operators().values() else operator.name
 
 
 @cache

@@ -72,7 +72,7 @@ def _call(
         message = f"the saved program calls `{operator}`, and no such operator is registered"
         raise LoadError(message, span, "register it, or load its plugin, first")
     found = known_operators()[operator]
-    if operator not in built_in_operators():
+    if found is not built_in_operators().get(operator):
         # It may have been registered differently, and may name a function that must be found.
         return nodes.OpCall(found, args, found.bind(attributes, span), span=span)
     # An attribute that a later release has added takes its default.
