@@ -462,12 +462,15 @@ class Drafter:
 
     def _atom(self, atom: Atom, body: _Body) -> Atom:
         """A function that is generic or takes sizes is only called, so as a value it is wrapped."""
-        if isinstance(atom, Var) and (var := self._vars.get(atom)) and var not in self._polymorphic:
-            return var
-        if isinstance(atom, Var) and atom in self._operands:
-            return self._operands[atom]
-        if number := self._number(atom):
-            return self._use_of(number, body)
+        if isinstance(atom, Var):
+            if (var := self._vars.get(atom)) and var not in self._polymorphic:
+                return var
+            if atom in self._operands:
+                return self._operands[atom]
+            if atom in self._numbers:
+                return self._use_of(self._numbers[atom], body)
+        elif isinstance(atom, nodes.Constant):
+            return self._use_of(atom, body) if isinstance(atom, nodes.Literal) else atom
         generic = self._generic(atom)
         if not (function := generic.function if generic else self._sized_global(atom)):
             return self._mention(atom, body.scope)

@@ -43,16 +43,11 @@ class Extents:
         if isinstance(type_, TensorType):
             return _OPEN_LEAF if type(type_.dtype) is OpenDType else _LEAF
         if id(type_) not in self._known:
-            parts = [self.of(part) for part in components(type_)]
-            self._known[id(type_)] = (
-                type_,
-                Extent(
-                    1 + sum(part.size for part in parts),
-                    1 + max((part.depth for part in parts), default=-1),
-                    isinstance(type_, Hole) or any(part.has_holes for part in parts),
-                    not isinstance(type_, Hole) and all(part.is_settled for part in parts),
-                ),
-            )
+            size, depth, has_holes, is_open = 1, 0, isinstance(type_, Hole), isinstance(type_, Hole)
+            for part in map(self.of, components(type_)):
+                size, depth = size + part.size, max(depth, part.depth + 1)
+                has_holes, is_open = has_holes or part.has_holes, is_open or not part.is_settled
+            self._known[id(type_)] = type_, Extent(size, depth, has_holes, not is_open)
         return self._known[id(type_)][1]
 
     def limit(self, type_: Type, span: Span) -> Type:

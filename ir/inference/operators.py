@@ -1,6 +1,7 @@
 """The types of operator calls. Tracing an operator is slow, and programs repeat themselves."""
 
 from collections.abc import Hashable
+from functools import lru_cache
 
 from twinvm.ir import dims
 from twinvm.ir.nodes import OpCall
@@ -14,10 +15,15 @@ _known: dict[Hashable, Type] = {}
 def operator_type(call: OpCall) -> Type:
     """With `?` for each size that this call makes large."""
     exact = exact_operator_type(call)
-    if not type_symbols(exact) or not any(map(dims.is_large, dims_in(exact))):
+    if not _has_large_size(exact):
         return exact
     given = {size for arg in call.args for size in dims_in(arg.type)}
     return forget_sizes(exact, lambda size: dims.is_large(size) and size not in given)
+
+
+@lru_cache(4096)
+def _has_large_size(type_: Type) -> bool:
+    return bool(type_symbols(type_)) and any(map(dims.is_large, dims_in(type_)))
 
 
 def exact_operator_type(call: OpCall) -> Type:

@@ -15,6 +15,20 @@ import twinvm as tw
 from twinvm.ir.equality import same_module
 from twinvm.ir.values.data import tensors
 
+ADAPTED = ("bad-list-of-mixed-types", "bad-mixed-dtypes")
+"""Relay rejects these for a bare integer literal, which twinvm makes a float."""
+
+
+def check_adapted(case):
+    text = (case / "program.relay").read_text("utf-8")
+    bare = r"(?<=[( ])(\d+)(?=[,\n])"
+    assert same_module(tw.parse(text), tw.parse(re.sub(bare, r"\1f", text, count=1))), "it differs"
+    try:
+        tw.parse(re.sub(bare, r"\1i32", text, count=1))
+    except tw.TypeCheckError:
+        return
+    raise AssertionError("it was accepted with an int32")
+
 
 def check_rejected(case):
     try:
@@ -55,7 +69,9 @@ def main(folder, only, only_interpret):
     failures = 0
     for case in cases:
         try:
-            if case.name.startswith("bad-"):
+            if case.name in ADAPTED:
+                check_adapted(case)
+            elif case.name.startswith("bad-"):
                 check_rejected(case)
             else:
                 check_accepted(case, only_interpret)
