@@ -54,6 +54,9 @@ from .ir.builder.expressions import ascribe as ascribe
 from .ir.builder.expressions import const as const
 from .ir.builder.expressions import var as var
 from .ir.builder.location import label as label
+from .ir.builder.loops import For as For
+from .ir.builder.loops import Range as Range
+from .ir.builder.loops import While as While
 from .ir.builder.modules import DataType as DataType
 from .ir.builder.modules import module as module
 from .ir.builder.modules import prelude as prelude

@@ -13,21 +13,22 @@ import numpy.typing as npt
 
 from twinvm.base.errors import ArgumentError, TypeCheckError
 from twinvm.base.floatenv import ieee_environment
-from twinvm.ir import dtypes, nodes
+from twinvm.ir import dims, dtypes, nodes
 from twinvm.ir.attributes import Attributes
 from twinvm.ir.builder import preview
 from twinvm.ir.builder.constants import constant_array, is_number
 from twinvm.ir.builder.location import here
 from twinvm.ir.builder.types import DimLike, TypeLike, as_dtype, as_shape, as_type
-from twinvm.ir.dims import DimExpr, Shape
+from twinvm.ir.dims import Dim, DimExpr, Shape
 from twinvm.ir.dtypes import Array, DType
 from twinvm.ir.inference.extent import Extents
 from twinvm.ir.inference.operators import exact_operator_type
-from twinvm.ir.inference.rules import field_type
 from twinvm.ir.operator import Operator
 from twinvm.ir.ops.catalogue import find_operator
 from twinvm.ir.syntax import graph
 from twinvm.ir.syntax.graph import Term
+from twinvm.ir.syntax.members import Member
+from twinvm.ir.syntax.subscripts import Item, Slice, subscript, update
 from twinvm.ir.text.prelude import prelude_types
 from twinvm.ir.types import LIST, AdtType, Hole, TensorType, TupleType, Type, writable
 
@@ -74,18 +75,30 @@ class Expr:
         sized = isinstance(self._term, nodes.Global)
         return Expr(call, preview.called(self._preview, previews(given), self._type_params, sized))
 
-    def __getitem__(self, index: int) -> Expr:
-        """A field of a tuple."""
-        span, own = here(), self._preview
-        if not isinstance(index, int | np.integer):
-            advice = "index a tensor with `tw.op.take` or `tw.op.strided_slice`"
-            raise ArgumentError(f"a field's number is an integer, found {index!r}", span, advice)
-        index = int(index)
-        if isinstance(own, TupleType) and -len(own.fields) <= index < 0:
-            index += len(own.fields)
-        projection = nodes.Project(nodes.Var("", own), index, span=span)
-        field = Hole() if isinstance(own, Hole) else field_type(projection, own)
-        return Expr(graph.Project(self._term, index, span=span), field)
+    @property
+    def T(self) -> Expr:
+        return apply_operator(find_operator("transpose"), [self], {})
+
+    @property
+    def at(self) -> _Places:
+        """`x.at[key].set(v)` and `.add(v)` are copies of `x` with `x[key]` changed."""
+        return _Places(self)
+
+    def __getitem__(self, key: Key) -> Expr:
+        """NumPy's indexing of a tensor, an item of a list, or a field of a tuple or a record."""
+        if isinstance(key, str):
+            if not key.isidentifier():
+                raise ArgumentError(f"no field can be named {key!r}", here())
+            return Expr(Member(key, None, here()).of(self._term))
+        items, indices = _subscripts(key)
+        syntax = subscript(self._term, items, here())
+        if isinstance(self._preview, AdtType):
+            return Expr(syntax, preview.item_of(self._preview))
+        match self._preview, items:
+            case TupleType(fields), [int(index)] if -len(fields) <= index < len(fields):
+                field = graph.Project(self._term, index % len(fields), span=syntax.span)
+                return Expr(field, fields[index])
+        return Expr(syntax, preview.expanded(syntax, previews([self, *indices])))
 
     def __iter__(self) -> Iterator[Expr]:
         if not isinstance(self._preview, TupleType):
@@ -145,6 +158,57 @@ ExprLike: TypeAlias = (
     Expr | float | DimExpr | Array | np.generic | EllipsisType | Sequence["ExprLike"]
 )
 """A number or a size adapts as in text, an array is a constant, and a list is a `List`."""
+
+Key: TypeAlias = ExprLike | slice | str | tuple["Key", ...] | None
+
+
+@attrs.frozen(eq=False)
+class _Places:
+    """What `x.at[key]` names."""
+
+    _whole: Expr
+    _key: Key = ...
+
+    def __getitem__(self, key: Key) -> _Places:
+        return _Places(self._whole, key)
+
+    def set(self, value: ExprLike) -> Expr:
+        return self._updated("set", value)
+
+    def add(self, value: ExprLike) -> Expr:
+        return self._updated("add", value)
+
+    def _updated(self, method: str, value: ExprLike) -> Expr:
+        whole, (items, indices) = self._whole, _subscripts(self._key)
+        is_data = is_number(value) or isinstance(value, list)
+        adapts = is_data and isinstance(whole._preview, TensorType)
+        new = const(np.array(value), whole.dtype) if adapts else as_expr(value)
+        syntax = update(whole._term, items, method, new._term, here())
+        if not isinstance(value, DimExpr):
+            preview.expanded(syntax, previews([whole, *indices, new]))
+        return Expr(syntax, whole._preview)
+
+
+def _subscripts(key: Key) -> tuple[list[Item], list[Expr]]:
+    """The items of `key`, and the expressions among them."""
+    indices: list[Expr] = []
+
+    def index(part: Any) -> Dim | Term | None:
+        if part is None or (isinstance(part, DimExpr) and part != dims.ANY):
+            return part
+        if isinstance(part, int | np.integer) and not isinstance(part, bool):
+            return int(part)
+        if isinstance(part, list | tuple):
+            part = const(part, None if np.size(part) else "int32")
+        indices.append(as_expr(part))
+        return indices[-1]._term
+
+    def item(part: Any) -> Item:
+        if isinstance(part, slice):
+            return Slice(*map(index, (part.start, part.stop, part.step)))
+        return ... if part is ... else index(part)
+
+    return list(map(item, (key or [...]) if isinstance(key, tuple) else [key])), indices
 
 
 WILDCARD = nodes.Var("...")

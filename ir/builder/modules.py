@@ -42,7 +42,15 @@ class DataType:
         )
         return _maker(self._constructors[-1], self._type_params)
 
+    def record(self, /, **fields: TypeLike) -> Callable[..., Expr]:
+        """Like `constructor`, for the only one. `value["name"]` reads its fields."""
+        types = tuple(map(as_type, fields.values()))
+        self._constructors.append(nodes.Constructor(self._name, self._name, 0, types, tuple(fields)))
+        return _maker(self._constructors[-1], self._type_params)
+
     def _definition(self) -> nodes.DataType:
+        if len(self._constructors) > 1 and any(each.field_names for each in self._constructors):
+            raise ArgumentError(f"the record `{self._name}` can have no other constructor", here())
         return nodes.DataType(self._name, self._type_params, tuple(self._constructors), self._span)
 
 

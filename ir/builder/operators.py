@@ -7,10 +7,12 @@ from typing import Any, get_origin
 import numpy as np
 
 from twinvm.base.errors import ArgumentError
-from twinvm.ir.builder.expressions import Expr, apply_operator, const
+from twinvm.ir.builder import preview
+from twinvm.ir.builder.expressions import Expr, apply_operator, as_expr, const, previews, terms
 from twinvm.ir.builder.location import here
 from twinvm.ir.operator import Operator, Parameter
 from twinvm.ir.ops.catalogue import find_operator, known_operators
+from twinvm.ir.syntax.sized_calls import SIZED, sized_call
 
 
 class OperatorName:
@@ -54,7 +56,25 @@ class OperatorName:
 
 def call_operator(operator: Operator, args: Sequence[Any], keywords: dict[str, Any]) -> Expr:
     operands, attributes = split_arguments(operator, args, keywords)
-    return apply_operator(operator, list(map(_operand, operands, operator.arguments)), attributes)
+    operands = list(map(_operand, operands, operator.arguments))
+    computed: list[Expr] = []
+    if (name := SIZED.get(operator.name, "")) in attributes:
+        attributes[name] = _sizes(attributes[name], computed)
+    if not computed:
+        return apply_operator(operator, operands, attributes)
+    given = list(map(as_expr, operands))
+    call = sized_call(operator, terms(given), attributes, here())
+    return Expr(call, preview.expanded(call, previews(given + computed)))
+
+
+def _sizes(value: Any, computed: list[Expr]) -> Any:
+    """`value` with terms for the expressions in it, which are added to `computed`."""
+    if isinstance(value, list | tuple):
+        return tuple([_sizes(each, computed) for each in value])
+    if not isinstance(value, Expr):
+        return value.tolist() if isinstance(value, np.generic) else value
+    computed.append(value)
+    return value._term
 
 
 def split_arguments(

@@ -6,17 +6,24 @@ A `Hole` stands for what is not known yet.
 from collections.abc import Sequence
 from functools import reduce
 
-from twinvm.ir import dims
+from twinvm.ir import dims, nodes
+from twinvm.ir.inference.operators import exact_operator_type
+from twinvm.ir.inference.rules import field_type
 from twinvm.ir.inference.symbols import solve_symbols, specialise, symbols_in
+from twinvm.ir.nodes import Constant, Var
 from twinvm.ir.subtyping import same_form
+from twinvm.ir.syntax import graph
 from twinvm.ir.types import (
+    LIST,
     AdtType,
     FunctionType,
     Hole,
     TensorType,
+    TupleType,
     Type,
     TypeParam,
     components,
+    leaves,
     with_components,
     writable,
 )
@@ -39,6 +46,38 @@ def called(callee: Type, args: Sequence[Type], type_params: Sequence[str], sized
     sizes = dict.fromkeys(symbols_in(callee), dims.ANY) if sized else {}
     solved = solve_symbols(callee.params, args) if sizes else {}
     return writable(specialise(callee, {**sizes, **solved}, type_args).result)
+
+
+def item_of(list_: Type) -> Type:
+    return list_.args[0] if isinstance(list_, AdtType) and list_.name == LIST else Hole()
+
+
+def expanded(syntax: graph.Overloaded, operands: Sequence[Type]) -> Type:
+    """The type of `syntax` on tensors and tuples, which shows a mistake in it at once."""
+    if any(isinstance(leaf, Hole) for each in operands for leaf in leaves(each)):
+        return Hole()
+    if isinstance(operands[0], AdtType):  # Only the module knows its definition.
+        return Hole()
+    pairs = zip(syntax.args, operands, strict=True)
+    atoms = tuple(arg if isinstance(arg, Constant) else Var("", type_) for arg, type_ in pairs)
+    return _type_of(syntax.expand(atoms, {}))
+
+
+def _type_of(term: graph.Term) -> Type:
+    match term:
+        case Var() | Constant() | graph.Ascribe():
+            return term.type
+        case graph.MakeTuple(fields):
+            return TupleType(tuple(map(_type_of, fields)))
+        case graph.Project(value, index):
+            whole = Var("", _type_of(value))
+            return field_type(nodes.Project(whole, index, span=term.span), whole.type)
+        case graph.OpCall(operator, args, attributes):
+            atoms = tuple(a if isinstance(a, Constant) else Var("", _type_of(a)) for a in args)
+            call = nodes.OpCall(operator, atoms, attributes, span=term.span)
+            # Programs compute with `x.shape`, so it keeps larger formulas than inference does.
+            return writable(exact_operator_type(call))
+    return Hole()
 
 
 def _is_informative(type_: Type) -> bool:

@@ -7,13 +7,13 @@ import attrs
 
 from twinvm.base.errors import TypeCheckError
 from twinvm.base.source import Span
-from twinvm.ir.dtypes import INTEGER
+from twinvm.ir.dtypes import INTEGER, DType
 from twinvm.ir.nodes import ConstructorPattern, DataType, Pattern, TuplePattern, Var, Wildcard
 from twinvm.ir.syntax import graph
 from twinvm.ir.syntax.calls import Operand, constant, operation, overloaded, separated
 from twinvm.ir.syntax.graph import DataTypes, Term
 from twinvm.ir.syntax.patterns import Step, chained, unpacked
-from twinvm.ir.types import TensorType
+from twinvm.ir.types import TensorType, Type
 
 
 def _of_loop(span: Span) -> Span:
@@ -100,21 +100,22 @@ def _apply(span: Span, name: str, *args: Term) -> Term:
     return operation(name, span, *args)
 
 
+def counter_dtype(bounds: Sequence[Type], span: Span) -> DType:
+    """That of the bounds. An int32 among them may be a literal, which adapts to the others."""
+    found = "int32"
+    for each in bounds:
+        if not isinstance(each, TensorType) or each.shape or each.dtype not in INTEGER:
+            advice = 'convert a float with `cast(%n, "int32")`'
+            raise TypeCheckError(f"`range` takes integer scalars, found {each}", span, advice)
+        found = each.dtype if found == "int32" else found
+    return found
+
+
 def _zero_like(bounds: Sequence[Var], span: Span) -> Term:
     """A 0 of the bounds' dtype. It is fixed, so that no use makes the counter a float."""
 
     def expand(operands: tuple[Operand, ...], _: DataTypes) -> Term:
-        widest = "int32"
-        for each in operands:
-            match each.type:
-                case TensorType((), dtype) if dtype in INTEGER:
-                    widest = dtype if widest == "int32" else widest
-                case other:
-                    advice = 'convert a float with `cast(%n, "int32")`'
-                    raise TypeCheckError(
-                        f"`range` takes integer scalars, found {other}", span, advice
-                    )
-        return constant(0, widest, span)
+        return constant(0, counter_dtype([each.type for each in operands], span), span)
 
     total = separated(([each] for each in bounds), " + ")
     return overloaded(["zeros_like(", *total, ")"], expand, span)

@@ -25,7 +25,7 @@ class Member:
     index: int | None
     span: Span
 
-    def of(self, value: Term) -> Term:
+    def of(self, value: Term) -> graph.Overloaded:
         index = "" if self.index is None else f"[{self.index}]"
         return overloaded([value, f".{self.name}{index}"], self, self.span)
 

@@ -36,7 +36,7 @@ Item: TypeAlias = Dim | Term | Slice | EllipsisType | None
 UPDATES = ("set", "add")
 
 
-def subscript(value: Term, items: Sequence[Item], span: Span) -> Term:
+def subscript(value: Term, items: Sequence[Item], span: Span) -> graph.Overloaded:
     """`value[items]`."""
 
     def expand(operands: tuple[Operand, ...], data_types: DataTypes) -> Term:
@@ -54,7 +54,7 @@ def subscript(value: Term, items: Sequence[Item], span: Span) -> Term:
     return overloaded([value, *_spelled(items)], expand, span)
 
 
-def update(value: Term, items: Sequence[Item], method: str, new: Term, span: Span) -> Term:
+def update(value: Term, items: Sequence[Item], method: str, new: Term, span: Span) -> graph.Overloaded:
     """`value.at[items].method(new)`, for one of `UPDATES`."""
 
     def expand(operands: tuple[Operand, ...], _: DataTypes) -> Term:

@@ -127,6 +127,15 @@ def test_random_subscripts_on_the_vm():
     assert_same_bits(run_everywhere(text, *args, engines=VM), tuple(c.expected() for c in cases))
 
 
+def test_random_subscripts_in_the_builder():
+    for case in (each for each in map(Subscript, range(2000, 2030)) if not each.failure()):
+        x = tw.var("x", shape=case.x.shape, dtype="int64")
+        part = x[case.key]
+        assert part.dtype == "int64"
+        result = (part, x.at[case.key].set(-part - 1), x.at[case.key].add(100))
+        assert_same_bits(tw.interpret(tw.module(tw.Function([x], result)))(case.x), case.expected())
+
+
 @pytest.mark.parametrize(
     ("written", "type_"),
     [
