@@ -45,7 +45,9 @@ class DataType:
     def record(self, /, **fields: TypeLike) -> Callable[..., Expr]:
         """Like `constructor`, for the only one. `value["name"]` reads its fields."""
         types = tuple(map(as_type, fields.values()))
-        self._constructors.append(nodes.Constructor(self._name, self._name, 0, types, tuple(fields)))
+        self._constructors.append(
+            nodes.Constructor(self._name, self._name, 0, types, tuple(fields))
+        )
         return _maker(self._constructors[-1], self._type_params)
 
     def _definition(self) -> nodes.DataType:

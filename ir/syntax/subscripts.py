@@ -54,7 +54,9 @@ def subscript(value: Term, items: Sequence[Item], span: Span) -> graph.Overloade
     return overloaded([value, *_spelled(items)], expand, span)
 
 
-def update(value: Term, items: Sequence[Item], method: str, new: Term, span: Span) -> graph.Overloaded:
+def update(
+    value: Term, items: Sequence[Item], method: str, new: Term, span: Span
+) -> graph.Overloaded:
     """`value.at[items].method(new)`, for one of `UPDATES`."""
 
     def expand(operands: tuple[Operand, ...], _: DataTypes) -> Term:

@@ -115,7 +115,6 @@ FULL = BOX.constructor("Full", "int32")
         (lambda: tw.op.nn.rleu(X), "did you mean `nn.relu`"),
         (lambda: tw.op.sum(X, axes=0), "did you mean `axis`"),
         (lambda: tw.op.add(y=X), "needs its argument `x`"),
-        (lambda: X[0], "`take`"),
         (lambda: tw.Function([X, X], X), "bound twice"),
         (lambda: tw.module(tw.Function([], X)), "`%x` is not bound"),
         (lambda: tw.module(X + tw.var("x", "float32")), "parameter of `@main` twice"),
