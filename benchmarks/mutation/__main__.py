@@ -83,25 +83,35 @@ def reaching(mutant: mutants.Mutant, turns: list, reach: dict) -> list:
 @click.option("--seed", default=0, help="Decides the mutants.")
 @click.option("--campaign", default=0, help="The campaign's seed.")
 @click.option("--under", default="vm", help="The folder to mutate.")
-@click.option("--only", type=int, multiple=True, help="Hunt the mutant of this number alone.")
+@click.option("--only", type=int, multiple=True, help="Hunt only the mutants of these numbers.")
+@click.option("--list", "only_lists", is_flag=True, help="Print the mutants, and run nothing.")
 @click.option(
     "--keep",
     type=click.Path(file_okay=False, path_type=Path),
     help="A folder that keeps the copy of the source and its campaign, for further runs.",
 )
 def main(
-    count: int, seed: int, campaign: int, under: str, only: tuple[int, ...], keep: Path | None
+    count: int,
+    seed: int,
+    campaign: int,
+    under: str,
+    only: tuple[int, ...],
+    only_lists: bool,
+    keep: Path | None,
 ) -> None:
     """Print what an unfocused campaign covers, and how soon it kills each mutant."""
     with tempfile.TemporaryDirectory() as scratch:
         shop = Workshop((keep or Path(scratch)).resolve(), campaign)
         if not shop.package.exists():
             shutil.copytree(Path(twinvm.__file__).parent, shop.package)
+        drawn = list(enumerate(mutants.sample(shop.package, seed, count, under)))
+        if only_lists:
+            print("\n".join(f"{number:3} {mutant}" for number, mutant in drawn))
+            return
         turns = shop.recorded("timed", _SECONDS_TO_KILL)
         print(f"{len(turns)} programs in {_SECONDS_TO_KILL} s of CPU time", flush=True)
         trace = shop.recorded("traced", len(turns), _SECONDS_TO_KILL, _SECONDS_TO_COVER)
         _print_coverage(trace)
-        drawn = list(enumerate(mutants.sample(shop.package, seed, count, under)))
         drawn, killed = [each for each in drawn if not only or each[0] in only], 0
         for number, mutant in drawn:
             tried = reaching(mutant, turns, trace["reach"])

@@ -106,7 +106,16 @@ def loop(scope: Scope) -> None:
         done = params[0] if len(params) == 1 else tupled(params)
         text = f"{{ if ({left} <= 0) {{ {done} }} else {body.braced(again)} }}"
         _close(scope, name, declared, result, text)
-    scope.bind(f"{name}({count(scope)}, {listed(state)})", result)
+    start = f"{name}({count(scope)}, {listed(state)})"
+    if scope.flag(0.7):
+        scope.bind(start, result)
+        return
+    # A closure that is not inlined, and that captures what the loop's own closure does.
+    delayed = FunctionType((), result)
+    other = make(scope, delayed)
+    closure = f"fn () -> {annotation(result)} {{ {start} }}"
+    choice = f"if ({condition(scope)}) {{ {closure} }} else {{ {other} }}"
+    apply(scope, scope.bind(choice, delayed))
 
 
 def structural_recursion(scope: Scope) -> None:

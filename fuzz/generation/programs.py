@@ -48,6 +48,8 @@ class Sample:
 
     text: str
     inputs: Mapping[str, Value]
+    further_inputs: Sequence[Mapping[str, Value]] = ()
+    """Arguments of other sizes, which cost little to try once the program is compiled."""
 
 
 @ieee_environment()
@@ -117,8 +119,8 @@ def _operators(rng: Random, palette: Palette) -> list[Operator]:
 
 def _step(scope: Scope) -> None:
     style = scope.draft.style
-    if style.may_fail and scope.flag(0.13):
-        (operations.size_mismatch if scope.flag(0.7) else operations.overdrawn_size)(scope)
+    if style.may_fail and scope.flag(0.16):
+        (operations.size_mismatch if scope.flag(0.6) else operations.overdrawn_size)(scope)
     elif scope.depth < _DEEPEST_BLOCK and scope.flag(style.structure):
         scope.rng.choices(list(_STRUCTURAL_STEPS), list(_STRUCTURAL_STEPS.values()))[0](scope)
     elif style.large and scope.flag(0.25):

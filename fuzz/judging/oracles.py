@@ -4,7 +4,7 @@ import pickle
 import re
 import traceback
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -34,7 +34,7 @@ from twinvm.ir.inference import infer
 from twinvm.ir.module import Module, parse_module
 from twinvm.ir.nodes import OpCall
 from twinvm.ir.target import Target
-from twinvm.ir.values.data import tensors
+from twinvm.ir.values.data import Value, tensors
 from twinvm.ir.values.limits import Limits
 from twinvm.ir.values.program import Program
 from twinvm.ir.values.signature import arrange_arguments, global_signature
@@ -126,16 +126,27 @@ class _Trial:
     expected: str | None = None
     _seen: Counter[OpCall] = attrs.field(factory=Counter)
     _departure: Fault | None = None
+    _loaded: dict[VmSetup, Program] = attrs.field(factory=dict)
     _compiled: dict[tuple[int, Target], Compilation] = attrs.field(factory=dict)
 
     def run(self, setups: Sequence[Setup]) -> Fault | None:
         with self.tally.timing("parse and check"):
             module = infer(parse_module(self.sample.text, PROGRAM_FILE))
-        signature = global_signature(module, "main")
-        args = arrange_arguments(signature, (), self.sample.inputs)
         with self.tally.timing("print and parse"):
             if difference := printing_mismatch(module):
                 return Fault("printer", "", str(difference))
+        fault = self._call(module, self.sample.inputs, setups)
+        loaded = [setup for setup in setups if isinstance(setup, VmSetup) and not setup.exported]
+        for inputs in self.sample.further_inputs if loaded else ():
+            if not (fault or self.inconclusive):
+                fault = self._call(module, inputs, loaded)
+        return fault
+
+    def _call(
+        self, module: Module, inputs: Mapping[str, Value], setups: Sequence[Setup]
+    ) -> Fault | None:
+        signature = global_signature(module, "main")
+        args = arrange_arguments(signature, (), inputs)
         with self.tally.timing("interpret"):
             interpreter = Engine("interp", partial(Interpreter, observer=self._observe))
             reference = interpreter.run(module, args, "main", self.limits)
@@ -224,6 +235,11 @@ class _Trial:
             return Engine(setup.name, lambda module, _: ExportedProgram(module, options))
 
         def prepare(module: Module, limits: Limits) -> Program:
+            if setup not in self._loaded:
+                self._loaded[setup] = load(module, limits)
+            return self._loaded[setup]
+
+        def load(module: Module, limits: Limits) -> Program:
             compilation = self._compilation(module, options)
             with self.tally.timing("passes and bytecode"):
                 self.tally.note_bytecode(compilation.bytecode, setup == VmSetup())

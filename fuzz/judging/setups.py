@@ -21,7 +21,8 @@ from twinvm.vm.llvm.machine import host_machine, machine_for
 from twinvm.vm.options import VmOptions
 
 _NARROWER_CPUS = ("x86-64", "x86-64-v2", "x86-64-v3")
-_EXPORTED = 0.06
+_EXPORTED = 0.04
+_SAME_KERNELS = 0.65
 
 
 @attrs.frozen
@@ -40,11 +41,11 @@ class VmSetup:
 
     @staticmethod
     def drawn(rng: Random) -> VmSetup:
-        """Half keep the default's kernels, which is cheap, and change what runs them."""
+        """Most keep the default's kernels, which is cheap, and change what runs them."""
         threads, native = rng.choice((1, 3, 4, 7)), rng.random() < 0.5
         if rng.random() < _EXPORTED and has_c_compiler():
             return VmSetup(threads=rng.choice((1, threads)), exported=True)
-        if rng.random() < 0.5:
+        if rng.random() < _SAME_KERNELS:
             return VmSetup(threads=threads, native=native, saved=native)
         opt_level = rng.choice((0, 0, 1, 2))
         cpu = rng.choice((*_NARROWER_CPUS, *[None] * (2 if opt_level < 2 else 0)))

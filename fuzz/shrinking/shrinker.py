@@ -48,6 +48,9 @@ _EDITS: tuple[Edits, ...] = (
 @ieee_environment()
 def shrink(sample: Sample, still_fails: Callable[[Sample], bool], seconds: float) -> Sample:
     """The smallest sample that `still_fails` of those found in the time. It may be `sample`."""
+    if sample.further_inputs:
+        calls = (Sample(sample.text, each) for each in (sample.inputs, *sample.further_inputs))
+        sample = next(filter(still_fails, calls), sample)
     search = _Search(sample, still_fails, time.monotonic() + seconds)
     search.shorten_kernel()
     # A fault in the use of registers may need a parameter that nothing reads.

@@ -16,6 +16,14 @@ from twinvm.ir import dtypes
 from twinvm.ir.dtypes import Array, DType
 
 QUANTISED: tuple[DType, ...] = (*["int8", "uint8"] * 3, "int16", "int16", "uint16")
+NORMALISATIONS = (
+    "nn.layer_norm",
+    "nn.layer_norm",
+    "nn.rms_norm",
+    "nn.softmax",
+    "nn.log_softmax",
+    "mean",
+)
 _CHEAP_ACTIVATIONS = ("nn.relu", "nn.relu", "nn.leaky_relu", "negative", "nn.hard_swish")
 _COSTLY_ACTIVATIONS = ("tanh", "sigmoid", "nn.silu", "nn.gelu")
 # Weights that just fit in 8 or 16 bits, or just do not.
@@ -128,6 +136,7 @@ def _quantised(net: Network, x: Tensor, contraction: Contraction) -> tuple[Tenso
     store = net.constant if net.flag(math.sqrt(contraction.constant)) else net.input
     weights = viewed(net, net.planted(array, low, high), store)
     left = _less_zero_point(net, x) if net.flag(0.6) else x
+    left = _delayed(net, left) if net.flag(0.2) else left
     right = _less_zero_point(net, weights) if net.flag(0.2) or not low else weights
     sums = net.call(contraction.operator, left, right, **contraction.attributes, out_dtype="int32")
     terms = 2 ** dtypes.bits(x.dtype) * (high - low) / 12
@@ -141,6 +150,15 @@ def _zero_point(net: Network, dtype: DType) -> Tensor:
 
 def _less_zero_point(net: Network, x: Tensor) -> Tensor:
     return net.call("subtract", net.cast(x, "int32"), _zero_point(net, x.dtype))
+
+
+def _delayed(net: Network, x: Tensor) -> Tensor:
+    """Moved one place along an axis, behind a value that may not fit where the others do."""
+    axis, fills = net.choice(*range(x.rank)), (7, 300, -40_000, 40_000)
+    fill = net.constant(net.choice(*fills) if x.dtype == "int32" else fills[0], x.dtype)
+    widths = [[int(each == axis), 0] for each in range(x.rank)]
+    padded = net.call("nn.pad", x, fill, pad_width=widths)
+    return net.call("strided_slice", padded, begin=[0], end=[-1], axes=[axis])
 
 
 def _biased(net: Network, sums: Tensor) -> Tensor:
@@ -171,8 +189,10 @@ def dense(
     return Contraction("nn.dense", (columns, depth), depth)
 
 
-def normalisation(net: Network, x: Tensor, axis: int = -1) -> Tensor:
-    kinds = ("nn.layer_norm", "nn.rms_norm", *["nn.softmax"] * 2, "nn.log_softmax", "mean", "mean")
+def normalisation(
+    net: Network, x: Tensor, axis: int = -1, kinds: Sequence[str] = NORMALISATIONS
+) -> Tensor:
+    """The kind "mean" is written out as reductions and arithmetic."""
     name = net.operator(x.dtype, *kinds)
     if name == "mean":
         return _written_out_normalisation(net, x, axis)
@@ -183,14 +203,14 @@ def normalisation(net: Network, x: Tensor, axis: int = -1) -> Tensor:
 
 def _written_out_normalisation(net: Network, x: Tensor, axis: int) -> Tensor:
     """Rounds of a statistic and its use. Some are results too, or reach outside their own row."""
-    for _ in range(net.choice(1, 2, 2, 3, 5)):
+    for _ in range(net.choice(1, 2, 2, 3)):
         terms = net.call("multiply", x, x) if net.flag(0.3) else x
         operator = net.operator(x.dtype, "mean", "mean", "max", "min")
         statistic = net.call(operator, terms, axis=[axis], keepdims=True)
-        if net.flag(0.15):
+        if net.flag(0.2):
             statistic = net.call("reverse", statistic, axis=0)
         x = net.call("subtract", x, statistic)
         if net.flag(0.2):
             net.output(net.choice(x, statistic))
-        x = net.choice(activation, mirrored, mirrored, unchanged)(net, x)
+        x = net.choice(activation, activation, mirrored, mirrored, unchanged)(net, x)
     return x

@@ -5,7 +5,7 @@ from random import Random
 
 from twinvm.base.floatenv import ieee_environment
 from twinvm.fuzz.generation.networks.movement import MOVEMENT
-from twinvm.fuzz.generation.networks.network import Model, Network
+from twinvm.fuzz.generation.networks.network import DYNAMIC, Model, Network
 from twinvm.fuzz.generation.networks.products import PRODUCTS
 from twinvm.fuzz.generation.networks.reductions import REDUCTIONS
 from twinvm.fuzz.generation.palette import Palette
@@ -13,7 +13,6 @@ from twinvm.fuzz.generation.programs import Sample
 from twinvm.fuzz.operators.cases import Unfit
 
 MODELS = PRODUCTS | REDUCTIONS | MOVEMENT
-_DYNAMIC = 0.35
 _FEW_ELEMENTS = 30_000
 
 
@@ -35,14 +34,16 @@ def generate_network(
     return None
 
 
-def _written(model: Model, palette: Palette, plan: str, own: str) -> Sample:
-    net = Network(palette, Random(), Random(), Random(f"{own}/values"))
-    # Machine code costs far more than a run, so kernels for symbolic sizes are run at several.
-    for _ in range(3):
-        net.plan.seed(plan)
-        net.sizes.seed(own)
-        net.is_dynamic = net.flag(_DYNAMIC) and not palette.static_shapes
+def _written(model: Model, palette: Palette, plan: str, seed: str) -> Sample:
+    def network(variant: int) -> Network:
+        net = Network(palette, Random(plan), seed, Random(f"{seed}/lengths {variant}"))
+        net.be_dynamic(DYNAMIC)
         net.output(model(net))
-        if not net.is_dynamic or sum(each.size for each in net.inputs.values()) > _FEW_ELEMENTS:
-            break
-    return Sample(net.text(), net.inputs)
+        return net
+
+    first = network(0)
+    # Machine code costs far more than a run, so kernels for symbolic sizes are run at several.
+    is_small = sum(each.size for each in first.inputs.values()) <= _FEW_ELEMENTS
+    others = map(network, range(1, 5 if is_small else 2)) if first.is_dynamic else ()
+    variants = [each for each in others if each.has_the_code_of(first)]
+    return Sample(first.text(variants), first.inputs, [each.inputs for each in variants])

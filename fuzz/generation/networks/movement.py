@@ -18,7 +18,7 @@ from twinvm.fuzz.operators.values import random_integers
 from twinvm.ir import dtypes
 from twinvm.ir.dtypes import DType
 
-_DTYPES: tuple[DType, ...] = ("float32",) * 6 + ("int32",) * 3 + tuple(dtypes.NUMERIC)
+_DTYPES: tuple[DType, ...] = ("float32",) * 12 + ("int32",) * 6 + tuple(dtypes.NUMERIC)
 _MOST_GROWTH = 3
 
 
@@ -109,7 +109,7 @@ class Chain:
         chain = [viewed(net, net.random(shape, net.dtype(*_DTYPES)), net.input)]
         for _ in range(self.length):
             x = net.choice(*self.steps)(net, chain[-1])
-            if net.flag(0.4):
+            if net.flag(0.3):
                 skipped = net.choice(*(each for each in [*chain, x] if each.shape == x.shape))
                 x = net.call("add", x, net.call("multiply", skipped, net.constant(2, x.dtype)))
             chain.append(x)
@@ -174,6 +174,7 @@ def iteration(net: Network) -> Tensor:
 
 def shape_arithmetic(net: Network) -> Tensor:
     """What exporters write to compute a shape, with each step as a result."""
+    net.be_dynamic(1)
     x = net.data([net.length(1, 7, chance=0.8) for _ in range(3)], net.dtype("float32", "int32"))
     shape = net.call("shape_of", x, dtype="int64")
     sizes = [net.call("take", shape, net.constant(axis, "int64"), axis=0) for axis in range(3)]
@@ -212,13 +213,13 @@ def shape_arithmetic(net: Network) -> Tensor:
 _SMALL = ((1, 5), (1, 7), (2, 9), (1, 20))
 
 MOVEMENT: dict[str, Model] = {
-    "views": Chain(_SMALL, _VIEWS, 7),
+    "views": Chain(_SMALL, _VIEWS, 6),
     "shuffles": Chain(((2, 5), (2, 7), (2, 9)), (_shuffled, _shuffled, _shuffled, _padded), 7),
-    "views and work": Chain(_SMALL, _VIEWS + _WORK, 6),
-    "layouts": Chain(_SMALL, (_transposed, _transposed, _padded, _scaled, _joined, _centred), 6),
+    "views and work": Chain(_SMALL, _VIEWS + _WORK, 5),
+    "layouts": Chain(_SMALL, (_transposed, _transposed, _padded, _scaled, _joined, _centred), 5),
     "large views": Chain(((1, 4), (20, 90), (60, 400)), _VIEWS + _WORK, 3),
     "long vectors": Chain(((1, 3), (20_000, 60_000)), (_scaled, mirrored, _joined, _sliced), 2),
-    "many buffers": Chain(((2, 12), (2, 40)), (*_KEEPING_SHAPE, mirrored, _joined, _sliced), 8),
+    "many buffers": Chain(((2, 12), (2, 40)), (*_KEEPING_SHAPE, mirrored, _joined, _sliced), 7),
     "transposition": transposition,
     "many parts": many_parts,
     "updated table": updated_table,

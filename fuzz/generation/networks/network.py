@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from random import Random
 from typing import Any, TypeAlias, TypeVar
 
@@ -14,10 +15,10 @@ import numpy.typing as npt
 from twinvm.base.source import NOWHERE
 from twinvm.fuzz.generation.draft import listed, tupled
 from twinvm.fuzz.generation.palette import Palette
-from twinvm.fuzz.generation.sizes import annotation, hidden
 from twinvm.fuzz.operators.cases import Sizes, Unfit
 from twinvm.fuzz.operators.values import random_integers
-from twinvm.ir import dtypes
+from twinvm.ir import dims, dtypes
+from twinvm.ir.dims import Dim
 from twinvm.ir.dtypes import Array, DType, dtype_of
 from twinvm.ir.nodes import OpCall, Var
 from twinvm.ir.ops.catalogue import built_in_operators
@@ -30,6 +31,9 @@ from twinvm.ir.types import TensorType, TupleType, Type
 T = TypeVar("T")
 Span: TypeAlias = tuple[int, int]
 """The least and the greatest size."""
+
+DYNAMIC = 0.45
+"""The usual chance that a network has symbolic sizes."""
 
 _ROUND_SIZES = (8, 16, 16, 48, 64, 256, 512, 1024, 16384)
 _WIDEST_VALUES = 1 << 20
@@ -53,24 +57,24 @@ class Tensor:
 
 @attrs.define
 class Network:
-    """Its three streams of chance can be rewound apart.
+    """Its sources of chance are kept apart, so that one can change while the others stay.
 
-    The same `plan` with other `sizes` gives a relative of a network. The same plan and sizes with
-    other `values` gives the same kernels other work, since symbolic sizes count as values.
+    The same `plan` with another `seed` gives a relative of a network. The same plan and seed with
+    other `lengths` usually gives the same code, on inputs of other sizes.
     """
 
     palette: Palette
     plan: Random
-    sizes: Random
-    values: Random
-    is_dynamic: bool = False
+    seed: str
+    lengths: Random
+    """For the sizes that are not known until the run."""
+    is_dynamic: bool = attrs.field(init=False, default=False)
+    sizes: Random = attrs.field(init=False, default=attrs.Factory(lambda n: Random(n.seed), True))
     inputs: dict[str, Array] = attrs.field(factory=dict)
-    _params: list[str] = attrs.field(factory=list)
     _lines: list[str] = attrs.field(factory=list)
     _results: list[Tensor] = attrs.field(factory=list)
-    _symbolic: set[int] = attrs.field(factory=set)
     _speller: Speller = attrs.field(factory=lambda: Speller(Namespace()))
-    _variables: int = 0
+    _numbers: Iterator[int] = attrs.field(factory=itertools.count)
 
     # Choices
 
@@ -96,10 +100,11 @@ class Network:
 
     def length(self, low: int, high: int, chance: float = 1) -> int:
         """A size that, with `chance`, a dynamic network does not know until it runs."""
-        if not (self.flag(chance) and self.is_dynamic):
-            return self.size(low, high)
-        self._symbolic.add(size := self._size(self.values, low, high))
-        return size
+        is_open = self.flag(chance) and self.is_dynamic
+        return self._size(self.lengths if is_open else self.sizes, low, high)
+
+    def be_dynamic(self, chance: float) -> None:
+        self.is_dynamic = self.flag(chance) and not self.palette.static_shapes
 
     def _size(self, rng: Random, low: int, high: int) -> int:
         """Often a whole number of vectors or blocks, or one off."""
@@ -108,6 +113,11 @@ class Network:
         return rounded if self.flag(0.4) and low <= rounded <= high else size
 
     # Values
+
+    @property
+    def values(self) -> Random:
+        """A new source for each array, so that none depends on how large the others were."""
+        return Random(f"{self.seed}/{next(self._numbers)}")
 
     def random(self, shape: Sequence[int], dtype: DType, scale: float = 1) -> Array:
         """Floats with every bit in use and a deviation near `scale`, or integers of a wide range.
@@ -132,10 +142,8 @@ class Network:
 
     def input(self, array: Array) -> Tensor:
         name = f"x{len(self.inputs)}"
-        tensor = self._typed(f"%{name}", array.shape, dtype_of(array))
         self.inputs[name] = array
-        self._params.append(f"{tensor}: {self._stated(tensor)}")
-        return tensor
+        return self._typed(f"%{name}", array.shape, dtype_of(array))
 
     def constant(self, value: npt.ArrayLike, dtype: DType | None = None) -> Tensor:
         array = np.array(value, dtype, order="C")
@@ -171,13 +179,13 @@ class Network:
         """A few turns of `step`, which takes the state and a count that falls to 1."""
         if not {"less_equal", "subtract"}.issubset(self.palette.operators):
             raise Unfit
-        function, stated = self._name("%f"), annotation(self._stated(state))
-        left, inner = Tensor(self._name("%n"), (), "int32"), self._name("%s")
+        function, inner = self._name("%f"), self._name("%s")
+        left = Tensor(self._name("%n"), (), "int32")
         outer, self._lines = self._lines, []
         following = step(attrs.evolve(state, text=inner), left)
         body, self._lines = "\n".join(self._lines), outer
         self._lines.append(
-            f"let {function} = fn ({left}: int32, {inner}: {stated}) -> {stated} {{\n"
+            f"let {function} = fn ({left}: int32, {inner}) {{\n"
             f"if ({left} <= 0) {{ {inner} }} else {{\n"
             f"{body}\n{function}({left} - 1, {following}) }} }};"
         )
@@ -188,10 +196,27 @@ class Network:
         self._results.append(x)
         return x
 
-    def text(self) -> str:
+    def has_the_code_of(self, other: Network) -> bool:
+        def code(net: Network) -> object:
+            inputs = [(each.ndim, each.dtype) for each in net.inputs.values()]
+            constants = [each.shape for each in net._speller.constants]
+            return net._lines, list(map(str, net._results)), inputs, constants
+
+        return code(self) == code(other)
+
+    def text(self, variants: Sequence[Network] = ()) -> str:
+        """The program. A size in which its `variants` differ is a symbol."""
+
+        def size(each: Sizes) -> Dim:
+            return each[0] if len(set(each)) == 1 else dims.symbol("n" + "_".join(map(str, each)))
+
+        params = []
+        for name, array in self.inputs.items():
+            by_axis = zip(*(net.inputs[name].shape for net in (self, *variants)), strict=True)
+            params.append(f"%{name}: {TensorType(tuple(map(size, by_axis)), dtype_of(array))}")
         result = self._results[0] if len(self._results) == 1 else tupled(self._results)
         body, constants = "\n".join([*self._lines, str(result)]), self._speller.constants
-        code = f"def @main({listed(self._params)}) {{\n{body}\n}}\n"
+        code = f"def @main({listed(params)}) {{\n{body}\n}}\n"
         return code + (metadata_text(constants) if constants else "")
 
     def _bind(self, expression: str, shape: Sizes, dtype: DType) -> Tensor:
@@ -200,16 +225,12 @@ class Network:
         return tensor
 
     def _name(self, stem: str) -> str:
-        self._variables += 1
-        return f"{stem}{self._variables}"
+        return f"{stem}{next(self._numbers)}"
 
     def _typed(self, text: str, shape: Sizes, dtype: DType) -> Tensor:
         if not self.palette.allows(dtype):
             raise Unfit
         return Tensor(text, shape, dtype)
-
-    def _stated(self, x: Tensor) -> TensorType:
-        return TensorType(tuple(hidden(n) if n in self._symbolic else n for n in x.shape), x.dtype)
 
 
 Model: TypeAlias = Callable[[Network], Tensor]

@@ -13,13 +13,14 @@ from twinvm.fuzz.generation.networks.layers import (
     layer,
     mirrored,
     normalisation,
+    per_channel,
     viewed,
 )
-from twinvm.fuzz.generation.networks.network import Model, Network, Span, Tensor
+from twinvm.fuzz.generation.networks.network import DYNAMIC, Model, Network, Span, Tensor
 from twinvm.ir import dtypes
 from twinvm.ir.dtypes import DType
 
-_FLOATS: tuple[DType, ...] = (*["float32"] * 6, *dtypes.FLOAT)
+_FLOATS: tuple[DType, ...] = (*["float32"] * 9, *dtypes.FLOAT)
 _ANY = (*_FLOATS, *_FLOATS, *QUANTISED, "int32", "int64")
 # The interpreter multiplies integers ten times as fast as float32, and that as float64.
 _QUICK: tuple[DType, ...] = ("float32", "float32", "int32")
@@ -30,6 +31,8 @@ def _around(net: Network, shape: list[int], dtype: DType, contraction: Contracti
     x = viewed(net, net.random(shape, dtype), net.input)
     is_inside = net.flag(0.3)
     y = layer(net, net.call("negative", x) if is_inside else x, contraction)
+    if net.flag(0.15):
+        y = per_channel(net, net.call("reshape", y, newshape=[-3, -2]), -1)
     return mirrored(net, y) if is_inside else y
 
 
@@ -44,15 +47,15 @@ class Product:
     constant: float = 0.6
     batched: float = 0.0
     across: float = 0.5
-    is_static: bool = False
-    """Whether the code that it aims at needs sizes that are known."""
+    dynamic: float = DYNAMIC
     unit: int = 1
     """The columns are counted in these."""
 
     def __call__(self, net: Network) -> Tensor:
-        net.is_dynamic &= not self.is_static
-        rows, depth = net.length(*self.rows), net.length(*self.depth, chance=0.25)
-        columns = net.length(*self.columns, chance=0.25) * self.unit
+        net.be_dynamic(self.dynamic)
+        open_weights = 0.5 * (1 - self.constant)
+        rows, depth = net.length(*self.rows), net.length(*self.depth, chance=open_weights)
+        columns = net.length(*self.columns, chance=open_weights) * self.unit
         batch = [net.size(1, 3) for _ in range(net.choice(1, 1, 2) * net.flag(self.batched))]
         product = dense(net, depth, columns, batch[net.choice(0, 0, 1, 2) :], self.across)
         product = attrs.evolve(product, constant=self.constant)
@@ -76,7 +79,7 @@ class Convolution:
     is_transposed: bool = False
 
     def __call__(self, net: Network) -> Tensor:
-        rank, is_channels_last = net.choice(1, 2, 2, 2, 2, 2, 3), net.flag(0.6)
+        rank, is_channels_last = net.choice(1, 1, *[2] * 9, 3), net.flag(0.6)
         shortest, longest = (max(round(count ** (1 / rank)), 1) for count in self.pixels)
         space = [net.length(shortest, longest, chance=0.6) for _ in range(rank)]
         groups, inputs = net.size(*self.groups), net.size(*self.inputs)
@@ -198,36 +201,34 @@ def folded(net: Network) -> Tensor:
     dtype, depth, columns = net.dtype("float32", "int32"), net.size(2, 9), net.size(2, 20)
     base = net.constant(net.random((depth, columns), dtype))
     weights = net.call("matmul", net.constant(net.random((depth, depth), dtype)), base)
-    choices = [weights, net.choice(base, net.constant(3, dtype))]
-    weights = net.call("where", net.constant(net.flag()), *net.plan.sample(choices, 2))
     parts = [weights, net.constant(np.zeros((depth, 0)), dtype), base][: net.choice(2, 3)]
     weights = net.call("concatenate", parts, axis=1)
     if net.flag(0.3):
         weights = net.call(
             "broadcast_to", net.constant(net.random([columns], dtype)), shape=[depth, columns]
         )
-    return net.call("matmul", net.data((net.length(1, 9), depth), dtype), weights)
+    y = net.call("matmul", net.data((net.length(1, 9), depth), dtype), weights)
+    choices = net.plan.sample([y, net.constant(3, dtype)], 2)
+    net.output(net.call("where", net.constant(net.flag()), *choices))
+    return net.call("concatenate", [y, net.call("strided_slice", y, begin=[0], end=[0])])
 
 
-_AHEAD = Product((257, 300), (850, 1250), (17, 36), _QUICK, constant=0, across=1, is_static=True)
-_ONE_TILE = Product(
-    (1, 6), (2, 90), (1, 2), _FLOATS, constant=0, across=1, is_static=True, unit=192
-)
+_AHEAD = Product((257, 300), (850, 1250), (17, 36), _QUICK, constant=0, across=1, dynamic=0)
+_ONE_TILE = Product((1, 6), (2, 90), (1, 2), _FLOATS, constant=0, across=1, dynamic=0, unit=192)
 
 PRODUCTS: dict[str, Model] = {
     "small product": Product((1, 20), (1, 40), (1, 70), batched=0.6),
     "quantised product": Product((2, 30), (1, 70), (1, 70), QUANTISED, 1, batched=0.4),
     "quantised token": Product((1, 3), (20, 300), (20, 200), QUANTISED, 1),
-    "token": Product((1, 2), (10, 200), (40, 400), _QUICK, 1),
+    "token": Product((1, 1), (10, 1500), (40, 300), _QUICK, 1),
+    "few tokens": Product((1, 3), (10, 200), (40, 700), (*_QUICK, "int8"), 1, dynamic=1),
     "matrix by vector": Product(
         (1, 1), (9, 600), (9, 300), (*_FLOATS, "int32"), 0, batched=0.3, across=0
     ),
     "single column": Product((9, 400), (9, 600), (1, 1), constant=0.2, batched=0.3),
     "single tile": _ONE_TILE,
     "skimmed tile": attrs.evolve(_ONE_TILE, depth=(230, 400), columns=(2, 3), dtypes=_QUICK),
-    "skimmed weights": Product(
-        (2, 20), (230, 400), (360, 600), _QUICK, 0, across=1, is_static=True
-    ),
+    "skimmed weights": Product((2, 20), (230, 400), (360, 600), _QUICK, 0, across=1, dynamic=0),
     "long chains": Product((5, 14), (3400, 6500), (9, 40), _QUICK),
     "long quantised chains": Product((1, 14), (10_300, 12_000), (9, 40), QUANTISED, 1),
     "many long chains": Product((100, 260), (3400, 5600), (17, 80), ("int32",)),
@@ -259,7 +260,13 @@ PRODUCTS: dict[str, Model] = {
     "transposed convolution": Convolution(
         (4, 80), (1, 24), (1, 30), (1, 2), (1, 2, 3, 4), is_transposed=True
     ),
-    "mostly padding": Convolution((3, 6), (1, 5), (2, 20), (1, 3), constant=0.2, growth=40),
+    "mostly padding": Convolution(
+        (3, 6), (1, 5), (2, 20), (1, 3), dtypes=_FLOATS, constant=0, growth=40
+    ),
+    "grouped padding": Convolution(
+        (4, 9), (2, 5), (1, 9), (2, 4), dtypes=_FLOATS, constant=0, growth=40
+    ),
+    "no channels": Convolution((4, 9), (0, 0), (1, 9), is_transposed=True),
     "perceptron": perceptron,
     "branches": branches,
     "residual block": residual_block,

@@ -4,7 +4,13 @@ import math
 
 import attrs
 
-from twinvm.fuzz.generation.networks.layers import activation, mirrored, normalisation, viewed
+from twinvm.fuzz.generation.networks.layers import (
+    NORMALISATIONS,
+    activation,
+    mirrored,
+    normalisation,
+    viewed,
+)
 from twinvm.fuzz.generation.networks.network import Model, Network, Span, Tensor
 from twinvm.ir import dtypes
 from twinvm.ir.dtypes import DType
@@ -18,6 +24,7 @@ class Normalisation:
     rows: Span
     columns: Span
     axis: int = -1
+    kinds: tuple[str, ...] = NORMALISATIONS
 
     def __call__(self, net: Network) -> Tensor:
         shape = [net.size(2, 3)] * net.flag(0.3)
@@ -25,7 +32,7 @@ class Normalisation:
         x = viewed(net, net.random(shape, net.dtype(*_FLOATS)), net.input)
         if net.flag():
             x = net.call("add", x, net.data(shape, x.dtype))
-        return normalisation(net, x, self.axis)
+        return normalisation(net, x, self.axis, self.kinds)
 
 
 @attrs.frozen
@@ -84,9 +91,12 @@ REDUCTIONS: dict[str, Model] = {
     "short rows": Normalisation((1, 12), (2, 300)),
     "many short rows": Normalisation((150, 400), (20, 130)),
     "long rows": Normalisation((4, 9), (4100, 6200)),
+    "long softmax": Normalisation((4, 9), (4100, 6200), kinds=("nn.softmax",)),
+    "rounds of long rows": Normalisation((4, 30), (4100, 5000), kinds=("mean",)),
     "normalised columns": Normalisation((20, 300), (9, 100), axis=-2),
     "rows of several blocks": Statistics(((4, 40), (250, 4200)), (1,)),
     "few long rows": Statistics(((1, 3), (45_000, 100_000)), (1,)),
+    "rows of whole blocks": Statistics(((1, 5), (49_152, 49_152)), (1,), ("sum", "mean")),
     "tall columns": Statistics(((1, 2), (250, 1400), (20, 90)), (1,)),
     "wide columns": Statistics(((33, 70), (1030, 2600)), (0,)),
     "few rows": Statistics(((2, 32), (2000, 6000)), (0,)),
