@@ -11,7 +11,7 @@ from pathlib import Path
 
 _MEMORY = 4 << 30
 _MEASURED = ("vm/kernels", "vm/passes", "vm/codegen")
-_STAGE = 200
+_STAGE = 50
 """Programs between one look at the coverage and the next."""
 _TARGET = 0.97
 

@@ -21,7 +21,7 @@ from twinvm.vm.llvm.machine import host_machine, machine_for
 from twinvm.vm.options import VmOptions
 
 _NARROWER_CPUS = ("x86-64", "x86-64-v2", "x86-64-v3")
-_EXPORTED = 0.04
+_EXPORTED = 0.08
 _SAME_KERNELS = 0.65
 
 

@@ -11,8 +11,12 @@ from twinvm.fuzz.campaign.summary import possible_decisions
 from twinvm.fuzz.campaign.workers import CampaignPlan, Turn
 from twinvm.fuzz.generation.networks.models import MODELS, generate_network
 from twinvm.fuzz.generation.palette import Palette
-from twinvm.fuzz.generation.programs import generate
+from twinvm.fuzz.generation.programs import Sample, generate
+from twinvm.fuzz.judging.oracles import judge
+from twinvm.fuzz.judging.setups import VmSetup
+from twinvm.fuzz.shrinking.shrinker import shrink
 from twinvm.ir import walk
+from twinvm.ir.loops.builder import LoopBuilder
 from twinvm.ir.nodes import OpCall
 from twinvm.ir.types import dims_in
 from twinvm.ir.values.data import tensors
@@ -24,11 +28,13 @@ from twinvm.vm.llvm.machine import machine_for
 X86 = "x86_64-linux-gnu"
 
 
-def decisions_for(sample, cpu):
-    made = set()
+def decisions_for(sample, cpu=None):
+    """With no CPU, those of the passes alone."""
+    made, target = set(), tw.Target(triple=X86, cpu=cpu)
+    compilation = Compilation(tw.parse(sample.text), target=target)
     with recording(made):
-        target = tw.Target(triple=X86, cpu=cpu)
-        for kernel in Compilation(tw.parse(sample.text), target=target).bytecode.kernels:
+        assert compilation.optimized
+        for kernel in compilation.bytecode.kernels if cpu else ():
             kernel_code(kernel)
     return made
 
@@ -42,8 +48,8 @@ def test_the_fuzzer_reaches_every_decision_that_is_declared():
     for number in range(1500):
         # Programs of the whole language are the ones that reach the passes' rules.
         if any(name.startswith("rule") for name in wanted):
-            wanted -= decisions_for(generate(0, number), cpus[0])
-        if not all(name.startswith("rule") for name in wanted):
+            wanted -= decisions_for(generate(0, number))
+        if number < len(MODELS) or not all(name.startswith("rule") for name in wanted):
             wanted -= decisions_for(generate_network(0, number), cpus[number % 3 == 0])
         if not wanted:
             return
@@ -54,7 +60,8 @@ def test_the_results_of_networks_could_show_a_fault():
     dull = []
     for number in range(len(MODELS)):
         sample = generate_network(1, number)
-        result = tensors(tw.interpret(tw.parse(sample.text))(**sample.inputs))[-1]
+        results = tensors(tw.interpret(tw.parse(sample.text))(**sample.inputs))
+        result = max(results, key=np.size)
         values, counts = np.unique(result[np.isfinite(result)], return_counts=True)
         if result.size > 20 and (len(values) < 5 or counts.sum() < result.size / 2):
             dull.append(number)
@@ -103,3 +110,19 @@ def test_a_network_like_another_is_a_relative_and_no_copy():
         assert tw.digest([*first.inputs.values()]) != tw.digest([*second.inputs.values()])
         kept += first.text.count("let ") == second.text.count("let ")
     assert kept >= 7
+
+
+def test_a_fault_that_needs_the_further_inputs_is_found_and_kept_with_them(monkeypatch):
+    text = "def @main(%x: Tensor[(n), int32]) { %x + %x }"
+    short, long = ({"x": np.ones(size, "int32")} for size in (1, 200))
+    sample, vectors = Sample(text, short, [long]), LoopBuilder.vectors
+
+    def tail_alone(self, extent, width, part=None):
+        return vectors(self, extent % width, width, part)
+
+    def is_wrong(sample):
+        return bool(judge(sample, [VmSetup()], explain=False).fault)
+
+    monkeypatch.setattr(LoopBuilder, "vectors", tail_alone)
+    assert not is_wrong(Sample(text, short)) and is_wrong(sample)
+    assert shrink(sample, is_wrong, seconds=0).inputs is long

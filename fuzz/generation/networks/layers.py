@@ -119,7 +119,8 @@ def layer(net: Network, x: Tensor, contraction: Contraction, is_last: bool = Tru
 def _weights(net: Network, dtype: DType, contraction: Contraction, is_last: bool) -> Tensor:
     stored = net.dtype(dtype, *["float16"] * (net.flag(0.15) and dtype == "float32"))
     array = net.random(contraction.weights, stored, 1 / math.sqrt(max(contraction.chain, 1)))
-    if net.flag(0.2) and is_last and dtype in dtypes.FLOAT and array.size > 4 * contraction.chain:
+    may_spoil = is_last and dtype in dtypes.FLOAT and array.size > 4 * contraction.chain
+    if net.flag(0.35 if "padding" in contraction.attributes else 0.1) and may_spoil:
         # It spoils one channel, where padding must not be skipped. Another layer would spread it.
         net.planted(array, net.choice(math.inf, -math.inf, math.nan))
     store = net.constant if net.flag(contraction.constant) else net.input

@@ -39,6 +39,8 @@ def _written(model: Model, palette: Palette, plan: str, seed: str) -> Sample:
         net = Network(palette, Random(plan), seed, Random(f"{seed}/lengths {variant}"))
         net.be_dynamic(DYNAMIC)
         net.output(model(net))
+        while net.flag(0.25):
+            net.output_another()
         return net
 
     first = network(0)

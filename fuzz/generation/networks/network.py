@@ -72,6 +72,7 @@ class Network:
     sizes: Random = attrs.field(init=False, default=attrs.Factory(lambda n: Random(n.seed), True))
     inputs: dict[str, Array] = attrs.field(factory=dict)
     _lines: list[str] = attrs.field(factory=list)
+    _visible: list[Tensor] = attrs.field(factory=list)
     _results: list[Tensor] = attrs.field(factory=list)
     _speller: Speller = attrs.field(factory=lambda: Speller(Namespace()))
     _numbers: Iterator[int] = attrs.field(factory=itertools.count)
@@ -181,9 +182,10 @@ class Network:
             raise Unfit
         function, inner = self._name("%f"), self._name("%s")
         left = Tensor(self._name("%n"), (), "int32")
-        outer, self._lines = self._lines, []
+        outer, self._lines, visible = self._lines, [], len(self._visible)
         following = step(attrs.evolve(state, text=inner), left)
         body, self._lines = "\n".join(self._lines), outer
+        del self._visible[visible:]
         self._lines.append(
             f"let {function} = fn ({left}: int32, {inner}) {{\n"
             f"if ({left} <= 0) {{ {inner} }} else {{\n"
@@ -195,6 +197,11 @@ class Network:
     def output(self, x: Tensor) -> Tensor:
         self._results.append(x)
         return x
+
+    def output_another(self) -> None:
+        """An input, a constant, a result once more, or a step that must now not be overwritten."""
+        result = self.choice(*(self._results if self.flag(0.2) else self._visible))
+        self._results.insert(self.choice(0, len(self._results)), result)
 
     def has_the_code_of(self, other: Network) -> bool:
         def code(net: Network) -> object:
@@ -230,7 +237,8 @@ class Network:
     def _typed(self, text: str, shape: Sizes, dtype: DType) -> Tensor:
         if not self.palette.allows(dtype):
             raise Unfit
-        return Tensor(text, shape, dtype)
+        self._visible.append(Tensor(text, shape, dtype))
+        return self._visible[-1]
 
 
 Model: TypeAlias = Callable[[Network], Tensor]

@@ -115,8 +115,10 @@ def perceptron(net: Network) -> Tensor:
     """Residual layers of one width, each of which could overwrite what it has yet to read."""
     width = net.size(17, 100)
     x = activation(net, net.data((net.length(1, 30), width), net.dtype(*_ANY)))
-    product = dense(net, width, width)
-    for _ in range(net.choice(1, 2)):
+    product, are_alike, plan = dense(net, width, width), net.flag(), net.plan.getstate()
+    for _ in range(2):
+        if are_alike:  # They may share a kernel, though not their weights.
+            net.plan.setstate(plan)
         x = layer(net, x, product, is_last=False)
     return mirrored(net, x)
 
