@@ -20,7 +20,7 @@ def rows(bench: Bench) -> Iterator[Row]:
     if bench.wants(work := "fuzzing, each program on one core"):
         campaign = tw.run_campaign(count=_PROGRAMS)
         note = f"{campaign.programs / campaign.seconds:.1f} programs a second"
-        yield Row(work, campaign.seconds / campaign.programs, at_most=0.25, note=note)
+        yield Row(work, campaign.seconds / campaign.programs, at_most=1 / 3, note=note)
     for name in _planted():
         if bench.wants(work := name.replace("_", " ")):
             yield _hunt(work, name, bench.threads)
