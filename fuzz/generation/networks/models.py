@@ -28,9 +28,10 @@ def generate_network(
     palette, ancestor = palette or Palette(), number if like is None else like
     lap, place = divmod(ancestor, len(MODELS))
     order = Random(f"{seed}/lap {lap}").sample(list(MODELS.values()), len(MODELS))
-    for model in order[place:] + order[:place]:
+    for attempt, model in enumerate(order[place:] + order[:place]):
+        plan = f"{seed}/plan {ancestor}/{attempt}"
         with suppress(Unfit):
-            return _written(model, palette, f"{seed}/plan {ancestor}", f"{seed}/network {number}")
+            return _written(model, palette, plan, f"{seed}/network {number}")
     return None
 
 
