@@ -23,6 +23,7 @@ from twinvm.ir.module import Module, parse_module
 from twinvm.ir.nodes import OpCall
 from twinvm.ir.ops.catalogue import built_in_operators, known_operators
 from twinvm.ir.ops.expansion import expansion_key
+from twinvm.ir.ops.printing import silenced
 from twinvm.ir.values.conversion import Converter
 from twinvm.ir.values.data import Value, parts
 from twinvm.ir.values.signature import Signature, bind_arguments
@@ -47,6 +48,7 @@ def inputs_unchanged(args: Sequence[object]) -> Iterator[None]:
             raise InternalError("the run wrote to one of its inputs")
 
 
+@silenced()
 def require_repeatable(result: Value, run_with_poison: Callable[[int], Value]) -> None:
     """Raise `InternalError` unless the result is the same whatever fresh and freed memory holds."""
     for byte in POISONS:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import io
 from collections.abc import Callable, Sequence
+from itertools import zip_longest
 from typing import TYPE_CHECKING
 
 import attrs
@@ -12,6 +14,7 @@ from twinvm.fuzz.compare.audits import inputs_unchanged, require_repeatable
 from twinvm.fuzz.compare.bits import Difference, Tolerance, first_difference
 from twinvm.interp.interpreter import Interpreter
 from twinvm.ir.module import Module
+from twinvm.ir.ops.printing import printing_to
 from twinvm.ir.target import Target, as_target
 from twinvm.ir.values.data import Value
 from twinvm.ir.values.limits import Limits
@@ -28,13 +31,17 @@ class Outcome:
 
     value: Value = None
     error: Error | None = None
+    printed: str = ""
+    """What the program printed, which nobody has been shown."""
 
     @classmethod
     def of(cls, run: Callable[[], Value]) -> Outcome:
+        text = io.StringIO()
         try:
-            return cls(run())
+            with printing_to(text.write):
+                return cls(run(), printed=text.getvalue())
         except Error as error:
-            return cls(error=error.with_traceback(None))
+            return cls(error=error.with_traceback(None), printed=text.getvalue())
 
     @property
     def is_inconclusive(self) -> bool:
@@ -50,10 +57,18 @@ class Outcome:
         ):
             return None
         if ours is None and theirs is None:
-            return first_difference(reference.value, self.value, tolerance)
+            difference = first_difference(reference.value, self.value, tolerance)
+            return difference or (None if tolerance else self._misprint(reference))
         if isinstance(ours, RunError) and type(theirs) is type(ours) and theirs.span == ours.span:
-            return None
+            return None if tolerance else self._misprint(reference)
         return Difference("the outcome", reference._summary(), self._summary())
+
+    def _misprint(self, reference: Outcome) -> Difference | None:
+        lines = zip_longest(reference.printed.split("\n"), self.printed.split("\n"))
+        for number, (theirs, ours) in enumerate(lines, 1):
+            if ours != theirs:
+                return Difference(f"printed line {number}", repr(theirs), repr(ours))
+        return None
 
     def _summary(self) -> str:
         if self.error is None:

@@ -159,6 +159,12 @@ def prelude_call(scope: Scope) -> None:
     if shown.startswith("unfold"):
         _unfold(scope, shown, type_args["B"])
         return
+    if shown == "sort_by":
+        _sort(scope, type_args["A"])
+        return
+    if shown == "unstack":
+        _unstack(scope)
+        return
     special = instantiate(function.type, type_args)
     assert isinstance(special, FunctionType)
     args = [
@@ -166,6 +172,20 @@ def prelude_call(scope: Scope) -> None:
         for declared, type_ in zip(function.params, special.params, strict=True)
     ]
     scope.bind(f"@{shown}({listed(args)})", special.result)
+
+
+def _sort(scope: Scope, item: Type) -> None:
+    key = obtain(scope, FunctionType((item,), TensorType((), random_dtype(scope, dtypes.NUMERIC))))
+    items = AdtType(LIST, (item,))
+    scope.bind(f"@sort_by({key}, {obtain(scope, items)})", items)
+
+
+def _unstack(scope: Scope) -> None:
+    """Rows as a list, and joined again."""
+    dtype, width = random_dtype(scope, dtypes.NUMERIC), scope.rng.choice((1, 3, 9))
+    whole = obtain(scope, TensorType((scope.rng.randint(1, 5), width), dtype))
+    rows = scope.bind(f"@unstack({whole})", AdtType(LIST, (TensorType((width,), dtype),)))
+    scope.bind(f"stack({rows})", TensorType((dims.ANY, width), dtype))
 
 
 def _unfold(scope: Scope, name: str, item: Type) -> None:

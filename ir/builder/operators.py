@@ -12,7 +12,11 @@ from twinvm.ir.builder.expressions import Expr, apply_operator, as_expr, const, 
 from twinvm.ir.builder.location import here
 from twinvm.ir.operator import Operator, Parameter
 from twinvm.ir.ops.catalogue import find_operator, known_operators
+from twinvm.ir.ops.printing import PRINT
+from twinvm.ir.syntax.joins import JOINS, joining_call
+from twinvm.ir.syntax.prints import print_call
 from twinvm.ir.syntax.sized_calls import SIZED, sized_call
+from twinvm.ir.types import UNIT, TensorType, TupleType
 
 
 class OperatorName:
@@ -55,8 +59,13 @@ class OperatorName:
 
 
 def call_operator(operator: Operator, args: Sequence[Any], keywords: dict[str, Any]) -> Expr:
+    if operator is PRINT:
+        items = [arg if isinstance(arg, str) else as_expr(arg)._term for arg in args]
+        return Expr(print_call(items, PRINT.bind(keywords, here())["end"], here()), UNIT)
     operands, attributes = split_arguments(operator, args, keywords)
     operands = list(map(_operand, operands, operator.arguments))
+    if operator.name in JOINS and operands and _may_be_list(parts := operands[0]):
+        return Expr(joining_call(operator, parts._term, operator.bind(attributes, here()), here()))
     computed: list[Expr] = []
     if (name := SIZED.get(operator.name, "")) in attributes:
         attributes[name] = _sizes(attributes[name], computed)
@@ -65,6 +74,10 @@ def call_operator(operator: Operator, args: Sequence[Any], keywords: dict[str, A
     given = list(map(as_expr, operands))
     call = sized_call(operator, terms(given), attributes, here())
     return Expr(call, preview.expanded(call, previews(given + computed)))
+
+
+def _may_be_list(value: object) -> bool:
+    return isinstance(value, Expr) and not isinstance(value.type, TupleType | TensorType)
 
 
 def _sizes(value: Any, computed: list[Expr]) -> Any:
@@ -98,7 +111,7 @@ def split_arguments(
 
 
 def _operand(value: Any, parameter: Parameter) -> Any:
-    """No operator takes a `List`, so a Python list is a tuple of tensors or one constant."""
+    """A Python list is a tuple of tensors or one constant."""
     if not isinstance(value, list | tuple):
         return value
     return tuple(value) if get_origin(parameter.annotation) is tuple else const(value)

@@ -34,12 +34,15 @@ def infer(module: Module, within: Module | None = None) -> Module:
     then holds the definitions of both, and those of `module` where they share a name.
     """
     within = within or Module({})
-    generics = {name: f for name, f in within.generics.items() if name not in module.functions}
-    generics |= {
+    # The drafter takes a generic function of the prelude from the prelude itself.
+    own = {
         name: function
         for name, function in module.functions.items()
-        if is_generic(function) and not name.startswith(PRELUDE)
+        if not (name.startswith(PRELUDE) and is_generic(function))
     }
+    module = attrs.evolve(module, functions=own)
+    generics = {name: f for name, f in within.generics.items() if name not in module.functions}
+    generics |= {name: function for name, function in own.items() if is_generic(function)}
     types = {**within.types, **module.types}
     whole = Module({**within.functions, **module.functions}, types, generics)
     kept = {name: f for name, f in within.functions.items() if name not in module.functions}

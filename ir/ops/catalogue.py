@@ -10,6 +10,7 @@ from twinvm.base.source import NOWHERE, Span
 from twinvm.ir.operator import Operator
 from twinvm.ir.ops import library
 from twinvm.ir.ops.call_by_name import CALL_DPS_PACKED
+from twinvm.ir.ops.printing import PRINT
 from twinvm.ir.ops.registry import DECLARED, registered_operators
 
 
@@ -21,7 +22,7 @@ def built_in_operators() -> Mapping[str, Operator]:
 
 @cache
 def reserved_operators() -> dict[str, Operator]:
-    return {**built_in_operators(), CALL_DPS_PACKED.name: CALL_DPS_PACKED}
+    return {**built_in_operators(), CALL_DPS_PACKED.name: CALL_DPS_PACKED, PRINT.name: PRINT}
 
 
 def known_operators() -> Mapping[str, Operator]:

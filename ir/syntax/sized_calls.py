@@ -27,10 +27,16 @@ from twinvm.ir.types import MAX_RANK, TensorType, TupleType, forget_symbols
 
 SIZED = {
     "broadcast_to": "shape",
+    "eye": "n",
     "full": "shape",
+    "linspace": "num",
     "nn.pad": "pad_width",
     "one_hot": "depth",
     "ones": "shape",
+    "random.bits": "shape",
+    "random.normal": "shape",
+    "random.randint": "shape",
+    "random.uniform": "shape",
     "reshape": "newshape",
     "sparse_to_dense": "output_shape",
     "tile": "reps",
@@ -56,7 +62,7 @@ def sized_call(
         sizes = _resolved(attributes[name], iter(operands[len(args) :]), span)
         if not holds_terms(sizes):
             return operation(operator.name, span, *given, **others, **{name: sizes})
-        if isinstance(sizes, Node) and name not in ("depth", "k"):
+        if isinstance(sizes, Node) and operator.attributes[name].annotation != dims.Dim:
             sizes = (sizes,)
         # The plain call's type keeps the sizes that are known, and its errors say what was written.
         unknown: set[str] = set()

@@ -8,9 +8,12 @@ from twinvm.base.source import Span
 from twinvm.ir import dtypes
 from twinvm.ir.nodes import Literal
 from twinvm.ir.operator import REQUIRED, Operator
+from twinvm.ir.ops.printing import PRINT
 from twinvm.ir.syntax import graph
 from twinvm.ir.syntax.calls import operation
 from twinvm.ir.syntax.graph import Term
+from twinvm.ir.syntax.joins import JOINS, joining_call
+from twinvm.ir.syntax.prints import Item, print_call
 from twinvm.ir.syntax.sized_calls import SIZED, holds_terms, sized_call
 from twinvm.ir.text.read_literals import LiteralReader
 from twinvm.ir.text.scanner import Scanner
@@ -25,6 +28,8 @@ class OperatorReader:
     def call(self, operator: Operator, span: Span) -> Term:
         """Read what follows the operator's name. With no arguments, it is a function value."""
         scanner = self.scanner
+        if operator is PRINT:
+            return self._print(span)
         if scanner.text != "(":
             arity = sum(parameter.default is REQUIRED for parameter in operator.arguments)
             return graph.as_function(
@@ -54,7 +59,22 @@ class OperatorReader:
                 args.append(self.expression())  # One too many, as inference will say.
         if sized and holds_terms(attributes.get(sized)):
             return sized_call(operator, args, attributes, span)
-        return graph.OpCall(operator, tuple(args), operator.bind(attributes, span), span=span)
+        bound = operator.bind(attributes, span)
+        if operator.name in JOINS and len(args) == 1:
+            return joining_call(operator, args[0], bound, span)
+        return graph.OpCall(operator, tuple(args), bound, span=span)
+
+    def _print(self, span: Span) -> Term:
+        if self.scanner.text != "(":
+            return graph.as_function(1, lambda args: print_call(args, "\n", span), span)
+        items: list[Item] = []
+        attributes: dict[str, object] = {}
+        for _ in self.scanner.items("(", ")"):
+            if self.scanner.kind == "string":
+                items.append(str(self.literals.value()))
+            elif not self.literals.attribute(attributes):
+                items.append(self.expression())
+        return print_call(items, PRINT.bind(attributes, span)["end"], span)
 
     def _fixed(self) -> tuple[object] | None:
         value = self.literals.value()

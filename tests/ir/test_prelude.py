@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 from engines import run_everywhere
 
@@ -30,6 +31,16 @@ def evaluate(expression):
         (f"(@unfoldr({COUNT_DOWN}, 2), @unfoldl({COUNT_DOWN}, 2))", ([20, 10], [10, 20])),
         (f"@map_accuml({STEP}, 0, [1, 2])", (12, [1, 0])),
         (f"@map_accumr({STEP}, 0, [1, 2])", (21, [2, 0])),
+        (f"@scan({STEP}, 0, [1, 2])", (12, [0, 1])),
+        ("(@range(3), @range(0), @range(-1))", ([0, 1, 2], [], [])),
+        ("(@take([4, 5, 6], 2), @take([4], 2), @take([4], -1))", ([4, 5], [4], [])),
+        ("(@drop([4, 5, 6], 2), @drop([4], 2), @drop([4], -1))", ([6], [], [4])),
+        ("@flat_map(@range, [2, 0, 3])", [0, 1, 0, 1, 2]),
+        ("@fold_pairs(subtract, [1, 2, 4, 8, 16])", ((1 - 2) - (4 - 8)) - 16),
+        ("@sort_by(fn (%x) { %x % 10 }, [32, 21, 12, 11, 40])", [40, 21, 11, 32, 12]),
+        ("@sort_by(fn (%x) { sqrt(cast(%x, float32)) }, [-1, 9, -2, 4])", [4, 9, -1, -2]),
+        ("@sort_by(negative, @range(0))", []),
+        ("(@unstack(tensor([4, 5])), @unstack(zeros([0, 2])))", ([4, 5], [])),
         (f"@size({TREE})", 4),
         (f"match (@tmap(negative, {TREE})) {{ Rose(%x, %rest) => (%x, @length(%rest)) }}", (-1, 2)),
     ],
@@ -59,3 +70,43 @@ def test_the_attribute_that_words_a_failure_means_nothing_outside_the_prelude():
     text = "def @f(%x: List[int32], fails=3) { match? (%x) { Nil => 0 } } def @main() { @f([1]) }"
     with pytest.raises(tw.MatchError, match="no clause"):
         run_everywhere(text)
+
+
+@pytest.mark.parametrize("join", ["stack", "concatenate"])
+@pytest.mark.parametrize("axis", [0, 1, -1])
+def test_a_list_is_joined_as_numpy_joins_it(join, axis):
+    x = np.arange(30, dtype="int32").reshape(5, 2, 3)
+    text = f"def @main(%x: Tensor[(n, 2, 3), int32]) {{ {join}(@unstack(%x), axis={axis}) }}"
+    assert np.array_equal(tw.interpret(tw.parse(text))(x), getattr(np, join)(list(x), axis))
+
+
+def test_a_list_that_is_written_in_place_keeps_the_sizes_of_its_items():
+    mod = tw.parse("def @main(%x: Tensor[(n), float32]) { concatenate([%x, ones([2])]) }")
+    assert str(mod.functions["main"].result_type) == "Tensor[(n + 2), float32]"
+
+
+def test_the_builder_joins_lists():
+    x = tw.var("x", shape=("n", 2))
+    mod = tw.module(tw.op.stack(tw.prelude.rev(tw.prelude.unstack(x))))
+    assert tw.interpret(mod)([[1, 2], [3, 4]]).tolist() == [[3, 4], [1, 2]]
+
+
+def test_an_empty_list_cannot_be_joined():
+    with pytest.raises(tw.MatchError, match="empty list") as caught:
+        run_everywhere("def @main() {\nstack(@range(0)) }")
+    assert caught.value.span.line == 2
+
+
+def test_long_lists_need_no_depth():
+    text = """def @main(%n: int32) {
+      let %sorted = @sort_by(negative, @flat_map(fn (%i) { [%i] }, @range(%n)));
+      stack(@scan(fn (%sum, %i) { (%sum + 1, %i) }, 0, @drop(@take(%sorted, %n - 1), 1)).1)
+    }"""
+    program = tw.compile(tw.parse(text), limits=tw.Limits(depth=20))
+    assert np.array_equal(program(50_000), np.arange(49_998, 0, -1))
+
+
+def test_a_programs_own_function_hides_the_preludes():
+    text = "def @range(%a: int32, %b: int32) { %b - %a } def @fold_pairs() { 0 }"
+    mod = tw.parse(text + "def @main() { (@range(1, 5), stack(@unstack(tensor([7])))[0]) }")
+    assert tw.interpret(mod)() == (4, 7)

@@ -10,6 +10,7 @@ from twinvm.base.nesting import room_to_nest
 from twinvm.ir import dims
 from twinvm.ir.module import Module
 from twinvm.ir.ops.custom_calls import ExternalCall
+from twinvm.ir.ops.printing import PRINT
 from twinvm.ir.target import Target
 from twinvm.ir.types import TensorType, components
 from twinvm.ir.walk import all_bindings
@@ -100,6 +101,9 @@ def _refuse_externals(module: Module) -> None:
     for function in module.functions.values():
         for binding in all_bindings(function.body):
             if isinstance(call := binding.value, ExternalCall):
+                if call.external.name == PRINT.name:
+                    message = "cannot export `print`, as exported code writes no text"
+                    raise CompileError(message, call.span, "take it out, or return the value")
                 message = (
                     f"cannot export a call to `{call.external.name}`, which is an external function"
                 )

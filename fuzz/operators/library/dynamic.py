@@ -7,8 +7,17 @@ import numpy as np
 
 from twinvm.base.errors import ShapeError
 from twinvm.fuzz.operators.cases import Case, Draw, Operand
-from twinvm.fuzz.operators.library import creation, indexing, padding, reshaping, slicing, sorting
-from twinvm.fuzz.operators.registry import formula, recipe
+from twinvm.fuzz.operators.library import (
+    creation,
+    indexing,
+    padding,
+    random,
+    reshaping,
+    slicing,
+    sorting,
+)
+from twinvm.fuzz.operators.registry import Recipe, formula, recipe
+from twinvm.fuzz.operators.values import Edges
 from twinvm.ir import dtypes
 from twinvm.ir.dtypes import Array, DType
 
@@ -157,3 +166,42 @@ def _strided_slice(x: Array, *bounds: Array, axes: Any, slice_mode: str) -> Arra
     return slicing.strided_slice(
         x, begin=begin, end=end, strides=strides, axes=axes, slice_mode=slice_mode
     )
+
+
+@recipe("dyn.linspace")
+def _linspace_call(draw: Draw) -> Case:
+    count = _number(draw, draw.extent(), -1)
+    return draw.call(draw.data(0, 0), draw.tensor(()), count, endpoint=draw.flag(0.7))
+
+
+formula("dyn.linspace", edges=Edges.MILD)(
+    lambda start, stop, count, endpoint: np.linspace(start, stop, int(count), endpoint)
+)
+recipe("dyn.eye")(
+    lambda draw: draw.call(draw.fixed(draw.extent(), draw.dtype), k=draw.integer(-2, 2))
+)
+formula("dyn.eye")(lambda rows, m, k, dtype: np.eye(int(rows), m, k, dtype))
+
+
+def _with_shape_last(namesake: Recipe) -> Recipe:
+    def draw_call(draw: Draw) -> Case:
+        case = namesake(draw)
+        attributes = dict(case.attributes)
+        sizes = _sizes(draw, attributes.pop("shape"))
+        return draw.call(*case.operands, sizes, **attributes)
+
+    return draw_call
+
+
+recipe("dyn.random.bits")(_with_shape_last(random.bits_call))
+recipe("dyn.random.uniform")(_with_shape_last(random.uniform_call))
+recipe("dyn.random.normal")(_with_shape_last(random.normal_call))
+recipe("dyn.random.randint")(_with_shape_last(random.randint_call))
+formula("dyn.random.bits")(lambda key, sizes, dtype: random.bits(key, shape=sizes, dtype=dtype))
+formula("dyn.random.uniform")(lambda key, sizes, **rest: random.uniform(key, shape=sizes, **rest))
+formula("dyn.random.normal", ulps=4, scale=4)(
+    lambda key, sizes, dtype: random.normal(key, shape=sizes, dtype=dtype)
+)
+formula("dyn.random.randint")(
+    lambda key, low, high, sizes: random.randint(key, low, high, shape=sizes)
+)

@@ -43,12 +43,12 @@ def _word_pairs(key: Array, shape: Sizes, width: int) -> tuple[Array, Array]:
 
 
 @recipe("random.bits")
-def _bits_call(draw: Draw) -> Case:
+def bits_call(draw: Draw) -> Case:
     return draw.call(draw.data(0, 0), shape=draw.shape(), dtype=draw.choice(*dtypes.UNSIGNED))
 
 
 @formula("random.bits")
-def _bits(key: Array, *, shape: Sizes, dtype: str) -> Array:
+def bits(key: Array, *, shape: Sizes, dtype: str) -> Array:
     blocks = _blocks(key, math.prod(shape))
     return (blocks if dtype == "uint64" else blocks ^ blocks >> 32).astype(dtype).reshape(shape)
 
@@ -58,19 +58,17 @@ formula("random.split")(lambda key, num: tuple(_blocks(key, num)))
 
 
 @recipe("random.uniform")
-def _uniform_call(draw: Draw) -> Case:
+def uniform_call(draw: Draw) -> Case:
     key, dtype = draw.data(0, 0), draw.choice(*dtypes.FLOAT)
     low, high = draw.choice((0, 1), (0, 1), (-1, 1), (0.25, 3), (2, 2))
     return draw.call(key, shape=draw.shape(), dtype=dtype, minval=low, maxval=high)
 
 
 @formula("random.uniform")
-def _uniform(
-    key: Array, *, shape: Sizes, dtype: str, minval: float = 0, maxval: float = 1
-) -> Array:
+def uniform(key: Array, *, shape: Sizes, dtype: str, minval: float = 0, maxval: float = 1) -> Array:
     kept = FLOAT_FORMATS[dtype].fraction_bits
     width = dtypes.bits(dtype) if kept >= 8 else 8
-    units = (_bits(key, shape=shape, dtype=f"uint{width}") >> (width - kept)) / 2**kept
+    units = (bits(key, shape=shape, dtype=f"uint{width}") >> (width - kept)) / 2**kept
     low, high = np.array([minval, maxval], dtype)
     start, span = Fraction(float(low)), Fraction(float(high - low))
     if dtype in dtypes.NARROW or (minval, maxval) == (0, 1):
@@ -80,12 +78,12 @@ def _uniform(
 
 
 @recipe("random.normal")
-def _normal_call(draw: Draw) -> Case:
+def normal_call(draw: Draw) -> Case:
     return draw.call(draw.data(0, 0), shape=draw.shape(), dtype=draw.choice(*dtypes.FLOAT))
 
 
 @formula("random.normal", ulps=4, scale=4)
-def _normal(key: Array, *, shape: Sizes, dtype: str) -> Array:
+def normal(key: Array, *, shape: Sizes, dtype: str) -> Array:
     real = dtypes.computed_in(dtype)
     far, around = _word_pairs(key, shape, dtypes.bits(real))
     units = (far.astype(real) + 0.5).astype("float64") / 2.0 ** dtypes.bits(real)
@@ -94,7 +92,7 @@ def _normal(key: Array, *, shape: Sizes, dtype: str) -> Array:
 
 
 @recipe("random.randint")
-def _randint_call(draw: Draw) -> Case:
+def randint_call(draw: Draw) -> Case:
     key, dtype = draw.data(0, 0), draw.choice(*dtypes.INTEGER)
     least, most = int(dtypes.lowest(dtype)), int(dtypes.highest(dtype))
     low = draw.choice(0, least, draw.integer(least, most - 1))
@@ -105,7 +103,7 @@ def _randint_call(draw: Draw) -> Case:
 
 
 @formula("random.randint")
-def _randint(key: Array, low: Array, high: Array, *, shape: Sizes) -> Array:
+def randint(key: Array, low: Array, high: Array, *, shape: Sizes) -> Array:
     width, span = max(32, 8 * low.itemsize), int(high) - int(low)
     pairs = zip(*(each.tolist() for each in _word_pairs(key, shape, width)), strict=True)
     values = [int(low) + ((upper << width | lower) * span >> 2 * width) for upper, lower in pairs]
@@ -128,7 +126,7 @@ def _categorical(key: Array, logits: Array, *, axis: int, shape: Sizes | None) -
     format_ = FLOAT_FORMATS[dtypes.computed_in(dtype_of(logits))]
     rows = np.moveaxis(logits, axis, -1).astype("float64")
     whole = rows.shape if shape is None else (*shape, rows.shape[-1])
-    units = np.maximum(_uniform(key, shape=whole, dtype=format_.name), format_.smallest_normal)
+    units = np.maximum(uniform(key, shape=whole, dtype=format_.name), format_.smallest_normal)
     scores = rows - np.log(-np.log(units))
     best = scores.max(-1, keepdims=True)
     contenders = scores >= best - 16 * format_.epsilon * (abs(best) + 16)

@@ -6,7 +6,7 @@ from typing import Any
 from twinvm.ir.onnx.rules import Form, exports
 from twinvm.ir.onnx.toolkit import node
 from twinvm.ir.ops.expansion import Traced
-from twinvm.ir.ops.library import random
+from twinvm.ir.ops.library import dynamic, random
 from twinvm.ir.ops.library.elementary.logarithm import log
 from twinvm.ir.ops.library.elementary.trigonometric import cos
 from twinvm.ir.ops.stand_ins import standing_in
@@ -20,3 +20,4 @@ def _with_whole_functions(definition: Form, *args: Traced, **attributes: Any) ->
 
 exports("random.normal")(partial(_with_whole_functions, random.normal))
 exports("random.categorical")(partial(_with_whole_functions, random.categorical))
+exports("dyn.random.normal")(partial(_with_whole_functions, dynamic.normal))

@@ -12,9 +12,9 @@ from twinvm.base.errors import ShapeError
 from twinvm.ir import dims
 from twinvm.ir.attributes import DTypeName
 from twinvm.ir.dims import Dim
-from twinvm.ir.dtypes import INTEGER
+from twinvm.ir.dtypes import FLOAT, INTEGER
 from twinvm.ir.ops.checks import check, measure, normal_axes, refuse
-from twinvm.ir.ops.library import creation, indexing, padding, reshaping, sorting
+from twinvm.ir.ops.library import creation, grids, indexing, padding, random, reshaping, sorting
 from twinvm.ir.ops.library.slicing import SliceMode, slice_axis
 from twinvm.ir.ops.registry import operator
 from twinvm.ir.ops.shapes import (
@@ -172,6 +172,50 @@ def topk(
     """`topk` for a scalar `count`."""
     size = measure(maximum(_integer(count, "`count`"), 0))
     return sorting.topk(x, k=size, axis=axis, ret_type=ret_type, is_ascend=is_ascend, dtype=dtype)
+
+
+@operator("dyn.linspace", FLOAT)
+def linspace(start: Tensor, stop: Tensor, count: Tensor, *, endpoint: bool = True) -> Tensor:
+    """`linspace` of `count` values."""
+    return grids.linspace(start, stop, num=measure(_integer(count, "`count`")), endpoint=endpoint)
+
+
+@operator("dyn.eye", INTEGER)
+def eye(rows: Tensor, *, m: Dim | None = None, k: int = 0, dtype: DTypeName = "float32") -> Tensor:
+    """`eye` with that many `rows`."""
+    return grids.eye(n=measure(_integer(rows, "`rows`")), m=m, k=k, dtype=dtype)
+
+
+@operator("dyn.random.bits", INTEGER)
+def bits(key: Tensor, sizes: Tensor, *, dtype: DTypeName = "uint32") -> Tensor:
+    """`random.bits` in the shape `sizes`."""
+    return random.bits(key, shape=measured_sizes(sizes, "`sizes`"), dtype=dtype)
+
+
+@operator("dyn.random.uniform", INTEGER)
+def uniform(
+    key: Tensor,
+    sizes: Tensor,
+    *,
+    dtype: DTypeName = "float32",
+    minval: float = 0.0,
+    maxval: float = 1.0,
+) -> Tensor:
+    """`random.uniform` in the shape `sizes`."""
+    shape = measured_sizes(sizes, "`sizes`")
+    return random.uniform(key, shape=shape, dtype=dtype, minval=minval, maxval=maxval)
+
+
+@operator("dyn.random.normal", INTEGER)
+def normal(key: Tensor, sizes: Tensor, *, dtype: DTypeName = "float32") -> Tensor:
+    """`random.normal` in the shape `sizes`."""
+    return random.normal(key, shape=measured_sizes(sizes, "`sizes`"), dtype=dtype)
+
+
+@operator("dyn.random.randint", INTEGER)
+def randint(key: Tensor, low: Tensor, high: Tensor, sizes: Tensor) -> Tensor:
+    """`random.randint` in the shape `sizes`."""
+    return random.randint(key, low, high, shape=measured_sizes(sizes, "`sizes`"))
 
 
 @operator("dyn.nn.pad")

@@ -6,9 +6,10 @@ import pytest
 import twinvm as tw
 from twinvm.ir import dtypes
 from twinvm.ir.equality import first_difference
+from twinvm.ir.inference.templates import is_generic
 from twinvm.ir.module import Module, parse_module
 from twinvm.ir.nodes import Block, Constant, Function
-from twinvm.ir.text.prelude import prelude_names
+from twinvm.ir.text.prelude import prelude_function, prelude_names
 from twinvm.ir.types import display_name
 
 TIDY = """\
@@ -40,6 +41,9 @@ def test_tidy_text_prints_as_it_was_written():
     assert str(tw.parse(TIDY)) == TIDY
 
 
+PLAIN_PRELUDE = [name for name in prelude_names() if not is_generic(prelude_function(name))]
+
+
 @pytest.mark.parametrize(
     "text",
     [
@@ -59,7 +63,8 @@ def test_tidy_text_prints_as_it_was_written():
         "type A { X } def @f[A](%a: A) { let %y = X; (%a, %y) }",
         "def @main() { let (%a, %b) = (1, []); let _ = %a; Cons(%a, %b) }",
         "def @main() { [" + "1000000, " * 100 + "] }",
-        "def @main() { " + " ".join(f"@{display_name(name)};" for name in prelude_names()) + " 1 }",
+        "def @main() { " + " ".join(f"@{display_name(name)};" for name in PLAIN_PRELUDE) + " 1 }",
+        "def @main() { stack(@sort_by(sum, @unstack(eye(2)))) }",
     ],
     ids=lambda text: text[10:60],
 )

@@ -1,0 +1,56 @@
+"""`concatenate` and `stack` of a `List`. The operators themselves take tuples."""
+
+from twinvm.base.source import Span
+from twinvm.ir.attributes import Attributes
+from twinvm.ir.operator import Operator
+from twinvm.ir.syntax import graph
+from twinvm.ir.syntax.calls import Operand, operation, overloaded, prelude_call
+from twinvm.ir.syntax.graph import DataTypes, Term
+from twinvm.ir.types import LIST, AdtType
+
+JOINS = ("concatenate", "stack")
+
+
+def joining_call(operator: Operator, parts: Term, attributes: Attributes, span: Span) -> Term:
+    def call(given: Term) -> Term:
+        return graph.OpCall(operator, (given,), attributes, span=span)
+
+    def expand(operands: tuple[Operand, ...], _: DataTypes) -> Term:
+        (given,) = operands
+        if isinstance(given.type, AdtType) and given.type.name == LIST:
+            return _joined(operator.name, given, attributes["axis"], span)
+        return call(given)
+
+    if written := _written_items(parts):
+        return call(graph.MakeTuple(written, span=parts.span))
+    if isinstance(parts, graph.MakeTuple | graph.OpCall):
+        return call(parts)
+    return overloaded([f"{operator.name}(", parts, f", axis={attributes['axis']})"], expand, span)
+
+
+def _written_items(term: Term) -> tuple[Term, ...]:
+    """The items of `[a, b]`. As a tuple's fields they each keep their own sizes."""
+    items: list[Term] = []
+    while isinstance(term, graph.Construct) and term.constructor.adt == LIST:
+        if len(term.fields) != len(term.constructor.fields):
+            break
+        if not term.fields:
+            return tuple(items)
+        item, term = term.fields
+        items.append(item)
+    return ()
+
+
+def _joined(name: str, items: Term, axis: int, span: Span) -> Term:
+    """Joining neighbours copies each element log2(n) times, where a fold would copy it n times."""
+    span = span.of_form(name)
+
+    def join(pair: tuple[Term, ...]) -> Term:
+        return operation("concatenate", span, graph.MakeTuple(pair, span=span), axis=axis)
+
+    def widen(item: tuple[Term, ...]) -> Term:
+        return operation("expand_dims", span, *item, axis=axis)
+
+    if name == "stack":
+        items = prelude_call("map", span, graph.as_function(1, widen, span), items)
+    return prelude_call("fold_pairs", span, graph.as_function(2, join, span), items)
