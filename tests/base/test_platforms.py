@@ -8,7 +8,7 @@ import twinvm as tw
 # Libraries are imported first, since they would look for the rest of Windows too.
 LIKE_WINDOWS = """
 import ctypes, os, sys, sysconfig, click, llvmlite.binding, numpy, platformdirs, rich.console
-import asyncio, multiprocessing.connection, secrets, subprocess, uuid
+import asyncio, multiprocessing.connection, psutil, secrets, subprocess, uuid
 sysconfig.get_config_vars()
 sys.platform, ctypes.PyDLL = "win32", None
 sys.modules.update(resource=None, fcntl=None)

@@ -52,7 +52,7 @@ def test_users_of_a_type_see_its_new_constructors(session):
 @pytest.mark.parametrize(
     ("entry", "message"),
     [
-        ("def @f(%x: float32) { 5 }", "define @g again"),
+        ("def @f(%x: (int32, int32)) { 5 }", "define @g again"),
         ("type T { Other }", "define @g again"),
         ("def @f(%x: int32) { 5 } let %x = 9; %missing", "missing"),
         ("def @f(%x: int32) { 5 } let %x = 9; @nth([1], 1)", "outside the list"),
