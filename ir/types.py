@@ -142,10 +142,12 @@ def with_components(type_: Type, parts: Sequence[Type]) -> Type:
 
 
 def leaves(type_: Type) -> Iterator[TensorType | TypeParam | Hole]:
-    if isinstance(type_, TensorType | TypeParam | Hole):
-        yield type_
-    for part in components(type_):
-        yield from leaves(part)
+    pending = [type_]
+    while pending:
+        if isinstance(part := pending.pop(), TensorType | TypeParam | Hole):
+            yield part
+        else:
+            pending += components(part)[::-1]
 
 
 def map_leaves(type_: Type, change: Callable[[TensorType | TypeParam | Hole], Type]) -> Type:

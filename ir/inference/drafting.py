@@ -33,7 +33,16 @@ from twinvm.ir.subtyping import Subtyping
 from twinvm.ir.syntax import graph
 from twinvm.ir.syntax.flatten import flatten
 from twinvm.ir.text.prelude import prelude_function, prelude_names
-from twinvm.ir.types import PRELUDE, Hole, TensorType, TupleType, Type, TypeParam, display_name
+from twinvm.ir.types import (
+    PRELUDE,
+    FunctionType,
+    Hole,
+    TensorType,
+    TupleType,
+    Type,
+    TypeParam,
+    display_name,
+)
 from twinvm.ir.walk import ATOMS, atoms_read, globals_mentioned, mentioned, symbols_read
 
 
@@ -274,10 +283,19 @@ class Drafter:
         scope, span, args = body.scope, call.span, self._atoms(call.args, body)
         expansion, result = Expansion(span=span), self.solver.unknown(scope)
 
-        def link(instance: Var | nodes.Global) -> None:
+        def link(instance: Var | nodes.Global, outline: Type | None) -> None:
             mention = instance if isinstance(instance, Var) else attrs.evolve(instance, span=span)
             linked = nodes.Call(self._mention(mention, scope), args, span=span)
-            value = Var("", self._call_type(linked, scope), span=span)
+            if isinstance(outline, FunctionType):
+                header = attrs.evolve(
+                    self._globals[instance.name],
+                    params=tuple(Var("", param) for param in outline.params),
+                    result_type=outline.result,
+                )
+                type_ = generics.sized_call_type(self.solver, linked, header, {}, scope)
+            else:
+                type_ = self._call_type(linked, scope)
+            value = Var("", type_, span=span)
             expansion.drafts.append(Block((Binding(value, linked),), value))
             self.solver.flow(value.type, result, sites.Site(span, "this call", "it is used as"))
 

@@ -44,9 +44,9 @@ def _unsolved(atom: Atom, span: Span) -> Unsolved:
     )
 
 
-def _hides_its_form(type_: Type) -> bool:
+def hides_its_form(type_: Type) -> bool:
     if isinstance(type_, TupleType):
-        return any(map(_hides_its_form, type_.fields))
+        return any(map(hides_its_form, type_.fields))
     return isinstance(type_, Hole)
 
 
@@ -97,7 +97,7 @@ class Rules:
         """The types of `atoms`, once all is known but what is inside data types and functions."""
         types = tuple(self._solver.snapshot(atom.type, span) for atom in atoms)
         for atom, type_ in zip(atoms, types, strict=True):
-            if _hides_its_form(type_):
+            if hides_its_form(type_):
                 raise _unsolved(atom, span)
         return types
 

@@ -190,7 +190,10 @@ class Solver:
         self._schedule(len(self._tasks) - 1)
 
     def postpone(self, step: Callable[[], None]) -> None:
-        """Run `step` once, when no task is left to run, and after any that is postponed later."""
+        """Run `step` once, when no task is left to run.
+
+        Steps run depth first: those that a step leads to come before any that were waiting.
+        """
         self._postponed.append(_Task(step, self.origin))
 
     def close(self, type_: Type, span: Span) -> None:
@@ -233,6 +236,7 @@ class Solver:
 
     def _run_agenda(self) -> None:
         """In program order, so that a task mostly finds its inputs ready."""
+        earlier = len(self._postponed)
         while self._agenda:
             self._running = task = heapq.heappop(self._agenda)
             self._on_agenda.remove(task)
@@ -246,6 +250,7 @@ class Solver:
                 # It may yet pass, when its inputs are known or have widened.
                 self._failures[task] = error.with_traceback(None)
         self._running = None
+        self._postponed[earlier:] = reversed(self._postponed[earlier:])
 
     def _propagate(self) -> None:
         """A flow that fails stays pending, which tells its error from that of a task."""

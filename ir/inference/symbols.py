@@ -41,15 +41,15 @@ def solve_symbols(params: Sequence[Type], args: Sequence[Type]) -> dict[str, Dim
     best: dict[str, tuple[int, Dim]] = {}
 
     def visit(param: Type, arg: Type, is_checkable: bool) -> None:
-        if not same_form(param, arg):
-            return
-        if isinstance(param, TensorType) and isinstance(arg, TensorType):
+        # Dtypes may still be open, and are compared later.
+        if isinstance(param, TensorType) and isinstance(arg, TensorType) and param.rank == arg.rank:
             for name, size in zip(map(dims.symbol_name, param.shape), arg.shape, strict=True):
                 rank = 4 if size == dims.ANY else 2 * is_checkable + (not isinstance(size, int))
                 if name and name != ANY_NAME and rank < best.get(name, (5,))[0]:
                     best[name] = rank, size
-        for pair in zip(components(param), components(arg), strict=True):
-            visit(*pair, is_checkable and isinstance(param, TupleType | FunctionType))
+        elif same_form(param, arg):
+            for pair in zip(components(param), components(arg), strict=True):
+                visit(*pair, is_checkable and isinstance(param, TupleType | FunctionType))
 
     for param, arg in zip(params, args, strict=True):
         visit(param, arg, True)

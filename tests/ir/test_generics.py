@@ -7,7 +7,7 @@ import pytest
 
 import twinvm as tw
 from twinvm.ir.equality import first_difference
-from twinvm.ir.inference.instances import MOST_INSTANCES
+from twinvm.ir.inference import instances
 
 PARAMS = "%a: Tensor[(n), float32], %b: Tensor[(2, 2), float64]"
 A, B = np.array([1, 2, 6], np.float32), np.array([[1.0, 2.0], [3.0, 6.0]])
@@ -45,7 +45,21 @@ def assert_same(found, expected):
             (np.float32(3), np.float64(6)),
         ),
         ("def @f(%k, %x) { %x * %k }", "(@f(1 / 2, %a), @f(0.1, %b))", (A / 2, B * 0.1)),
-        ("def @f(%x) { %x / 2 }", "(@f(3), @f(3.0))", (np.int32(1), np.float32(1.5))),
+        (
+            "def @f(%x) { %x / 2 }",
+            "(@f(3), @f(3.0), @f(@f(3)) * %b, @f(where(%a > 1, 1, 3)) * %a)",
+            (np.int32(1), np.float32(1.5), B * 0.75, A * np.float32([1.5, 0.5, 0.5])),
+        ),
+        (
+            "def @square(%x) { %x * %x }",
+            "@iterate(fn (%y) { @square(%y) + sum(%b) }, 2)(0)",
+            np.float64(156),
+        ),
+        (
+            "def @times(%k) { fn (%x) { %x * %k } }",
+            "(@times(2)(%a), @times(2)(%b))",
+            (A * 2, B * 2),
+        ),
         (
             "def @twice(%f, %x) { %f(%f(%x)) }",
             "(@twice(fn (%y) { %y * 2 }, %a), @twice(square, %b))",
@@ -110,7 +124,7 @@ def test_a_result_keeps_the_callers_sizes():
     assert str(module.functions["main"].result_type.fields[0]) == "Tensor[(n), float32]"
 
 
-@pytest.mark.parametrize("definition", ["def @third() { 1 / 3 }", "def @third(%x) { %x / 3 }"])
+@pytest.mark.parametrize("definition", ["def @third() { 1 / 3 }", "def @third(%x) { 1 / 3 }"])
 def test_a_caller_never_decides_a_literal_that_is_returned(definition):
     with pytest.raises(tw.TypeCheckError, match="found int32 and float32"):
         checked(definition, f"@third({'1' * ('%x' in definition)}) * %a")
@@ -156,8 +170,14 @@ def test_nested_calls_share_their_instances():
     assert sum("instance_of" in f.attributes for f in module.functions.values()) <= 4 * 41
 
 
-def test_instances_that_explode_are_refused():
-    with pytest.raises(tw.TypeCheckError, match=f"more than {MOST_INSTANCES:,} different types"):
+def test_an_error_deep_in_nested_calls_is_the_one_reported():
+    with pytest.raises(tw.TypeCheckError, match="`sqrt` does not take data of dtype int8"):
+        checked(nested(40, "sqrt(@g(%x, 1) + @g(%x, 2))"), "@f40(1i8, 1)")
+
+
+def test_instances_that_explode_are_refused(monkeypatch):
+    monkeypatch.setattr(instances, "MOST_INSTANCES", 20)
+    with pytest.raises(tw.TypeCheckError, match="too many different types"):
         checked(nested(40, "@g(%x, (%k, 1i8)); @g(%x, (%k, 1u8))"), "@f40(%a, 1)")
 
 
