@@ -120,13 +120,18 @@ def annotation(var: Var) -> Site:
 def _advise(found: Type, expected: Type) -> str | None:
     """Advice on the first difference between two types."""
     match found, expected:
+        case TensorType(), TensorType((), "bool") if found.dtype != "bool":
+            return "compare it, as in `... != 0`"
         case TensorType(), TensorType() if found.dtype != expected.dtype:
             cast = f'`cast(..., dtype="{expected.dtype}")`'
             return f"dtypes are never promoted: write {cast} around the {found.dtype}"
         case TensorType(), TensorType() if found.rank != expected.rank:
             if expected.dtype == "bool" and not expected.shape:
                 return "reduce it with `all` or `any`, or choose per element with `where`"
-            return f"the ranks differ: {found.rank} and {expected.rank}"
+            ranks = f"the ranks differ: {found.rank} and {expected.rank}"
+            if found.rank and expected.rank:
+                return ranks
+            return f"{ranks}; where a scalar stands for a tensor, write `full_like(tensor, scalar)`"
         case TensorType(), TensorType() if found.shape != expected.shape:
             if found.shape[::-1] == expected.shape:
                 return "the shapes would fit after a `transpose`"

@@ -21,6 +21,7 @@ from twinvm.ir.types import (
     TensorType,
     TupleType,
     Type,
+    TypeParam,
     forget_symbols,
 )
 from twinvm.ir.walk import formulas_read, symbols_bound
@@ -87,6 +88,10 @@ def _argument(trace: Trace, operator: Operator, parameter: Parameter, atom: Atom
     if get_origin(parameter.annotation) is not tuple:
         if not isinstance(type_, TensorType):
             advice = "`[1, 2]` is a list; a tensor is written `tensor([1, 2])`" if is_list else None
+            if isinstance(type_, TypeParam):
+                advice = (
+                    f"`{type_}` may be any type: leave out `: {type_}` to check each use instead"
+                )
             trace.refuse((f"needs a tensor for `{parameter.name}`, found {type_}",), advice)
         if isinstance(atom, Constant) and not operator.reads_literals:
             atom = trace.bind(atom, type_)

@@ -8,6 +8,7 @@ import pytest
 import twinvm as tw
 from twinvm.ir.equality import first_difference
 from twinvm.ir.inference import instances
+from twinvm.ir.module import parse_module
 
 PARAMS = "%a: Tensor[(n), float32], %b: Tensor[(2, 2), float64]"
 A, B = np.array([1, 2, 6], np.float32), np.array([[1.0, 2.0], [3.0, 6.0]])
@@ -15,7 +16,8 @@ CENTRE = "def @centre(%x) { %x - mean(%x) }\n"
 
 
 def checked(definitions, body):
-    module = tw.parse(f"{definitions}\ndef @main({PARAMS}) {{ {body} }}")
+    main = f"def @main({PARAMS}) {{ {body} }}"
+    module = tw.parse(f"{definitions}\n{main}")
     assert first_difference(module, tw.parse(str(module))) is None
     return module
 
@@ -43,6 +45,14 @@ def assert_same(found, expected):
             "def @f[D](%x: Tensor[(m), D]) -> D { sum(%x) / m }",
             "(@f(%a), @f(sum(%b, axis=[0])))",
             (np.float32(3), np.float64(6)),
+        ),
+        (
+            """type Box { top: int32 }
+               def @f(%x, %box) {
+                 let %rows = loop (%y = %x) for %i in range(%box.top) { %y.at[%i].add(0.5) };
+                 (%rows[::-1].T / %x.shape[0], %box.top > 0 && !(sum(%x) ** 2 < 0)) }""",
+            "(@f(%a, Box(1)).0, @f(%b, Box(2)))",
+            (np.float32([6, 2, 1.5]) / 3, ((B + 0.5)[::-1].T / 2, np.True_)),
         ),
         ("def @f(%k, %x) { %x * %k }", "(@f(1 / 2, %a), @f(0.1, %b))", (A / 2, B * 0.1)),
         (
@@ -116,7 +126,10 @@ def assert_same(found, expected):
     ],
 )
 def test_each_use_gets_its_own_types(definitions, body, expected):
-    assert_same(tw.interpret(checked(definitions, body))(A, B), expected)
+    module = checked(definitions, body)
+    assert_same(tw.interpret(module)(A, B), expected)
+    # They are saved as they print, so that text must mean the same.
+    assert_same(tw.interpret(checked(str(parse_module(definitions)), body))(A, B), expected)
 
 
 def test_a_result_keeps_the_callers_sizes():
@@ -151,7 +164,7 @@ def test_an_error_shows_the_line_inside_and_the_calls():
         ("def @f[S, D](%x: Tensor[S, D], %y: Tensor[S, D]) { %x }", "@f(%a, %b)", "argument 2"),
         ("def @f[S, D](%x: Tensor[S, D]) -> Tensor[S, D] { sum(%x) }", "@f(%a)", "the result"),
         ("def @f(%x) { %x + 300 }", "@f(1u8)", "(?s)300 does not fit in uint8.*called with uint8"),
-        ("def @f(%x) { @f((%x, %x)) }", "@f(%a)", "more than 15,000 parts"),
+        ("def @f(%x) { @f((%x, %x)) }", "@f(%a)", "too many different types"),
         ("type Box[D] { Box(Tensor[(2), D]) }", "%a", "can only be the type of a generic"),
     ],
 )

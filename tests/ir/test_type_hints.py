@@ -44,9 +44,9 @@ HINTS = [
     ("(%i: (int32))", "a tuple of one field", "(int32)", "int32"),
     (
         "let %go = fn (%acc) { if (%i > 0) { %acc } else { %go(%acc + %v) } }; %go(0)",
-        "start from a tensor of that rank, such as `zeros_like(...)`",
+        "write `full_like(tensor, scalar)`",
         "%go(0)",
-        "%go(zeros_like(%v))",
+        "%go(full_like(%v, 0))",
     ),
     (
         "[tensor([1]), tensor([1, 2])]",
@@ -70,7 +70,7 @@ HINTS = [
         "(?)",
     ),
     (
-        "def @f(%x: float32) { %x / n } def @g(%x: Tensor[(n), int8]) { 0 } | 0",
+        "def @f(%x: float32) { %x / n } | 0",
         "`%x: Tensor[(n, 4), float32]`",
         "%x: float32",
         "%x: Tensor[(n, 4), float32]",
