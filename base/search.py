@@ -17,7 +17,20 @@ def reachable(roots: Iterable[Node], successors: Callable[[Node], Sequence[Node]
     return list(seen)
 
 
-def postorder(graph: Mapping[Node, Sequence[Node]], root: Node, seen: set[Node]) -> Iterator[Node]:
+def circles(graph: Mapping[Node, Sequence[Node]]) -> list[list[Node]]:
+    """The strongly connected components, each after those it leads to, by Kosaraju's method."""
+    backward: dict[Node, list[Node]] = {}
+    for node, successors in graph.items():
+        for successor in successors:
+            backward.setdefault(successor, []).append(node)
+    seen: set[Node] = set()
+    order = [node for root in graph for node in _postorder(graph, root, seen)]
+    seen.clear()
+    found = [list(_postorder(backward, root, seen)) for root in reversed(order)]
+    return [circle for circle in reversed(found) if circle]
+
+
+def _postorder(graph: Mapping[Node, Sequence[Node]], root: Node, seen: set[Node]) -> Iterator[Node]:
     """The nodes that `root` reaches and that are not yet `seen`, each after those it leads to."""
     pending = [(root, False)]
     while pending:

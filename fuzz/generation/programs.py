@@ -10,6 +10,7 @@ from twinvm.base.floatenv import ieee_environment
 from twinvm.fuzz.generation import functions, operations, structures
 from twinvm.fuzz.generation.draft import Draft, Scope, Style, listed, tupled
 from twinvm.fuzz.generation.extensions import external_call
+from twinvm.fuzz.generation.generics import generic_definition
 from twinvm.fuzz.generation.loops import kernel_program
 from twinvm.fuzz.generation.palette import Palette
 from twinvm.fuzz.generation.sizes import is_plain_data
@@ -34,6 +35,7 @@ _STRUCTURAL_STEPS: Mapping[Callable[[Scope], None], int] = {
     functions.call: 4,
     functions.definition: 3,
     functions.polymorphic_definition: 1,
+    generic_definition: 2,
     functions.loop: 3,
     functions.structural_recursion: 2,
     functions.growth: 1,

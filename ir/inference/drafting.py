@@ -4,12 +4,11 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import count
-from typing import cast
 
 import attrs
 
 from twinvm.base.errors import TypeCheckError, suggest
-from twinvm.base.search import postorder
+from twinvm.base.search import circles
 from twinvm.base.source import Span
 from twinvm.ir import nodes
 from twinvm.ir.inference import generics, sites
@@ -19,6 +18,7 @@ from twinvm.ir.inference.annotations import (
     parameter_symbols,
     unknown_symbol,
 )
+from twinvm.ir.inference.drafts import Copies, Draft, Expansion, expansion_at
 from twinvm.ir.inference.instances import Generic, Instances
 from twinvm.ir.inference.literals import LiteralUse, constant_of
 from twinvm.ir.inference.open_dtypes import SOME, OpenDType, with_defaults
@@ -30,8 +30,6 @@ from twinvm.ir.inference.templates import is_generic
 from twinvm.ir.module import INSTANCE_OF, Module
 from twinvm.ir.nodes import Atom, Binding, Block, Expr, Pattern, Var
 from twinvm.ir.subtyping import Subtyping
-from twinvm.ir.syntax import graph
-from twinvm.ir.syntax.flatten import flatten
 from twinvm.ir.text.prelude import prelude_function, prelude_names
 from twinvm.ir.types import (
     PRELUDE,
@@ -44,38 +42,6 @@ from twinvm.ir.types import (
     display_name,
 )
 from twinvm.ir.walk import ATOMS, atoms_read, globals_mentioned, mentioned, symbols_read
-
-
-@attrs.frozen
-class Draft:
-    """A module whose types may hold the unknowns of `solver`, and what elaboration needs of it."""
-
-    module: Module
-    """Every definition in sight. Those that `names` leaves out are already checked."""
-    names: Sequence[str]
-    solver: Solver
-    annotated: Mapping[Var, tuple[str, ...]]
-    """The variables that have a type written for them, with the symbols that it introduces."""
-    restated: set[Var]
-    """Those of them that bind a pattern's variable or a closure again, needless if types agree."""
-    symbols: set[str]
-    """Every symbol in use."""
-    origins: Mapping[str | Var, sites.Origin | None]
-    """The call that each instance of a generic function was made for."""
-
-
-@attrs.frozen(eq=False)
-class Expansion(Expr):
-    """What became of an `Overloaded`. It is drafted anew whenever its operands' types change."""
-
-    drafts: list[Block] = attrs.field(factory=list)
-
-
-@attrs.frozen(eq=False)
-class Copies(Expr):
-    """Stands where a generic `fn` did, for the instances that calls come to ask for."""
-
-    bindings: list[Binding]
 
 
 @attrs.define
@@ -122,8 +88,8 @@ class Drafter:
     def draft(self, module: Module) -> Draft:
         for data_type in module.types.values():
             self._annotations.check_data_type(data_type)
-        own = {name: f for name, f in module.functions.items() if name not in self._templates}
-        steps = {name: self._declare(name, function) for name, function in own.items()}
+        own = [name for name in module.functions if not self._generic(nodes.Global(name))]
+        steps = {name: self._declare(name, module.functions[name]) for name in own}
         if self._adapts:
             self._postpone_in_turn(steps, module)
         else:
@@ -142,18 +108,11 @@ class Drafter:
     def _postpone_in_turn(self, steps: Mapping[str, Callable[[], None]], module: Module) -> None:
         """Callees first, so that no caller decides the dtype of a literal that they return."""
         mentions = {name: list(globals_mentioned(f)) for name, f in module.functions.items()}
-        seen: set[str] = set()
-        order = [name for root in steps for name in postorder(mentions, root, seen)]
-        positions = {name: position for position, name in enumerate(order)}
-        work, circle, end = list[Callable[[], None]](), list[str](), 0
-        for position, name in enumerate(order):
-            end = max([end, *(positions[callee] for callee in mentions.get(name, ()))])
-            if name in steps:
-                work.append(steps[name])
-                circle.append(name)
-            while circle and position >= end:
-                header = self._globals[circle.pop()]
-                work.append(partial(self.solver.close, header.type, header.span))
+        work: list[Callable[[], None]] = []
+        for circle in circles(mentions):
+            headers = {name: self._globals[name] for name in circle if name in steps}
+            work += [steps[name] for name in headers]
+            work += [partial(self.solver.close, each.type, each.span) for each in headers.values()]
         for step in reversed(work):
             self.solver.postpone(step)
 
@@ -425,7 +384,7 @@ class Drafter:
         def expanded() -> Type:
             types = tuple(map(with_defaults, self._rules.shown_types(atoms, span)))
             if drafted_at[-1:] != [types]:
-                function = _expansion_at(expr, types, self._module)
+                function = expansion_at(expr, types, self._module)
                 self._operands.update(zip(function.params, atoms, strict=True))
                 expansion.drafts.append(self._block(function.body, _Body(scope.nested()), expected))
                 drafted_at.append(types)
@@ -561,18 +520,6 @@ def _require_values(call: nodes.OpCall) -> None:
         if isinstance(value, TypeParam):
             message = f"no argument tells what `{value}` is"
             raise TypeCheckError(message, call.span, "mention it in the type of a parameter")
-
-
-def _expansion_at(expr: nodes.Overloaded, types: Sequence[Type], module: Module) -> nodes.Function:
-    """What `expr` means at `types`, as a function of its operands. Constants stand in its body."""
-    params = [
-        Var(arg.name if isinstance(arg, Var) else "", type_, span=arg.span)
-        for arg, type_ in zip(expr.args, types, strict=True)
-    ]
-    pairs = zip(expr.args, params, strict=True)
-    operands = tuple(arg if isinstance(arg, nodes.Constant) else p for arg, p in pairs)
-    term = expr.expand(operands, module.types)
-    return flatten(graph.Function(tuple(params), cast("graph.Term", term), span=expr.span))
 
 
 def _unmeasurable(type_: Type, scope: Scope) -> list[str]:

@@ -17,7 +17,7 @@ from twinvm.ir.dims import Dim
 from twinvm.ir.inference import sites
 from twinvm.ir.inference.coercion import Emitter
 from twinvm.ir.inference.coverage import require_exhaustive
-from twinvm.ir.inference.drafting import Copies, Draft, Expansion
+from twinvm.ir.inference.drafts import Copies, Draft, Expansion
 from twinvm.ir.inference.generics import unsolvable_symbol
 from twinvm.ir.inference.growth import Instantiations
 from twinvm.ir.inference.literals import LiteralUse

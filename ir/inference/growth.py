@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from typing import TypeAlias
 
 from twinvm.base.errors import TypeCheckError
-from twinvm.base.search import postorder
+from twinvm.base.search import circles
 from twinvm.base.source import Span
 from twinvm.ir.inference.sites import quote
 from twinvm.ir.nodes import Var
@@ -25,7 +25,6 @@ class Instantiations:
     def __init__(self) -> None:
         self._owners: dict[str, str | Var] = {}
         self._forward: _Graph = defaultdict(list)
-        self._backward: _Graph = defaultdict(list)
         self._growing: list[tuple[_Parameter, _Parameter, Type, Span]] = []
 
     @contextmanager
@@ -41,12 +40,12 @@ class Instantiations:
                 if isinstance(used, TypeParam):
                     source, target = (self._owners[used.name], used.name), (callee, name)
                     self._forward[source].append(target)
-                    self._backward[target].append(source)
                     if arg != used:
                         self._growing.append((source, target, arg, span))
 
     def require_bounded(self) -> None:
-        component = self._components() if self._growing else {}
+        found = circles(self._forward) if self._growing else []
+        component = {node: number for number, circle in enumerate(found) for node in circle}
         for source, target, arg, span in self._growing:
             if component[source] == component[target]:
                 raise TypeCheckError(
@@ -56,14 +55,3 @@ class Instantiations:
                     "a function may call itself at its own type parameters, or at types "
                     "that do not mention them",
                 )
-
-    def _components(self) -> dict[_Parameter, _Parameter]:
-        """A representative of each node's strongly connected component, by Kosaraju's method."""
-        seen: set[_Parameter] = set()
-        order = [
-            node for root in list(self._forward) for node in postorder(self._forward, root, seen)
-        ]
-        seen.clear()
-        return {
-            node: root for root in order[::-1] for node in postorder(self._backward, root, seen)
-        }

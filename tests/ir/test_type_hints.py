@@ -25,7 +25,7 @@ HINTS = [
     ("%l + %i", 'cast(..., dtype="int64")` around the int32', "%i", 'cast(%i, dtype="int64")'),
     (
         "%f + %h",
-        'cast(..., dtype="float32")` around the float16',
+        "use `cast`",
         "%h",
         'cast(%h, dtype="float32")',
     ),
@@ -70,7 +70,7 @@ HINTS = [
         "(?)",
     ),
     (
-        "def @f(%x: float32) { %x / n } | 0",
+        "def @g(%y: Tensor[(n), int8]) { 0 } def @f(%x: float32) { %x / n } | 0",
         "`%x: Tensor[(n, 4), float32]`",
         "%x: float32",
         "%x: Tensor[(n, 4), float32]",
