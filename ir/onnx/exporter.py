@@ -19,6 +19,7 @@ from twinvm.base.floatenv import ieee_environment
 from twinvm.base.nesting import room_to_nest
 from twinvm.base.source import Span
 from twinvm.ir import dims
+from twinvm.ir.dims import Dim
 from twinvm.ir.module import Module
 from twinvm.ir.nodes import Constant, Function, field_types
 from twinvm.ir.onnx import operators
@@ -132,8 +133,7 @@ def export_onnx(
             raise CompileError(message, end.cause.span) from None
         assert not isinstance(result, Again)
         out.origin, out.span = signature.name, entry.span
-        result_type = map_dims(entry.result_type, lambda size: dims.substitute(size, symbols))
-        template = _template(module, result_type, "a result", entry.span)
+        template = _template(module, _sized(entry.result_type, symbols), "a result", entry.span)
         out.graph.outputs += edges(template, result)
     if not out.graph.outputs:
         raise no_form("a result with no tensor in it", entry.span)
@@ -151,13 +151,7 @@ def _arguments(
     module: Module, entry: Function, names: tuple[str, ...], sizes: Mapping[str, int], out: Writer
 ) -> tuple[Value, ...]:
     templates = [
-        _template(
-            module,
-            map_dims(each.type, lambda d: dims.substitute(d, sizes)),
-            "a parameter",
-            each.span,
-        )
-        for each in entry.params
+        _template(module, _sized(p.type, sizes), "a parameter", p.span) for p in entry.params
     ]
     taken: set[str] = set()
     for name, template in zip(names, templates, strict=True):
@@ -165,6 +159,10 @@ def _arguments(
             out.add_input(slot.type, _unused(path, taken))
     inputs = iter(out.graph.inputs)
     return tuple([filled_in(template, inputs) for template in templates])
+
+
+def _sized(type_: Type, sizes: Mapping[str, Dim]) -> Type:
+    return map_dims(type_, lambda size: dims.substitute(size, sizes))
 
 
 def _template(

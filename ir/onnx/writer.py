@@ -104,6 +104,7 @@ class Writer(Trace):
         return Var("", type_)
 
     def variable(self, value: Traced) -> Var:
+        """A variable that stands for `value` in a call."""
         if isinstance(value, Tensor):
             return self.alias(value.atom, value.type)
         var = Var("", TupleType(tuple(each.type for each in value)))
@@ -204,10 +205,11 @@ def _sharing_key(
     types: Sequence[Type],
     attributes: Mapping[str, Any],
 ) -> Hashable:
+    """For a node that may be arithmetic on sizes, what makes it the same as another."""
+    if any(isinstance(each, Graph) for each in attributes.values()):
+        return None
     match types:
-        case [TensorType(shape, "int64")] if len(shape) <= 1 and not any(
-            isinstance(each, Graph) for each in attributes.values()
-        ):
+        case [TensorType(shape, "int64")] if len(shape) <= 1:
             return op_type, tuple(map(identity, inputs)), repr(attributes)
     return None
 
