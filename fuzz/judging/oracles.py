@@ -22,14 +22,14 @@ from twinvm.fuzz.judging.expected import departure_from_statement, statement_of
 from twinvm.fuzz.judging.exported import ExportedProgram, as_c_tells_it, can_export
 from twinvm.fuzz.judging.setups import Setup, VmSetup, as_engine
 from twinvm.fuzz.judging.tally import Tally
-from twinvm.fuzz.operators.cases import Case, Operand
+from twinvm.fuzz.operators.cases import Case
 from twinvm.fuzz.operators.catalogue import formula_for
 from twinvm.fuzz.others.engines import EngineFailure, ExternalEngine
 from twinvm.fuzz.others.reproducer import Evidence
 from twinvm.interp.interpreter import Interpreter
 from twinvm.interp.operators import Tensors
 from twinvm.ir import walk
-from twinvm.ir.dtypes import Array, dtype_of
+from twinvm.ir.dtypes import dtype_of
 from twinvm.ir.inference import infer
 from twinvm.ir.module import Module, parse_module
 from twinvm.ir.nodes import OpCall
@@ -183,10 +183,7 @@ class _Trial:
         with self.tally.timing("formulas"):
             if not formula or walk.symbols_read(call) or not formula.applies_to(inputs):
                 return
-            operands = (
-                tuple(map(_operand, a)) if isinstance(a, tuple) else _operand(a) for a in args
-            )
-            case = Case(call.operator, tuple(operands), call.attributes)
+            case = Case.of(call, args)
             self.tally.events["formula checks"] += 1
             if departure := formula.mismatch(case, inputs, result):
                 summary = str(Error(f"`{name}` {departure}", call.span))
@@ -250,10 +247,6 @@ class _Trial:
                 return pickle.loads(pickle.dumps(executable)) if setup.saved else executable
 
         return Engine(setup.name, prepare, poisons=True)
-
-
-def _operand(array: Array) -> Operand:
-    return Operand(array.shape, dtype_of(array))
 
 
 def _without_particulars(message: str) -> str:
