@@ -11,6 +11,7 @@ import click
 from twinvm.cli.inputs import Inputs
 from twinvm.cli.load_flags import load_flags
 from twinvm.cli.plugins import plugin_option
+from twinvm.cli.run_flags import depth_option, memory_option, target_option, timeout_option
 from twinvm.fuzz.compare.inputs import Fill
 from twinvm.importers.options import LoadOptions
 from twinvm.ir.module import Module
@@ -112,10 +113,6 @@ input_options = _group(
     ),
 )
 
-target_option = click.option(
-    "--target", default="host", metavar="NAME", help="Whose operator implementations to prefer."
-)
-
 opt_level_option = click.option(
     "-O", "--opt-level", type=click.IntRange(0, 2), default=2, help="2 unless given."
 )
@@ -132,7 +129,7 @@ vm_options = _group(
 limit_options = _group(
     "limits",
     Limits,
-    timeout=click.option("--timeout", type=float, metavar="SECONDS", help="Limit a run's time."),
-    memory=click.option("--memory", type=int, metavar="BYTES", help="Limit a run's memory."),
-    depth=click.option("--depth", type=int, metavar="CALLS", help="Limit the depth of calls."),
+    timeout=timeout_option,
+    memory=memory_option,
+    depth=depth_option,
 )

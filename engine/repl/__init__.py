@@ -1,1 +1,3 @@
 """Evaluating a piece at a time: the session, and the prompt and notebook magic around it."""
+
+ENGINES = ("auto", "interp", "vm", "step")

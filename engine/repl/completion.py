@@ -11,7 +11,8 @@ from twinvm.ir.ops.catalogue import known_operators
 from twinvm.ir.text.namespace import QUALIFIER
 from twinvm.ir.text.prelude import namespace_of
 from twinvm.ir.text.spelling import with_sigil
-from twinvm.repl.shell import Shell
+from twinvm.repl import ENGINES
+from twinvm.repl.shell import SETTINGS, Shell
 from twinvm.tools.highlighting import KEYWORDS
 from twinvm.tools.manual import attribute_choices
 from twinvm.tools.stages import STAGES
@@ -41,7 +42,9 @@ def _candidates(shell: Shell, before: str, word: str) -> dict[str, str]:
         case [":"]:
             return {name: does for name, (_, does) in shell.commands().items()}
         case [":engine"]:
-            return dict.fromkeys(("interp", "vm", "step"), "")
+            return dict.fromkeys(ENGINES, "")
+        case [":set"]:
+            return dict.fromkeys(SETTINGS, "")
         case [":show"]:
             return dict.fromkeys(STAGES, "")
     namespace, operators = namespace_of(shell.module), known_operators()

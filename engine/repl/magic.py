@@ -8,13 +8,14 @@ import click
 
 from twinvm.base.errors import ArgumentError, Error, suggest
 from twinvm.ir.values.data import Value
+from twinvm.repl import ENGINES
 from twinvm.repl.session import Session
 
 
 @click.command("%%twinvm")
 @click.option("-i", "--input", "inputs", multiple=True, help="Notebook variables to bring in.")
 @click.option("-o", "--output", "outputs", multiple=True, help="Variables to send back.")
-@click.option("--engine", type=click.Choice(["interp", "vm", "step"]), help="From this cell on.")
+@click.option("--engine", type=click.Choice(ENGINES), help="From this cell on.")
 def _options(**options: object) -> dict[str, object]:
     """Run the cell in the notebook's twinvm session. Lists of names are separated by commas."""
     return options

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,29 +17,25 @@ from twinvm.base.floatenv import ieee_environment
 from twinvm.base.nesting import room_to_nest
 from twinvm.datafiles import ARRAY_SUFFIXES, read_data
 from twinvm.importers.options import LoadOptions
-from twinvm.interp.interpreter import Interpreter
 from twinvm.ir.module import Module
+from twinvm.ir.target import Target, as_target
 from twinvm.ir.text.entries import Entry, parse_entry, refuse_floor_division
 from twinvm.ir.text.imports import Imports
 from twinvm.ir.text.printer import print_module
 from twinvm.ir.types import PRELUDE, UNIT, TupleType, Type
 from twinvm.ir.values.data import Value
 from twinvm.ir.values.limits import Limits
-from twinvm.ir.values.program import Program
 from twinvm.loading import load, open_import
+from twinvm.repl import ENGINES
 from twinvm.repl.definitions import Definitions
+from twinvm.repl.engines import Job
 from twinvm.repl.variables import SAVED_NAMES, Variable, as_function
 from twinvm.tools.display import show_value
 from twinvm.tools.manual import function_heading, type_heading
-from twinvm.vm.options import VmOptions
 
 ENTRY = "<entry>"
-
-_ENGINES: dict[str, Callable[[Module, Limits], Program]] = {
-    "interp": Interpreter,
-    "vm": VmOptions(),
-    "step": VmOptions(native=False),
-}
+LAST = "_"
+"""The name of the last value, unless a variable has it."""
 
 
 @attrs.frozen(repr=False)
@@ -92,21 +88,29 @@ class Session:
     `session[name]` reads or sets a variable.
     """
 
-    def __init__(self, engine: str = "interp", *, limits: Limits | None = None) -> None:
+    def __init__(
+        self, engine: str = "auto", *, limits: Limits | None = None, target: str | Target = "host"
+    ) -> None:
         self.engine = engine
         self.limits = limits or Limits()
-        self._state: tuple[Definitions, Mapping[str, Variable]] = (Definitions(), {})
+        self.target = as_target(target)
         self._entries = 0
+        self.reset()
+
+    def reset(self) -> None:
+        """Forget every definition and variable. The engine, limits and target stay."""
+        self._state: tuple[Definitions, Mapping[str, Variable]] = (Definitions(), {})
+        self._last: dict[str, Variable] = {}
 
     @property
     def engine(self) -> str:
-        """Where entries run: "interp", "vm" or "step"."""
+        """Where entries run: "interp", "vm", "step", or "auto" to move long ones to the VM."""
         return self._engine
 
     @engine.setter
     def engine(self, name: str) -> None:
-        if name not in _ENGINES:
-            advice = f"there are: {', '.join(_ENGINES)}"
+        if name not in ENGINES:
+            advice = f"there are: {', '.join(ENGINES)}"
             raise ArgumentError(f"there is no engine `{name}`", help=advice)
         self._engine = name
 
@@ -143,9 +147,9 @@ class Session:
         self.bind(name, value)
 
     def __getitem__(self, name: str) -> Value:
-        if (name := str(name).removeprefix("%")) not in self._state[1]:
+        if (name := str(name).removeprefix("%")) not in self._in_scope():
             raise ArgumentError(f"there is no variable %{name}", help=suggest(name, self))
-        return self._state[1][name].value
+        return self._in_scope()[name].value
 
     def __iter__(self) -> Iterator[str]:
         """The names of the variables."""
@@ -201,8 +205,11 @@ class Session:
         self._state = self._state[0], {**self._state[1], **bound}
         return Reply(bound=bound)
 
+    def _in_scope(self) -> Mapping[str, Variable]:
+        return {**self._last, **self._state[1]}
+
     def _types(self) -> dict[str, Type]:
-        return {name: variable.type for name, variable in self._state[1].items()}
+        return {name: variable.type for name, variable in self._in_scope().items()}
 
     @room_to_nest()
     @ieee_environment()
@@ -218,8 +225,8 @@ class Session:
         aliases, imports = self._state[0].aliases, Imports(open_import, file)
         return parse_entry(text, name, self.module, self._types(), aliases, imports)
 
-    def _program(self, prepared: Prepared) -> Program:
-        return _ENGINES[self._engine](prepared.module, self.limits)
+    def _job(self, prepared: Prepared) -> Job:
+        return Job(prepared.module, ENTRY, prepared.args, self.limits, as_target(self.target))
 
     def _prepare_expression(self, text: str) -> Prepared:
         prepared = self._prepare(text)
@@ -235,19 +242,22 @@ class Session:
             definitions = attrs.evolve(definitions, aliases=entry.aliases)
         if entry.statements is None:
             return Prepared(entry, definitions, variables, definitions.module, ())
-        args = [variables[param.name].value for param in entry.statements.params]
+        in_scope = self._in_scope()
+        args = [in_scope[param.name].value for param in entry.statements.params]
         module = definitions.program(ENTRY, entry.statements)
         return Prepared(entry, definitions, variables, module, args)
 
     def _complete(self, prepared: Prepared) -> Reply:
         entry, results = prepared.entry, ()
         if entry.statements:
-            results = self._program(prepared)[ENTRY](*prepared.args)
+            results, _ = self._job(prepared).run(self._engine)
         made = list(map(Variable, results, prepared.types))
         bound = dict(zip(entry.names, made, strict=False))
         self._state = prepared.definitions, {**prepared.variables, **bound}
         notes = tuple(headings(self.module, entry.types, entry.functions))
         if entry.has_value:
+            if made[-1].type != UNIT:
+                self._last = {LAST: made[-1]}
             return Reply(made[-1].value, made[-1].type, bound, notes)
         return Reply(bound=bound, notes=notes)
 

@@ -7,8 +7,12 @@ import time
 import timeit
 import traceback
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import Any
+
+import attrs
 
 from twinvm.base.diagnostics import printable
 from twinvm.base.errors import ArgumentError, Error, out_of_memory, suggest
@@ -20,19 +24,25 @@ from twinvm.ir.inference.templates import is_generic
 from twinvm.ir.module import Module
 from twinvm.ir.nodes import Function
 from twinvm.ir.ops.catalogue import known_operators
+from twinvm.ir.ops.printing import silenced
+from twinvm.ir.target import Target, as_target
 from twinvm.ir.text.entries import is_incomplete
 from twinvm.ir.text.prelude import namespace_of, prelude_function
 from twinvm.ir.text.printer import print_module
 from twinvm.ir.text.scanner import STRING, Scanner
 from twinvm.ir.values.limits import Limits
-from twinvm.repl.session import ENTRY, Prepared, Reply, Session, headings
-from twinvm.tools import manual, stages, tracing
+from twinvm.repl.session import ENTRY, LAST, Prepared, Reply, Session, headings
+from twinvm.tools import manual, plotting, stages, tracing
 from twinvm.tools.display import duration, summarise
-from twinvm.tools.terminal import OutputError, echo, progress, show_code, show_error
+from twinvm.tools.terminal import OutputError, echo, progress, show_code, show_drawing, show_error
+from twinvm.vm.options import VmOptions
 
+SETTINGS = (*attrs.fields_dict(Limits), "target")
+
+_PICTURE = re.compile(r"""("[^"]*\.png"|'[^']*\.png'|[^\s%@]\S*\.png)(?:\s+|\Z)""", re.IGNORECASE)
 _LISTED = 12  # The most definitions that `:load` lists.
 _TIMED_SECONDS = 0.3
-_TAKE_EXPRESSIONS = (":type", ":show", ":check", ":time", ":trace")
+_TAKE_EXPRESSIONS = (":type", ":show", ":check", ":time", ":trace", ":plot")
 _BARE_COMMANDS = {"exit": ":quit", "quit": ":quit", "help": ":help"}
 _BRACKET_OR_COMMENT = re.compile(rf"{STRING}|//.*|/\*|\*/|[][(){{}}]")
 
@@ -42,14 +52,18 @@ class Shell(Session):
 
     def __init__(
         self,
-        engine: str = "interp",
+        engine: str = "auto",
         *,
         limits: Limits | None = None,
+        target: str | Target = "host",
         loading: LoadOptions | None = None,
     ) -> None:
-        super().__init__(engine, limits=limits)
+        super().__init__(engine, limits=limits, target=target)
         self.has_quit = False
         self._loading = loading or LoadOptions()
+
+    def reset(self) -> None:
+        super().reset()
         self._loaded: dict[Path, None] = {}
         self._last_expression = ""
 
@@ -123,6 +137,10 @@ class Shell(Session):
         for path in paths:
             self.do_load(str(path))
 
+    def do_reset(self, text: str) -> None:
+        """forget every definition, variable and loaded file"""
+        self.reset()
+
     def do_show(self, text: str) -> None:
         """STAGE [EXPR]: show an expression as typed, optimized, bytecode, kernels, llvm or asm"""
         stage, expression = [*text.split(maxsplit=1), "", ""][:2]
@@ -137,7 +155,7 @@ class Shell(Session):
         else:
             module = self._expression(expression).module if expression else self.module
         with progress("compiling"):
-            shown = stages.stage_text(module, stage)
+            shown = stages.stage_text(module, stage, VmOptions(target=self.target))
         show_code(shown, stages.STAGES[stage])
 
     def do_save(self, text: str) -> None:
@@ -158,38 +176,82 @@ class Shell(Session):
         show_code("\n".join(lines) or "// nothing is defined yet")
 
     def do_engine(self, text: str) -> None:
-        """[interp|vm|step]: show or choose the engine"""
+        """[NAME]: show the engine, or choose auto, interp, vm or step"""
         self.engine = text or self.engine
         echo(f"engine: {self.engine}")
+
+    def do_set(self, text: str) -> None:
+        """[NAME VALUE]: show the limits and the target, or set one"""
+        if text:
+            self._set(*[*text.replace("=", " ").split(maxsplit=1), "", ""][:2])
+        for name, value in {**attrs.asdict(self.limits), "target": self.target.name}.items():
+            echo(f"{name} {'none' if value is None else value}")
+
+    def _set(self, name: str, value: str) -> None:
+        if name not in SETTINGS or not value:
+            message = f"`:set` needs one of {', '.join(SETTINGS)}, and then a value"
+            raise ArgumentError(message, help="as in `:set timeout 5`, or `:set timeout none`")
+        if name == "target":
+            self.target = as_target(value)
+            return
+        limit: Any = None if value.lower() == "none" else value
+        with suppress(TypeError, ValueError):  # `Limits` says what is wrong with other text.
+            limit = float(limit)
+        self.limits = attrs.evolve(self.limits, **{name: limit})
+
+    def do_plot(self, text: str) -> None:
+        """[FILE.png] [EXPR]: draw a vector or an image, here or in a file"""
+        picture = _PICTURE.match(text)
+        if expression := text[picture.end() if picture else 0 :]:
+            with progress("running"):
+                value = self._job(self._expression(expression)).run(self.engine)[0][-1]
+        elif self._last:
+            value = self._last[LAST].value
+        else:
+            raise ArgumentError("there is nothing to plot yet", help="write `:plot EXPR`")
+        array = plotting.plotted(value)
+        if picture:
+            plotting.write_png(array, path := _path(picture[1], "plot"))
+            echo(printable(f"saved {path}"))
+        else:
+            show_drawing(partial(plotting.drawing, array))
 
     def do_check(self, text: str) -> bool:
         """[EXPR]: run an expression on every engine and compare the bits"""
         prepared = self._expression(text)
         with progress("running every engine"):
-            report = check(prepared.module, prepared.args, function=ENTRY, limits=self.limits)
+            report = check(
+                prepared.module,
+                prepared.args,
+                function=ENTRY,
+                target=self.target,
+                limits=self.limits,
+            )
         echo(report)
         return report.ok
 
     def do_time(self, text: str) -> None:
         """[EXPR]: time an expression on the current engine"""
-        prepared = self._expression(text)
-        with progress("timing"):
+        job = self._job(self._expression(text))
+        with progress("timing"), silenced():
+            engine = job.run("auto")[1] if self.engine == "auto" else self.engine
             start = time.perf_counter()
-            function = self._program(prepared)[ENTRY]
-            run = partial(function, *prepared.args)
+            run = partial(job.prepare(engine), *job.args)
             ready, times = time.perf_counter(), [timeit.timeit(run, number=1)]
             while time.perf_counter() - ready < _TIMED_SECONDS:
                 times.append(timeit.timeit(run, number=1))
-        compiling = f", after {duration(ready - start)} to compile" * (self.engine != "interp")
-        echo(f"{duration(min(times))} on {self.engine}, best of {len(times):,}{compiling}")
+        compiling = f", after {duration(ready - start)} to compile" * (engine != "interp")
+        echo(f"{duration(min(times))} on {engine}, best of {len(times):,}{compiling}")
 
     def do_trace(self, text: str) -> None:
         """[EXPR]: show each operator, or on the VM each instruction, as it runs"""
         prepared = self._expression(text)
-        traced = (
-            tracing.traced_operators if self.engine == "interp" else tracing.traced_instructions
-        )
-        results = traced(prepared.module, self.limits, echo)[ENTRY](*prepared.args)
+        if self.engine in ("auto", "interp"):
+            traced = tracing.traced_operators(prepared.module, self.limits, echo)
+        else:
+            options = VmOptions(target=self.target)
+            traced = tracing.traced_instructions(prepared.module, self.limits, echo, options)
+        results = traced[ENTRY](*prepared.args)
         show_code(str(Reply(results[-1], prepared.types[-1])))
 
     def do_doc(self, text: str) -> None:
@@ -212,7 +274,7 @@ class Shell(Session):
     def do_help(self, text: str) -> None:
         """show this"""
         echo("Enter an expression, a `let`, a `def` or a `type`, or one of these commands.")
-        echo("Where EXPR is left out, it is the last one entered.\n")
+        echo("Where EXPR is left out, it is the last one entered. `%_` is the last value.\n")
         for name, (takes, does) in self.commands().items():
             echo(f"  {f':{name} {takes}':26}{does}")
 

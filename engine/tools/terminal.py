@@ -2,9 +2,10 @@
 
 import os
 import re
+import shutil
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TextIO
 
@@ -59,6 +60,12 @@ def show_code(text: str, language: str = "relay") -> None:
 
         text = highlighted(text, language)
     _write(text.rstrip("\n"))
+
+
+def show_drawing(draw: Callable[[int, int, bool], str]) -> None:
+    """`draw` is given the columns and lines that it may fill, and whether it may use colour."""
+    columns, lines = shutil.get_terminal_size()
+    _write(draw(columns, max(lines - 3, 1), has_colour(sys.stdout)))
 
 
 @contextmanager

@@ -13,8 +13,8 @@ from twinvm.cli.options import (
     input_options,
     limit_options,
     program_file,
-    target_option,
 )
+from twinvm.cli.run_flags import target_option
 from twinvm.fuzz.compare.engines import engines_to_check
 from twinvm.fuzz.compare.report import Report
 from twinvm.fuzz.compare.searching import compare_on

@@ -5,14 +5,16 @@ from __future__ import annotations
 import io
 import itertools
 import sys
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from twinvm.base.errors import LoadError
 from twinvm.cli.load_flags import load_flags
 from twinvm.cli.plugins import plugin_option
+from twinvm.cli.run_flags import depth_option, memory_option, target_option, timeout_option
 from twinvm.importers.options import LoadOptions
+from twinvm.repl import ENGINES
 
 if TYPE_CHECKING:
     from twinvm.repl.shell import Shell
@@ -22,8 +24,19 @@ if TYPE_CHECKING:
 @click.argument("files", nargs=-1, type=click.Path(exists=True, dir_okay=False))
 @load_flags
 @plugin_option
-@click.option("--engine", type=click.Choice(["interp", "vm", "step"]), default="interp")
-def command(files: tuple[str, ...], loading: LoadOptions, engine: str) -> None:
+@click.option(
+    "--engine",
+    type=click.Choice(ENGINES),
+    default="auto",
+    help="Unless given, an entry that runs long moves from the interpreter to the VM.",
+)
+@target_option
+@timeout_option
+@memory_option
+@depth_option
+def command(
+    files: tuple[str, ...], loading: LoadOptions, engine: str, target: str, **limits: Any
+) -> None:
     """Enter expressions and definitions one at a time, after loading any FILES.
 
     Input may be piped in too. The exit status is then 1 if any entry failed. The options for models
@@ -31,9 +44,10 @@ def command(files: tuple[str, ...], loading: LoadOptions, engine: str) -> None:
     """
 
     def make_shell() -> Shell:
+        from twinvm.ir.values.limits import Limits
         from twinvm.repl.shell import Shell
 
-        return Shell(engine, loading=loading)
+        return Shell(engine, limits=Limits(**limits), target=target, loading=loading)
 
     loads = [f":load {path}" for path in files]
     if sys.stdin.isatty() and sys.stdout.isatty():
