@@ -121,6 +121,10 @@ def _listed(types: tuple[Type, ...]) -> str:
     return ", ".join(map(str, types))
 
 
+def is_list(type_: Type) -> bool:
+    return isinstance(type_, AdtType) and type_.name == LIST
+
+
 def components(type_: Type) -> tuple[Type, ...]:
     match type_:
         case TupleType(parts) | AdtType(_, parts):

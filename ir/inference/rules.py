@@ -191,7 +191,7 @@ class Rules:
             _check_field_count(pattern.constructor, len(pattern.fields), pattern.span)
             data_type = self._data_type(pattern.constructor, pattern.span)
             form = AdtType(data_type.name, tuple(Hole() for _ in data_type.type_params))
-        site = sites.pattern(pattern.span)
+        site = Site(pattern.span, "the value being matched", "this pattern is for")
         found = self._solver.expose(subject, form, site)
         if not same_form(found, form):
             raise site.mismatch(self._solver.snapshot(found, pattern.span), form)

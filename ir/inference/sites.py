@@ -77,8 +77,8 @@ def _locate(atom: Atom, user: Span) -> Span:
 
 def argument(call: Call, index: int) -> Site:
     if call.span.form == "loop":
-        subject = f"a value for {describe(call.args[index], 'the counter')}"
-        return Site(call.span, subject, "the loop keeps it as")
+        subject = f"one value of this loop's {describe(call.args[index], 'counter')}"
+        return Site(call.span, subject, "another has type")
     subject = f"argument {index + 1} of {describe(call.callee, 'this call')}"
     return Site(call.span, subject, "the function takes")
 
@@ -96,7 +96,7 @@ def condition(branch: If) -> Site:
 
 def branch(result: Atom, span: Span, demand: str = "the expected type is") -> Site:
     if span.form in _LOGICAL:
-        return Site(span, f"an operand of `{span.form}`", "it must have the same type as")
+        return Site(_locate(result, span), "this operand", f"`{span.form}` needs a scalar")
     return Site(_locate(result, span), "this branch", demand)
 
 
@@ -104,15 +104,7 @@ def result(atom: Atom, span: Span) -> Site:
     return Site(_locate(atom, span), "the result", "the function is to return")
 
 
-def pattern(span: Span) -> Site:
-    if span.form == "for":
-        return Site(span, "what follows `in`", "`for` takes a `range(...)` or a")
-    return Site(span, "the value being matched", "this pattern is for")
-
-
 def annotation(var: Var) -> Site:
-    if var.span.form == "loop":
-        return Site(var.span, "the loop's body", "it must give a value for each variable:")
     subject = f"the value of `%{var.name}`" if var.name else "this value"
     return Site(var.span, subject, "it is declared as")
 

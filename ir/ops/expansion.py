@@ -78,7 +78,7 @@ def _check_arity(call: OpCall) -> None:
         wanted = counted(least, "argument") if is_exact else f"{least} to {len(declared)} arguments"
         names = f" ({', '.join(parameter.name for parameter in declared)})" if declared else ""
         message = f"takes {wanted}{names}, found {len(call.args)}"
-        advice = call.operator.attributes_advice if len(call.args) > least else None
+        advice = call.operator.attributes_advice if len(call.args) > least else call.operator.advice
         raise TypeCheckError(f"`{call.operator.name}` {message}", call.span, advice)
 
 

@@ -10,10 +10,10 @@ from twinvm.base.source import Span
 from twinvm.ir.dtypes import INTEGER, DType
 from twinvm.ir.nodes import ConstructorPattern, DataType, Pattern, TuplePattern, Var, Wildcard
 from twinvm.ir.syntax import graph
-from twinvm.ir.syntax.calls import Operand, constant, operation, overloaded, separated
+from twinvm.ir.syntax.calls import Operand, constant, operation, overloaded, required, separated
 from twinvm.ir.syntax.graph import DataTypes, Term
 from twinvm.ir.syntax.patterns import Step, chained, unpacked
-from twinvm.ir.types import TensorType, Type
+from twinvm.ir.types import TensorType, TupleType, Type, is_list
 
 
 def _of_loop(span: Span) -> Span:
@@ -37,7 +37,9 @@ class Loop:
         return self._run(graph.If(condition, self._again(body), self._state(), span=span))
 
     def over_list(self, item: Pattern, items: Term, list_type: DataType, body: Term) -> Term:
-        span = self.span.of_form("for")
+        span = self.span
+        advice = "for the rows of a tensor, write `in @unstack(%x)`; to count, `in range(%n)`"
+        items = required(items, is_list, "`for` takes a `range(...)` or a list", span, advice)
         left, rest = Var("items", span=span), Var("rest", span=span)
         first = ConstructorPattern(list_type.constructors[0], (item, rest), span=span)
         clauses = ((first, self._again(body, rest)), (Wildcard(span=span), self._state()))
@@ -78,6 +80,9 @@ class Loop:
     def _again(self, body: Term, *progress: Term) -> Term:
         """Evaluate `body`, and start the next round with its value."""
         following = self._copies()
+        if (count := len(following)) > 1:
+            need = f"the body of this loop must give a tuple of its {count} variables' next values"
+            body = required(body, lambda type_: _field_count(type_) == count, need, self.span)
         whole = following[0] if len(following) == 1 else TuplePattern(following, span=self.span)
         steps = unpacked(whole if following else Wildcard(span=self.span), body)
         return chained(steps, graph.Call(self._itself, (*following, *progress), span=self.span))
@@ -94,6 +99,10 @@ class Loop:
 
     def _copies(self) -> tuple[Var, ...]:
         return tuple(Var(each.name, span=each.span) for each in self.variables)
+
+
+def _field_count(type_: Type) -> int:
+    return len(type_.fields) if isinstance(type_, TupleType) else 0
 
 
 def _apply(span: Span, name: str, *args: Term) -> Term:

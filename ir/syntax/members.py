@@ -12,7 +12,7 @@ from twinvm.ir.syntax import graph
 from twinvm.ir.syntax.calls import Operand, operation, overloaded
 from twinvm.ir.syntax.graph import DataTypes, Term
 from twinvm.ir.syntax.subscripts import subscript
-from twinvm.ir.types import LIST, AdtType, TensorType, TupleType, Type
+from twinvm.ir.types import AdtType, TensorType, TupleType, Type, is_list
 
 _OF_TENSORS = ("T", "shape", "size", "ndim")
 
@@ -80,11 +80,10 @@ def _advice(name: str, type_: Type, fields: tuple[str, ...]) -> str | None:
         return suggest(name, fields) or f"its fields are: {', '.join(fields)}"
     if isinstance(type_, TupleType):
         return "a tuple's fields have numbers, as in `%t.0`"
+    if is_list(type_):
+        return "count a list's items with `@length(%xs)`"
     if isinstance(type_, AdtType):
-        is_list = type_.name == LIST
-        return (
-            "count a list's items with `@length(%xs)`" if is_list else "take it apart with `match`"
-        )
+        return "take it apart with `match`"
     if name == "at":
         return "write `%x.at[0].set(v)` or `%x.at[0].add(v)`"
     if name == "astype":

@@ -21,7 +21,7 @@ from twinvm.ir.syntax.calls import (
     spelled,
 )
 from twinvm.ir.syntax.graph import DataTypes, Term
-from twinvm.ir.types import LIST, AdtType, TensorType, TupleType
+from twinvm.ir.types import LIST, TensorType, TupleType, is_list
 
 
 class Slice(NamedTuple):
@@ -47,7 +47,7 @@ def subscript(value: Term, items: Sequence[Item], span: Span) -> graph.Overloade
             case TupleType(fields), [int(index)]:
                 is_from_end = -len(fields) <= index < 0
                 return graph.Project(whole, index + len(fields) * is_from_end, span=span)
-            case AdtType(name), _ if name == LIST:
+            case _ if is_list(whole.type):
                 return _list_item(whole, _list_index(items, indices, span), data_types, span)
         _refuse(whole, span)
 
@@ -64,7 +64,7 @@ def update(
         if isinstance(whole.type, TensorType):
             args = (whole, given, *_packed(indices, span))
             return operation(f"subscript_{method}", span, *args, at=at_of(items))
-        if isinstance(whole.type, AdtType) and whole.type.name == LIST:
+        if is_list(whole.type):
             length = prelude_call("length", span, whole)
             position = _position(_list_index(items, indices, span), length, span)
             item: Term = given

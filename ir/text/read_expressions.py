@@ -13,7 +13,7 @@ from twinvm.ir import dims, nodes
 from twinvm.ir.nodes import Pattern, Var
 from twinvm.ir.ops.catalogue import built_in_operators, known_operators
 from twinvm.ir.syntax import graph
-from twinvm.ir.syntax.calls import operation, short_circuit
+from twinvm.ir.syntax.calls import chained_operand, operation, short_circuit
 from twinvm.ir.syntax.graph import Term
 from twinvm.ir.syntax.loops import Loop
 from twinvm.ir.syntax.patterns import Step, as_parameter, chained, unpacked
@@ -48,6 +48,7 @@ INFIX = {
     for symbol, operator in level.items()
 }
 """The precedence and the operator of each infix symbol but `**`. All associate to the left."""
+_ORDERING = INFIX["<"][0]
 PREFIX = {"-": "negative", "~": "bitwise_not", "!": "logical_not"}
 
 KEYWORDS = ("def", "type", "let", "fn", "if", "else", "match", "meta", "tensor", "_")
@@ -178,10 +179,15 @@ class ExpressionReader:
         scanner = self.scanner
         right = self._postfixed(first, first.span) if first else self._operand()
         waiting: list[tuple[Term, str, Span]] = []
+        chains: set[Span] = set()
         while True:
             precedence = INFIX[scanner.text][0] if scanner.text in INFIX else 0
             while waiting and INFIX[waiting[-1][1]][0] >= precedence:
                 left, symbol, span = waiting.pop()
+                if chains and span in chains:
+                    right = chained_operand(right, span)
+                if INFIX[symbol][0] == precedence == _ORDERING:
+                    chains.add(scanner.span())
                 if operator := INFIX[symbol][1]:
                     right = operation(operator, span, left, right)
                 else:
@@ -353,6 +359,9 @@ class ExpressionReader:
             message = f"`{name}` comes after `loop (...)`"
         elif name[:1].isupper() and name not in self.namespace.functions:
             no_such_constructor(name, self.namespace, span)
+        elif scanner.text != "(" and len(name) <= 2 and name not in hints.FOR_WORDS:
+            message = f"there is no size named `{name}`"
+            advice = f"a parameter's type names sizes, as in `%x: Tensor[({name}), float32]`"
         return ParseError(message, span, advice or hints.for_unknown_name(name, self.namespace))
 
     def _global(self, span: Span) -> Term:
@@ -386,7 +395,7 @@ class ExpressionReader:
 
     def _subject(self, keyword: str) -> Term:
         if self.scanner.text != "(":
-            self.scanner.unexpected(f"`(` after `{keyword}`")
+            self.scanner.unexpected(f"`(` after `{keyword}`", f"write `{keyword} (...) {{`")
         return self._parenthesised(self.scanner.span())
 
     def _if(self) -> Term:

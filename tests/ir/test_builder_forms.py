@@ -28,7 +28,7 @@ def test_loops():
 
 def test_a_loops_variable_keeps_its_shape():
     x = tw.var("x", shape=(2,))
-    with pytest.raises(tw.TypeCheckError, match="the loop keeps it as"):
+    with pytest.raises(tw.TypeCheckError, match="this loop's `%state0`"):
         tw.module(tw.For(range(2), [x], lambda _, y: tw.op.tile(y, [2])))
     with pytest.raises(tw.ArgumentError, match="list of first values"):
         tw.For(range(2), x, lambda _, y: y)
