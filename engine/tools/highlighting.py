@@ -8,7 +8,21 @@ from pygments.token import Comment, Keyword, Name, Number, String, Text, Token
 
 from twinvm.ir.text import scanner
 
-KEYWORDS = ("def", "else", "fn", "if", "let", "match", "type")
+KEYWORDS = (
+    "as",
+    "def",
+    "else",
+    "fn",
+    "for",
+    "if",
+    "import",
+    "in",
+    "let",
+    "loop",
+    "match",
+    "type",
+    "while",
+)
 # A terminal's own colours, which suit its background whatever that is.
 COLOURS = {
     Comment: "brightblack",

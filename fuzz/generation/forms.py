@@ -35,11 +35,11 @@ def _integer(scope: Scope, low: int, high: int) -> tuple[int, str]:
     return value, f"({tensor(scope, np.array(value, 'int32'))} | 0)"
 
 
-def _item(scope: Scope, size: int, may_be_array: bool) -> tuple[Any, str]:
+def _item(scope: Scope, size: int) -> tuple[Any, str]:
     """What NumPy would have between the brackets for an axis of `size`, and its text."""
     if size and scope.flag(0.3):
         return _integer(scope, -size, size - 1)
-    if size and may_be_array and scope.flag(0.3):
+    if size and scope.flag(0.3):
         indices = np.array([scope.rng.randint(-size, size - 1) for _ in range(2)], "int64")
         return indices, str(tensor(scope, indices))
     ends = [_integer(scope, -size, size + 1) if scope.flag(0.4) else (None, "") for _ in range(2)]
@@ -55,7 +55,7 @@ def indexing(scope: Scope) -> None:
     axes = scope.rng.randint(0, len(sizes))
     from_end = not axes or scope.flag(0.3)
     indexed = sizes[len(sizes) - axes :] if from_end else sizes[:axes]
-    items = [(..., "...")] * from_end + [_item(scope, size, True) for size in indexed]
+    items = [(..., "...")] * from_end + [_item(scope, size) for size in indexed]
     if scope.flag(0.2):
         items.insert(scope.rng.randint(0, len(items)), (None, "None"))
     key, texts = zip(*items, strict=True)
@@ -110,7 +110,9 @@ def loop(scope: Scope) -> None:
         over = str(obtain(scope, AdtType(LIST, (item_type,))) if kind == "list" else count(scope))
     body = scope.nested()
     variables, item = [body.declare(each.type) for each in initial], body.declare(item_type)
-    state = [f"{body.parameter_text(v)} = {first}" for v, first in zip(variables, initial, strict=True)]
+    state = [
+        f"{body.parameter_text(v)} = {first}" for v, first in zip(variables, initial, strict=True)
+    ]
     body.steps(2)
     following = [str(conclude(body, each.type)) for each in variables]
     header = f"for {item} in {over}"

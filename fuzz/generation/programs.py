@@ -7,7 +7,7 @@ from random import Random
 import attrs
 
 from twinvm.base.floatenv import ieee_environment
-from twinvm.fuzz.generation import functions, operations, structures
+from twinvm.fuzz.generation import forms, functions, operations, structures
 from twinvm.fuzz.generation.draft import Draft, Scope, Style, listed, tupled
 from twinvm.fuzz.generation.extensions import external_call
 from twinvm.fuzz.generation.generics import generic_definition
@@ -32,6 +32,12 @@ _STRUCTURAL_STEPS: Mapping[Callable[[Scope], None], int] = {
     structures.size_check: 1,
     structures.branch: 4,
     structures.matching: 4,
+    forms.indexing: 4,
+    forms.shapes: 1,
+    forms.symbols: 1,
+    forms.loop: 3,
+    forms.record: 1,
+    forms.list_item: 1,
     functions.call: 4,
     functions.definition: 3,
     functions.polymorphic_definition: 1,

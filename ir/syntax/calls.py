@@ -42,7 +42,9 @@ def short_circuit(symbol: str, left: Term, right: Term, span: Span) -> Term:
     decided = constant(symbol == "||", "bool", span)
     branches = (decided, right) if symbol == "||" else (right, decided)
     result = Var("", TensorType((), "bool"), span=span)
-    return graph.Let(result, graph.If(left, *branches, span=span.of_form(symbol)), result, span=span)
+    return graph.Let(
+        result, graph.If(left, *branches, span=span.of_form(symbol)), result, span=span
+    )
 
 
 def required(

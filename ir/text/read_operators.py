@@ -1,6 +1,7 @@
 """Reads the calls of operators: arguments, and then attributes by position or by name."""
 
 from collections.abc import Callable
+from typing import get_origin
 
 import attrs
 
@@ -53,6 +54,7 @@ class OperatorReader:
                 scanner.fail(f"the attribute `{name}` is given twice")
             elif name == sized:
                 attributes[name] = self._sizes()
+                self._refuse_spread_sizes(operator, name, attributes[name])
             elif fixed := scanner.attempt(self._fixed):
                 attributes[name] = fixed[0]
             else:
@@ -75,6 +77,17 @@ class OperatorReader:
             elif not self.literals.attribute(attributes):
                 items.append(self.expression())
         return print_call(items, PRINT.bind(attributes, span)["end"], span)
+
+    def _refuse_spread_sizes(self, operator: Operator, name: str, value: object) -> None:
+        """`reshape(%x, 4, 1)` would take the 1 for the next attribute."""
+        scanner = self.scanner
+        is_list = get_origin(operator.attributes[name].annotation) is tuple
+        is_followed = scanner.text == "," and scanner.peek()[:1] in tuple("-%0123456789")
+        if is_list and is_followed and not isinstance(value, tuple):
+            scanner.advance()
+            scanner.fail(
+                f"`{name}` is one list", "put its sizes in brackets, as in `zeros([2, 3])`"
+            )
 
     def _fixed(self) -> tuple[object] | None:
         value = self.literals.value()

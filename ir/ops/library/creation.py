@@ -81,7 +81,9 @@ def iota_(*, shape: tuple[Dim, ...], axis: int = 0, dtype: DTypeName = "int32") 
     return as_sizes(positions(shape, axis), dtype, [dims.maximum(shape[axis] - 1, 0)])
 
 
-@operator("arange", NUMERIC, reads_literals=True)
+@operator(
+    "arange", NUMERIC, reads_literals=True, advice="to count up to `n`, write `arange(0, n, 1)`"
+)
 def arange(
     first: Tensor,
     limit: Tensor,

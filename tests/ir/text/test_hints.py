@@ -86,7 +86,9 @@ def error_in(marked):
     return caught.value
 
 
-@pytest.mark.parametrize(("mistake", "advice", "corrected", "value"), CASES, ids=[c[0] for c in CASES])
+@pytest.mark.parametrize(
+    ("mistake", "advice", "corrected", "value"), CASES, ids=[c[0] for c in CASES]
+)
 def test_advice_works_when_it_is_followed(mistake, advice, corrected, value):
     assert advice in error_in(mistake).help
     assert plain(tw.interpret(parse(corrected.replace("ADVICE", advice)))(*ARGS)) == value
