@@ -121,7 +121,8 @@ def loop(scope: Scope) -> None:
         following.append(f"{item} - 1")
         variables, header = [*variables, item], f"while ({item} > 0)"
     is_lone = len(variables) == 1
-    text = f"loop ({listed(state)}) {header} {body.braced(following[0] if is_lone else tupled(following))}"
+    result = body.braced(following[0] if is_lone else tupled(following))
+    text = f"loop ({listed(state)}) {header} {result}"
     scope.bind(text, variables[0].type if is_lone else TupleType(tuple(v.type for v in variables)))
 
 

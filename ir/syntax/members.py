@@ -7,7 +7,6 @@ from twinvm.base.source import Span
 from twinvm.ir import dims
 from twinvm.ir.dims import Dim
 from twinvm.ir.nodes import ConstructorPattern, Var, Wildcard
-from twinvm.ir.ops.catalogue import known_operators
 from twinvm.ir.syntax import graph
 from twinvm.ir.syntax.calls import Operand, operation, overloaded
 from twinvm.ir.syntax.graph import DataTypes, Term
@@ -86,8 +85,4 @@ def _advice(name: str, type_: Type, fields: tuple[str, ...]) -> str | None:
         return "take it apart with `match`"
     if name == "at":
         return "write `%x.at[0].set(v)` or `%x.at[0].add(v)`"
-    if name == "astype":
-        return 'there are no methods: write `cast(%x, "float32")`'
-    if name in known_operators():
-        return f"there are no methods: write `{name}(%x)`, with any other arguments after `%x`"
     return f"a tensor has {', '.join(f'`.{each}`' for each in _OF_TENSORS)} and `.at[...]`"

@@ -1,7 +1,7 @@
 """Advice for habits from other languages. The tests follow each piece, to see that it works."""
 
 from twinvm.ir import dtypes
-from twinvm.ir.ops.catalogue import advice_for_unknown, known_operators
+from twinvm.ir.ops.catalogue import known_operators
 from twinvm.ir.text.namespace import Namespace
 
 _RETURNS_STATE = "values never change, so a loop names its state and each round gives the next"
@@ -41,4 +41,14 @@ def for_unknown_name(name: str, namespace: Namespace) -> str | None:
     for meant in (name.partition(".")[2], last, f"nn.{last}"):
         if meant in known:  # As for `np.sum` and `relu`.
             return f"write `{meant}`"
-    return FOR_WORDS.get(last) or advice_for_unknown(name)
+    return FOR_WORDS.get(last)
+
+
+def for_method(name: str, namespace: Namespace) -> str | None:
+    """What may have been meant by `%x.name(...)`, unless that may call a record's field."""
+    if any(name in each.field_names for each in namespace.constructors.values()):
+        return None
+    if name == "astype":
+        return _CAST.format("float32")
+    is_operator = name in known_operators()
+    return f"write `{name}(%x)`, with any other arguments after `%x`" if is_operator else None

@@ -11,7 +11,7 @@ from twinvm.base.errors import ParseError, suggest
 from twinvm.base.source import Span
 from twinvm.ir import dims, nodes
 from twinvm.ir.nodes import Pattern, Var
-from twinvm.ir.ops.catalogue import built_in_operators, known_operators
+from twinvm.ir.ops.catalogue import advice_for_unknown, built_in_operators, known_operators
 from twinvm.ir.syntax import graph
 from twinvm.ir.syntax.calls import chained_operand, operation, short_circuit
 from twinvm.ir.syntax.graph import Term
@@ -67,7 +67,7 @@ class ExpressionReader:
         self.variables = Variables(scanner)
         self.patterns = PatternReader(scanner, namespace, self.types, self.variables)
         self._operators = OperatorReader(scanner, self.literals, self.expression)
-        self._subscripts = SubscriptReader(scanner, self.types, self.expression)
+        self._subscripts = SubscriptReader(scanner, namespace, self.types, self.expression)
 
     # Functions and blocks
 
@@ -359,10 +359,14 @@ class ExpressionReader:
             message = f"`{name}` comes after `loop (...)`"
         elif name[:1].isupper() and name not in self.namespace.functions:
             no_such_constructor(name, self.namespace, span)
-        elif scanner.text != "(" and len(name) <= 2 and name not in hints.FOR_WORDS:
-            message = f"there is no size named `{name}`"
-            advice = f"a parameter's type names sizes, as in `%x: Tensor[({name}), float32]`"
-        return ParseError(message, span, advice or hints.for_unknown_name(name, self.namespace))
+        if advice := advice or hints.for_unknown_name(name, self.namespace):
+            return ParseError(message, span, advice)
+        if scanner.text == "(" or "." in name:
+            return ParseError(message, span, advice_for_unknown(name))
+        advice = suggest(name, self.types.symbols) or (
+            f"a parameter's type names sizes, as in `%x: Tensor[({abridged(name)}), float32]`"
+        )
+        return ParseError(f"there is no size or operator named `{abridged(name)}`", span, advice)
 
     def _global(self, span: Span) -> Term:
         known = self.namespace.functions

@@ -12,6 +12,8 @@ from twinvm.ir.syntax.calls import constant, operation
 from twinvm.ir.syntax.graph import Term
 from twinvm.ir.syntax.members import Member
 from twinvm.ir.syntax.subscripts import UPDATES, Item, Slice, subscript, update
+from twinvm.ir.text import hints
+from twinvm.ir.text.namespace import Namespace
 from twinvm.ir.text.read_types import TypeReader
 from twinvm.ir.text.scanner import IDENTIFIER, Scanner
 
@@ -22,6 +24,7 @@ _AFTER_INDEX = (",", ":", "]")
 @attrs.frozen
 class SubscriptReader:
     scanner: Scanner
+    namespace: Namespace
     types: TypeReader
     expression: Callable[[], Term]
 
@@ -38,6 +41,8 @@ class SubscriptReader:
         scanner.resize(len(first[0]))
         span = scanner.span()
         name = scanner.advance()
+        if scanner.text == "(" and (advice := hints.for_method(name, self.namespace)):
+            scanner.fail("values have no methods", advice, span)
         if scanner.text != "[":
             return Member(name, None, span).of(value)
         bracket, items = scanner.span(), self._items()

@@ -85,7 +85,7 @@ def _tile_call(draw: Draw) -> Case:
 formula("dyn.tile", widens=False)(lambda x, counts: np.tile(x, counts))
 
 recipe("dyn.full")(lambda draw: draw.call(draw.data(0, 0), _sizes(draw, draw.shape())))
-formula("dyn.full", widens=False)(lambda value, sizes: np.full(sizes, value))
+formula("dyn.full", widens=False)(lambda value, sizes, dtype: np.full(sizes, value, dtype))
 
 
 @recipe("dyn.zeros", "dyn.ones")

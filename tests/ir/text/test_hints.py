@@ -17,8 +17,18 @@ ARGS = (np.float32([1, -2]), [3, 4, 5], 1)
 
 # The mistake, with `^` where the error points; the advice; the program after it; and its value.
 CASES = [
-    ("^for %i in range(10) { %s = %s + %i }", "let %s = loop (%s = 0) for %i in range(10) { %s + %i };", "ADVICE %s", 45),
-    ("^while (True) { 1 }", "let %s = loop (%s = 1) while (%s < 100) { %s * 2 };", "ADVICE %s", 128),
+    (
+        "^for %i in range(10) { %s = %s + %i }",
+        "let %s = loop (%s = 0) for %i in range(10) { %s + %i };",
+        "ADVICE %s",
+        45,
+    ),
+    (
+        "^while (True) { 1 }",
+        "let %s = loop (%s = 1) while (%s < 100) { %s * 2 };",
+        "ADVICE %s",
+        128,
+    ),
     ("^break", "loop (...) while (...)", "loop (%k = 0) while (%x[%k] > 0) { %k + 1 }", 1),
     ("^range(n)", "@range(n)", "ADVICE", [0, 1]),
     ("^range(n)", "arange(0, n, 1)", "ADVICE", [0, 1]),
@@ -42,7 +52,7 @@ CASES = [
     ("^float(%x)", 'cast(%x, "float32")', "ADVICE", [1, -2]),
     ("^int8(%x)", 'cast(%x, "int8")', "ADVICE", [1, -2]),
     ("%x.^astype(float32)", 'cast(%x, "float32")', "ADVICE", [1, -2]),
-    ("%x.^sum()", "sum(%x)", "ADVICE", -1),
+    ("%x.^sum(axis=0)", "sum(%x)", "ADVICE", -1),
     ("^np.sum(%x)", "sum", "ADVICE(%x)", -1),
     ("^relu(%x)", "nn.relu", "ADVICE(%x)", [1, 0]),
     ("^length(%xs)", "@length", "ADVICE(%xs)", 3),
@@ -65,14 +75,24 @@ CASES = [
     ("True && %x ^> 0", "any", "True && any(%x > 0)", True),
     ("1 ^if True else 2", "if (c) { a } else { b }", "if (True) { 1 } else { 2 }", 1),
     ("if ^True { 1 } else { 2 }", "if (...) {", "if (True) { 1 } else { 2 }", 1),
-    ("if (False) { 1 } ^elif (True) { 2 } else { 3 }", "else if", "if (False) { 1 } ADVICE (True) { 2 } else { 3 }", 2),
+    (
+        "if (False) { 1 } ^elif (True) { 2 } else { 3 }",
+        "else if",
+        "if (False) { 1 } ADVICE (True) { 2 } else { 3 }",
+        2,
+    ),
     ("P ^{ a: 1, b: 2 }.b", "P(a, b)", "P(1, 2).b", 2),
     ("let ^Some(%k) = Some(1); %k", "match", "match (Some(1)) { Some(%k) => %k, None => 0 }", 1),
     ("^one_hot(%i, 10)", "one_hot(%i, depth=10)", "ADVICE[:2]", [0, 1]),
     ("zeros(1, ^2)", "zeros([2, 3])", "zeros([1, 2])", [[0, 0]]),
     ("^zeros([%x[0]])", 'cast(%n, "int32")', 'zeros([cast(%x[0], "int32")])', [0]),
-    ("^loop (%s = 0) for %v in %x { %s + %v }", "in @unstack(%x)", "loop (%s = 0) for %v ADVICE { %s + %v }", -1),
-]  # fmt: skip
+    (
+        "^loop (%s = 0) for %v in %x { %s + %v }",
+        "in @unstack(%x)",
+        "loop (%s = 0) for %v ADVICE { %s + %v }",
+        -1,
+    ),
+]
 
 
 def parse(body):
@@ -112,7 +132,7 @@ def test_every_word_with_advice_is_tried():
         ("%x.^shape[1]", "has no axis 1"),
         ("%x^[0, 0]", "rank 1 on 2 axes"),
         ("%x^[::0]", "stride of 0"),
-        ("%x[^k]", "there is no size named `k`"),
+        ("%x[^k]", "no size or operator named `k`"),
         ("%i.^a", "a tensor has `.T`"),
         ("P(1, 2)^[0]", "only a tensor, a list or a tuple can be indexed"),
     ],

@@ -91,7 +91,11 @@ def test_a_model_is_imported(files, tmp_path, sequences):
 @pytest.mark.parametrize(
     ("texts", "where", "words"),
     [
-        ({"top": 'import "a.relay"', "a": 'import "top.relay"'}, "a", "top.relay imports .*a.relay"),
+        (
+            {"top": 'import "a.relay"', "a": 'import "top.relay"'},
+            "a",
+            "top.relay imports .*a.relay",
+        ),
         ({"top": 'import "top.relay"'}, "top", "in a circle"),
         ({"top": 'import "gone.relay"'}, "top", "cannot read .*gone.relay"),
         ({"top": 'import "a.txt"'}, "top", "must end in one of: .relay"),
@@ -101,11 +105,19 @@ def test_a_model_is_imported(files, tmp_path, sequences):
         ({"top": 'import "a.relay" as prelude', "a": SHAPES}, "top", "belong to the prelude"),
         ({"top": 'import "a.relay"', "a": "def @f() { 1 + True }"}, "a", "one dtype"),
         ({"top": 'import "a.relay" def @g() { 1 }', "a": "def @f() { @g() }"}, "a", "no function"),
-        ({"top": 'import "a.relay" def @area() { 1 }', "a": SHAPES}, "top", "`@area` is defined in both"),
-        ({"top": 'import "a.relay" type T { Dot }', "a": SHAPES}, "top", "`Dot` is defined in both"),
+        (
+            {"top": 'import "a.relay" def @area() { 1 }', "a": SHAPES},
+            "top",
+            "`@area` is defined in both",
+        ),
+        (
+            {"top": 'import "a.relay" type T { Dot }', "a": SHAPES},
+            "top",
+            "`Dot` is defined in both",
+        ),
         ({"top": 'import "a.relay" import "b.relay"', "a": SHAPES, "b": SHAPES}, "top", "as util"),
     ],
-)  # fmt: skip
+)
 def test_a_faulty_import_is_reported_where_it_is(files, texts, where, words):
     with pytest.raises(tw.Error, match=words) as caught:
         tw.load(files(**texts))
