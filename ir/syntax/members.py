@@ -83,6 +83,4 @@ def _advice(name: str, type_: Type, fields: tuple[str, ...]) -> str | None:
         return "count a list's items with `@length(%xs)`"
     if isinstance(type_, AdtType):
         return "take it apart with `match`"
-    if name == "at":
-        return "write `%x.at[0].set(v)` or `%x.at[0].add(v)`"
     return f"a tensor has {', '.join(f'`.{each}`' for each in _OF_TENSORS)} and `.at[...]`"

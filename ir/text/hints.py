@@ -3,6 +3,7 @@
 from twinvm.ir import dtypes
 from twinvm.ir.ops.catalogue import known_operators
 from twinvm.ir.text.namespace import Namespace
+from twinvm.ir.types import PRELUDE
 
 _RETURNS_STATE = "values never change, so a loop names its state and each round gives the next"
 _CAST = 'write `cast(%x, "{}")`'
@@ -32,7 +33,8 @@ FOR_WORDS = {
 def for_unknown_name(name: str, namespace: Namespace) -> str | None:
     """What may have been meant by `name`, which is no operator."""
     known, last = known_operators(), name.rpartition(".")[2]
-    if name in namespace.functions:
+    function = namespace.functions.get(name)
+    if function and not (function.startswith(PRELUDE) and name in FOR_WORDS):
         return f"functions start with `@`: write `@{name}`"
     if name in dtypes.ALL:
         return _CAST.format(name)
@@ -46,7 +48,7 @@ def for_unknown_name(name: str, namespace: Namespace) -> str | None:
 
 def for_method(name: str, namespace: Namespace) -> str | None:
     """What may have been meant by `%x.name(...)`, unless that may call a record's field."""
-    if any(name in each.field_names for each in namespace.constructors.values()):
+    if namespace.has_field(name):
         return None
     if name == "astype":
         return _CAST.format("float32")

@@ -76,6 +76,9 @@ class Namespace:
             for each in data_type.constructors:
                 self.constructors.update(dict.fromkeys(_spellings(each.name, name), each))
 
+    def has_field(self, name: str) -> bool:
+        return any(name in each.field_names for each in self.constructors.values())
+
     def has_others(self, constructor: Constructor) -> bool:
         """Whether its type has more constructors."""
         owners = (each for each in self.types.values() if each.name == constructor.adt)

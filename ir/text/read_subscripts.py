@@ -53,6 +53,9 @@ class SubscriptReader:
             if len(given) != 1:
                 scanner.fail(f"`.{method}` takes 1 argument, found {len(given)}", span=bracket)
             return update(value, items, method, given[0], bracket)
+        if name == "at" and not self.namespace.has_field(name):
+            advice = "write `%x.at[0].set(v)` or `%x.at[0].add(v)`"
+            scanner.fail("only `.set` or `.add` can follow `.at[...]`", advice, span)
         match name, items:
             case "shape", [int(axis)]:
                 return Member(name, axis, span).of(value)
