@@ -139,6 +139,15 @@ def pattern_vars(pattern: Pattern) -> Iterator[Var]:
             yield from pattern_vars(field)
 
 
+def map_pattern_vars(pattern: Pattern, change: Callable[[Var], Var]) -> Pattern:
+    if isinstance(pattern, Var):
+        return change(pattern)
+    if isinstance(pattern, Wildcard):
+        return pattern
+    fields = tuple([map_pattern_vars(field, change) for field in pattern.fields])
+    return attrs.evolve(pattern, fields=fields)
+
+
 def all_bindings(block: Block) -> Iterator[Binding]:
     """Every binding in `block` and the blocks inside it, outer ones first."""
     pending = [block]

@@ -9,7 +9,7 @@ from twinvm.ir import dims, dtypes, nodes, walk
 from twinvm.ir.dims import Dim, Shape
 from twinvm.ir.inference import sites
 from twinvm.ir.inference.open_dtypes import SOME, OpenDType, map_dtypes, with_defaults
-from twinvm.ir.nodes import Atom, Binding, Block, Expr, Function, Pattern, Var
+from twinvm.ir.nodes import Atom, Binding, Block, Expr, Function, Var
 from twinvm.ir.subtyping import same_form
 from twinvm.ir.types import (
     Hole,
@@ -208,15 +208,10 @@ class _Copier:
             case nodes.Ascribe():
                 return attrs.evolve(expr, type=self.type(expr.type))
             case nodes.Match(_, clauses):
-                copies = [
-                    nodes.Clause(self._pattern(c.pattern), self._block(c.body)) for c in clauses
-                ]
-                return attrs.evolve(expr, clauses=tuple(copies))
+                copies = tuple(map(self._clause, clauses))
+                return attrs.evolve(expr, clauses=copies)
         return walk.map_blocks(expr, self._block)
 
-    def _pattern(self, pattern: Pattern) -> Pattern:
-        if isinstance(pattern, Var):
-            return self._declare(pattern)
-        if isinstance(pattern, nodes.Wildcard):
-            return pattern
-        return attrs.evolve(pattern, fields=tuple(map(self._pattern, pattern.fields)))
+    def _clause(self, clause: nodes.Clause) -> nodes.Clause:
+        pattern = walk.map_pattern_vars(clause.pattern, self._declare)
+        return nodes.Clause(pattern, self._block(clause.body))

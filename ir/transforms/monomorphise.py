@@ -18,7 +18,7 @@ from twinvm.base.source import Span
 from twinvm.ir import nodes, walk
 from twinvm.ir.inference.extent import Extents
 from twinvm.ir.module import Module
-from twinvm.ir.nodes import Atom, Binding, Block, Expr, Pattern, Var
+from twinvm.ir.nodes import Atom, Binding, Block, Expr, Var
 from twinvm.ir.types import PRELUDE, Type, erased, instantiate
 
 _TypeArgs: TypeAlias = tuple[Type, ...]
@@ -144,18 +144,13 @@ class _Copier:
         if isinstance(expr, nodes.Ascribe):
             return attrs.evolve(expr, type=self._type(expr.type, expr.span))
         if isinstance(expr, nodes.Match):
-            clauses = [
-                nodes.Clause(self._pattern(c.pattern), self._block(c.body)) for c in expr.clauses
-            ]
-            return attrs.evolve(expr, clauses=tuple(clauses), span=self.blame or expr.span)
+            clauses = tuple(map(self._clause, expr.clauses))
+            return attrs.evolve(expr, clauses=clauses, span=self.blame or expr.span)
         return walk.map_blocks(expr, self._block)
 
-    def _pattern(self, pattern: Pattern) -> Pattern:
-        if isinstance(pattern, Var):
-            return self._declare(pattern)
-        if isinstance(pattern, nodes.Wildcard):
-            return pattern
-        return attrs.evolve(pattern, fields=tuple(map(self._pattern, pattern.fields)))
+    def _clause(self, clause: nodes.Clause) -> nodes.Clause:
+        pattern = walk.map_pattern_vars(clause.pattern, self._declare)
+        return nodes.Clause(pattern, self._block(clause.body))
 
     def _atom(self, atom: Atom) -> Atom:
         match atom:
