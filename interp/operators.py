@@ -87,7 +87,8 @@ class CallSite:
 
     def run_as(self, run: OperatorRun, args: Sequence[Tensors]) -> Tensors:
         try:
-            return _expansion(self.template, tuple(map(_layout, args)), type(run)).run(args, run)
+            kind: Any = type(run)
+            return _expansion(self.template, tuple(map(_layout, args)), kind).run(args, run)
         except TypeCheckError as error:
             raise ShapeError(error.message, self.span, error.help) from None
         except MemoryError:

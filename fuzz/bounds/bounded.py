@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeAlias
 
 import attrs
@@ -11,6 +12,8 @@ import numpy as np
 
 from twinvm.ir import dtypes
 from twinvm.ir.dtypes import FLOAT_FORMATS, Array, DType, FloatFormat, dtype_of, is_float
+
+_ELEMENTS_AT_ONCE = 1 << 15  # Few enough that a rule's temporaries stay in the cache.
 
 
 class Undecided(Exception):
@@ -26,6 +29,10 @@ class Bounded:
     dtype: np.dtype[np.generic]
     radius: Array | None = None
     """None where all are exact. Infinite where an element may be anything, even NaN."""
+    chain: int = attrs.field(default=0, kw_only=True)
+    """How many terms it sums, if it is a product. What is added to one may be its first term."""
+    leeway: int = attrs.field(default=0, kw_only=True)
+    """The radius that rounding explains in an integer. A greater one is a near tie's."""
 
     @staticmethod
     def of(tensor: Array | Bounded) -> Bounded:
@@ -45,7 +52,7 @@ class Bounded:
 
     @property
     def type_name(self) -> DType:
-        return self.dtype.name
+        return _name_of(self.dtype)
 
     @property
     def is_float(self) -> bool:
@@ -57,7 +64,7 @@ class Bounded:
 
     @property
     def radii(self) -> Array:
-        return np.broadcast_to(0.0 if self.radius is None else self.radius, self.shape)
+        return np.broadcast_to(0.0, self.shape) if self.radius is None else self.radius
 
     @property
     def is_exact(self) -> bool:
@@ -77,11 +84,23 @@ class Bounded:
     def __str__(self) -> str:
         return str(self.value)
 
+    def piece(self, part: tuple[int | slice, ...]) -> Bounded:
+        if not self.shape:
+            return self
+        radius = None if self.radius is None else self.radius[part]
+        return Bounded(self.value[part], self.dtype, radius, chain=self.chain)
+
     def opened(self, where: Array) -> Bounded:
         """With any value allowed at some places."""
         if not where.any():
             return self
         return attrs.evolve(self, radius=np.where(where, np.inf, self.radii))
+
+
+@functools.cache
+def _name_of(dtype: np.dtype[np.generic]) -> DType:
+    """NumPy works it out anew each time."""
+    return dtype.name
 
 
 Known: TypeAlias = Bounded | list[Bounded] | None
@@ -100,10 +119,38 @@ def anywhere(masks: Iterable[Array]) -> Array:
 def bounded(value: Array, dtype: DType, radius: Array | None) -> Bounded:
     """A radius that came out as NaN says nothing, and so allows anything."""
     value = np.asarray(value)
-    if radius is None or (greatest := np.max(radius, initial=0)) == 0:
+    if radius is None or (greatest := radius.max(initial=0)) == 0:
         return Bounded(value, np.dtype(dtype))
     radius = np.where(np.isnan(radius), np.inf, radius) if np.isnan(greatest) else radius
-    return Bounded(value, np.dtype(dtype), np.broadcast_to(radius, value.shape))
+    fits = radius.shape == value.shape and radius.ndim
+    return Bounded(value, np.dtype(dtype), radius if fits else np.broadcast_to(radius, value.shape))
+
+
+def in_pieces(rule: Callable[..., Bounded], args: Sequence[Bounded]) -> Bounded:
+    """`rule(*args)`, for one that works element by element on scalars and tensors of one shape."""
+    shape = max(each.shape for each in args)
+    if math.prod(shape) <= _ELEMENTS_AT_ONCE:
+        return rule(*args)
+    value, radius = None, None
+    for part in _parts(shape):
+        pieces = {each: each.piece(part) for each in args}  # So that `x != x` has one operand.
+        piece = rule(*(pieces[each] for each in args))
+        value = np.empty(shape, piece.value.dtype) if value is None else value
+        value[part] = piece.value
+        if piece.radius is not None:
+            radius = np.zeros(shape) if radius is None else radius
+            radius[part] = piece.radius
+    return Bounded(np.asarray(value), piece.dtype, radius)
+
+
+def _parts(shape: tuple[int, ...]) -> Iterator[tuple[int | slice, ...]]:
+    axis, inner = len(shape) - 1, 1
+    while inner * shape[axis] <= _ELEMENTS_AT_ONCE:
+        axis, inner = axis - 1, inner * shape[axis]
+    step = _ELEMENTS_AT_ONCE // inner
+    for outer in np.ndindex(shape[:axis]):
+        for start in range(0, shape[axis], step):
+            yield (*outer, slice(start, start + step))
 
 
 def swing(function: Callable[..., Array], operands: Sequence[Bounded], at: Array) -> Array | None:
@@ -152,10 +199,12 @@ class Rounding:
 
     def result(self, value: Array, inherited: Array | None, roundings: Array) -> Bounded:
         """`roundings` sums the sizes of all that is rounded on the way to `value`."""
-        own = roundings * self.unit + self.underflow
-        radius = own if inherited is None else own + inherited
+        radius = roundings * self.unit
+        radius += self.underflow
+        if inherited is not None:
+            radius += inherited
         largest = self.format.largest
-        if -largest <= np.min(value, initial=0) and np.max(value, initial=0) <= largest:
+        if -largest <= value.min(initial=0) and value.max(initial=0) <= largest:
             return bounded(value, self.dtype, radius)
         # After an overflow there is an infinity, or with more precision none.
         radius = np.where(abs(value) <= largest, radius, np.inf)

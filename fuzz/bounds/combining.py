@@ -5,9 +5,10 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
+import attrs
 import numpy as np
 
-from twinvm.fuzz.bounds.bounded import Bounded, Rounding, bounded, distance, total
+from twinvm.fuzz.bounds.bounded import Bounded, Rounding, bounded, distance, in_pieces, total
 from twinvm.fuzz.bounds.elementwise import within_range
 from twinvm.interp.primitives import reference
 from twinvm.ir import dtypes
@@ -74,11 +75,15 @@ def _summed(
     At worst each addition errs by a rounding of `terms`. That is approached only if the terms have
     one sign, where like terms round the same way each time. Otherwise the errors walk at random.
     """
-    alike = abs(value) / (terms + rounding.underflow)
-    roundings = np.minimum(count + 2, 8 + math.sqrt(count) + count / 2 * alike * alike)
-    underflows = np.asarray(count * rounding.underflow)
-    result = rounding.result(value, total([inherited, underflows]), roundings * terms)
-    return result.opened(~(terms <= rounding.format.largest))
+
+    def bound(sums: Bounded, sizes: Bounded) -> Bounded:
+        alike = sums.value / (sizes.value + rounding.underflow)
+        roundings = np.minimum(count + 2, 8 + math.sqrt(count) + count / 2 * alike * alike)
+        rounded = roundings * sizes.value + count * rounding.underflow / rounding.unit
+        result = rounding.result(sums.value, sums.radius, rounded)
+        return result.opened(~(sizes.value <= rounding.format.largest))
+
+    return in_pieces(bound, [bounded(value, "float64", inherited), bounded(terms, "float64", None)])
 
 
 def _contracted(product: Combine, args: Sequence[Bounded], count: int, by: Rounding) -> Bounded:
@@ -89,7 +94,7 @@ def _contracted(product: Combine, args: Sequence[Bounded], count: int, by: Round
     from_b = None if b.radius is None else product(size_x + a.radii, np.ascontiguousarray(b.radius))
     inherited = total([from_a, from_b])
     if a.is_float:
-        return _summed(value, inherited, terms, count, by)
+        return attrs.evolve(_summed(value, inherited, terms, count, by), chain=count)
     is_whole = np.max(terms, initial=0) < _WHOLE_IN_FLOAT64
     wrapped = value.astype(np.int64).astype(a.dtype) if is_whole else product(a.value, b.value)
     return within_range(bounded(wrapped, by.dtype, inherited), value)

@@ -1,5 +1,6 @@
 """Bounds for the primitives that work element by element."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,6 +17,7 @@ from twinvm.ir.primitives.primitive import Primitive
 _ROUNDINGS = 2
 """Of each step: its own, and one for the engine to move a factor or a term elsewhere."""
 _THROUGH_A_RECIPROCAL = 2 * _ROUNDINGS
+_MOST_POSITIONS = 1 << 13
 
 _COMPARISONS = (elementwise.equal, elementwise.not_equal, elementwise.less, elementwise.less_equal)
 _EXTREMES = (elementwise.maximum, elementwise.minimum)
@@ -53,7 +55,13 @@ Step = tuple[Array, Array | None, Array]
 
 def _sum(a: Bounded, b: Bounded, combine: np.ufunc = np.add) -> Step:
     x, y = a.wide, b.wide
-    return combine(x, y), total([a.radius, b.radius]), _ROUNDINGS * (abs(x) + abs(y))
+    sizes = _roundings_beside(b) * abs(x) + _roundings_beside(a) * abs(y)
+    return combine(x, y), total([a.radius, b.radius]), sizes
+
+
+def _roundings_beside(other: Bounded) -> float:
+    """Of a term, such as a bias, from which the sum in `other` may start."""
+    return _ROUNDINGS + min(other.chain, 3 * math.sqrt(other.chain))
 
 
 def _product(a: Bounded, b: Bounded) -> Step:
@@ -65,7 +73,8 @@ def _product(a: Bounded, b: Bounded) -> Step:
 
 def _fused(a: Bounded, b: Bounded, c: Bounded) -> Step:
     product, inherited, sizes = _product(a, b)
-    return product + c.wide, total([inherited, c.radius]), 2 * sizes + _ROUNDINGS * abs(c.wide)
+    sizes = 2 * sizes + _roundings_beside(a) * abs(c.wide)
+    return product + c.wide, total([inherited, c.radius]), sizes
 
 
 def _quotient(a: Bounded, b: Bounded) -> Step:
@@ -88,8 +97,9 @@ _ARITHMETIC: dict[Primitive, Callable[..., Step]] = {
 def _arithmetic(primitive: Primitive, args: Sequence[Bounded], rounding: Rounding) -> Bounded:
     value, inherited, sizes = _ARITHMETIC[primitive](*args)
     result = rounding.result(value, inherited, sizes)
-    if inherited is None and (is_plain := rounding.is_plain(value)).any():
+    if inherited is None and value.size <= _MOST_POSITIONS:
         # Without this, each position that is computed in floats would be at a tie.
+        is_plain = rounding.is_plain(value)
         reciprocal = [1 / args[1].wide] if primitive is elementwise.divide else []
         for each in (*(arg.wide for arg in args), *reciprocal):
             is_plain = is_plain & rounding.is_plain(each)

@@ -1,12 +1,12 @@
 """Runs a program on bounded tensors: the interpreter's walk, with a bound for each primitive."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any, ClassVar
 
 import attrs
-import numpy as np
 
-from twinvm.fuzz.bounds.bounded import Bounded, Known, Rounding
+from twinvm.fuzz.bounds.bounded import Bounded, Known, Rounding, in_pieces
 from twinvm.fuzz.bounds.combining import bound_combination
 from twinvm.fuzz.bounds.elementwise import bound_elementwise
 from twinvm.fuzz.bounds.functions import STAND_INS, Whole
@@ -25,7 +25,7 @@ from twinvm.ir.types import LIST, TensorType, Type, display_name
 from twinvm.ir.values.limits import Limits
 
 _FINEST = FLOAT_FORMATS["float64"]
-_ELEMENTS_AT_ONCE = 1 << 14  # Few enough that a rule's temporaries stay in the cache.
+_FOLDED_INTO_PRODUCTS = ("add", "subtract", "multiply", "fma", "remap", "reshape")
 
 
 @attrs.frozen
@@ -110,41 +110,17 @@ class _BoundingRun(OperatorRun):
         precision = _coarsest([type_.dtype, self.precision.name])
         rounding = Rounding(type_.dtype, precision, self.saturates)
         primitive = call.primitive
+        if isinstance(primitive, Whole):
+            rule = primitive.bound
+        else:
+            rule = partial(
+                bound_elementwise if primitive.elementwise else bound_combination, primitive
+            )
 
-        def bound(args: Sequence[Bounded]) -> Bounded:
-            if isinstance(primitive, Whole):
-                return primitive.bound(args, rounding, **call.attributes)
-            rule = bound_elementwise if primitive.elementwise else bound_combination
-            return rule(primitive, args, rounding, **call.attributes)
+        def bound(*args: Bounded) -> Bounded:
+            return rule(args, rounding, **call.attributes)
 
-        size = max((each.value.size for each in args), default=0)
-        if not primitive.elementwise or size <= _ELEMENTS_AT_ONCE:
-            return bound(args)
-        shape, value, radius = max(each.shape for each in args), None, None
-        for part in _parts(shape):
-            pieces = {each: _piece(each, part) for each in args}  # `x != x` has one operand.
-            piece = bound([pieces[each] for each in args])
-            value = np.empty(shape, piece.value.dtype) if value is None else value
-            value[part] = piece.value
-            if piece.radius is not None:
-                radius = np.zeros(shape) if radius is None else radius
-                radius[part] = piece.radius
-        assert value is not None
-        return Bounded(value, np.dtype(type_.dtype), radius)
-
-
-def _parts(shape: tuple[int, ...]) -> Iterable[tuple[int | slice, ...]]:
-    """Indices that cut a large tensor into pieces of about `_ELEMENTS_AT_ONCE`."""
-    axis, inner = len(shape) - 1, 1
-    while inner * shape[axis] <= _ELEMENTS_AT_ONCE:
-        axis, inner = axis - 1, inner * shape[axis]
-    step = _ELEMENTS_AT_ONCE // inner
-    for outer in np.ndindex(shape[:axis]):
-        for start in range(0, shape[axis], step):
-            yield (*outer, slice(start, start + step))
-
-
-def _piece(x: Bounded, part: tuple[int | slice, ...]) -> Bounded:
-    if not x.shape:
-        return x
-    return Bounded(x.value[part], x.dtype, None if x.radius is None else x.radius[part])
+        result = in_pieces(bound, args) if primitive.elementwise else bound(*args)
+        if primitive.name in _FOLDED_INTO_PRODUCTS:
+            return attrs.evolve(result, chain=max(each.chain for each in args))
+        return result

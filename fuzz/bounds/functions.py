@@ -32,6 +32,7 @@ from twinvm.ir.types import TensorType
 
 _APPROXIMATION = 32
 """In roundings, of which two make a unit in the last place."""
+_NEAR = 0.01
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -51,17 +52,23 @@ class _Approximated:
     """Results below this size may err as much as one of this size: `expm1` may be `exp(x) - 1`."""
     is_periodic: bool = False
     near_a_pole: Callable[..., Array] | None = None
+    slope: Callable[[Array], Array | float] | None = None
+    """The steepest that it is near a result, which is quicker than trying the ends of a range."""
 
     def __call__(self, args: Sequence[Bounded], rounding: Rounding) -> Bounded:
         if self.is_periodic:  # Reducing an angle rounds it, and wide ranges hide their extremes.
             (x,) = args
-            radius = x.radii + 2 * rounding.unit * abs(x.wide)
-            args = [bounded(x.wide, x.type_name, radius).opened(radius > 0.25)]
+            reach = x.radii + 2 * rounding.unit * abs(x.wide)
+            args = [bounded(x.wide, x.type_name, reach).opened(reach > 0.25)]
         value = self.exact(*(each.wide for each in args))
         size = np.maximum(abs(value), max(self.floor, rounding.underflow / rounding.unit))
         # An exponential turns the rounding of its argument into this many of its own.
         roundings = _APPROXIMATION + 2 * abs(np.log(size))
-        result = rounding.result(value, swing(self.exact, args, value), roundings * size)
+        if self.slope and (radius := args[0].radius) is not None and radius.max(initial=0) < _NEAR:
+            inherited: Array | None = radius * self.slope(value)
+        else:
+            inherited = swing(self.exact, args, value)
+        result = rounding.result(value, inherited, roundings * size)
         return result.opened(self.near_a_pole(*args)) if self.near_a_pole else result
 
 
@@ -74,14 +81,14 @@ def _erf(x: Array) -> Array:
 
 
 _APPROXIMATED = {
-    "exp": _Approximated(np.exp),
+    "exp": _Approximated(np.exp, slope=lambda result: result * math.exp(_NEAR)),
     "exp2": _Approximated(np.exp2),
     "cosh": _Approximated(np.cosh),
     "hypot": _Approximated(np.hypot),
     "power": _Approximated(
         np.power, near_a_pole=lambda x, y: (y.wide <= y.radii) & (abs(x.wide) < x.radii)
     ),
-    "erf": _Approximated(_erf, floor=1),
+    "erf": _Approximated(_erf, floor=1, slope=lambda _: 2 / math.sqrt(math.pi)),
     "sigmoid": _Approximated(lambda x: 1 / (1 + np.exp(-x)), floor=1),
     **{
         name: _Approximated(getattr(np, name), floor=1)

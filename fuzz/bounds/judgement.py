@@ -84,7 +84,7 @@ def _misfit(kind: FaultKind, text: str, size: int) -> Judgement:
 
 
 def _judge_elements(expected: Bounded, found: Array, name: str) -> Judgement:
-    if expected.radius is None and np.array_equal(expected.value, found):
+    if not found.size or (expected.radius is None and np.array_equal(expected.value, found)):
         return Judgement(explained=found.size)
     radius, size = expected.radii, abs(expected.wide)
     size = size if np.isfinite(size).all() else np.where(np.isfinite(size), size, 0)
@@ -97,7 +97,7 @@ def _judge_elements(expected: Bounded, found: Array, name: str) -> Judgement:
         is_open = radius > _SAYS_LITTLE * np.maximum(size, max(size.mean(), _LEAST_USUAL_SIZE))
     else:
         gap = np.maximum(gap, expected.value != found)  # As floats, large integers may be equal.
-        is_open = radius >= 1
+        is_open = radius >= 1 + expected.leeway
     is_wrong = gap > radius
     is_open &= ~is_wrong
     gap = np.where(is_open, 0, gap)

@@ -5,15 +5,15 @@ the model is evaluated exactly, and again with each node's result moved at rando
 """
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
-from twinvm.fuzz.bounds.bounded import Bounded, Known, bounded, distance
-from twinvm.fuzz.nodewise.graph import Given, Graph, Node, Walk
+from twinvm.fuzz.bounds.bounded import Bounded, Known, bounded, distance, in_pieces
+from twinvm.fuzz.nodewise.graph import Given, Graph, Walk
 from twinvm.ir import dtypes
 from twinvm.ir.dtypes import Array
 
-_SAMPLES = 2
 _MARGIN = 2
 
 
@@ -27,7 +27,9 @@ class Spread:
         """A few samples say little of one element, so it also gets the spread of its neighbours."""
         exact = self.exact
         alike = [x for x in self._samples if isinstance(x, Bounded) and isinstance(exact, Bounded)]
-        if not isinstance(exact, Bounded) or [x.shape for x in alike] != [exact.shape] * _SAMPLES:
+        if not isinstance(exact, Bounded) or [x.shape for x in alike] != [exact.shape] * len(
+            self._samples
+        ):
             return None
         if not exact.value.size:
             return exact
@@ -43,9 +45,9 @@ def _root_mean_square(x: Array, axis: int | None) -> Array:
     return np.asarray(np.sqrt(np.mean(x * x, axis, keepdims=True)))
 
 
-def spreads(graph: Graph, inputs: Given) -> Iterator[tuple[Node, str, Spread]]:
+def spreads(graph: Graph, inputs: Given, count: int) -> Iterator[tuple[str, Spread]]:
     rng = np.random.default_rng(0)
-    exact, *sampled = (Walk(graph, graph.nodes, inputs) for _ in range(1 + _SAMPLES))
+    exact, *sampled = (Walk(graph, graph.nodes, inputs) for _ in range(1 + count))
     for node in graph.nodes:
         results = [walk.compute(node) for walk in sampled]
         for name, value in exact.compute(node).items():
@@ -53,23 +55,22 @@ def spreads(graph: Graph, inputs: Given) -> Iterator[tuple[Node, str, Spread]]:
             samples = [_settled(each[name], rng) for each in results]
             for walk, sample in zip(sampled, samples, strict=True):
                 walk.keep(name, sample)
-            yield node, name, Spread(value, samples)
+            yield name, Spread(value, samples)
 
 
 def _settled(x: Known, rng: np.random.Generator | None) -> Known:
     """A point within the bounds: the centre, or one at random. What is open stays so."""
     if not isinstance(x, Bounded) or x.radius is None:
         return x
-    is_open = np.isinf(x.radius)
-    value = x.value
-    if rng:
-        radius = np.where(is_open, 0, x.radius) if is_open.any() else x.radius
-        moved = rng.uniform(-1, 1, x.shape) * radius + value
-        if x.is_float:  # Masks hold the lowest float, which must not overflow.
-            limit = np.maximum(abs(value), dtypes.FLOAT_FORMATS[x.type_name].largest)
-            moved = moved.clip(-limit, limit)
-        else:
-            ends = dtypes.lowest(x.type_name), dtypes.highest(x.type_name)
-            moved = np.where(radius > 0, np.rint(moved).clip(*ends).astype(x.dtype), value)
-        value = moved
-    return bounded(value, x.type_name, None).opened(is_open)
+    value = in_pieces(partial(_moved, rng), [x]).value if rng else x.value
+    return bounded(value, x.type_name, None).opened(np.isinf(x.radius))
+
+
+def _moved(rng: np.random.Generator, x: Bounded) -> Bounded:
+    radius = np.where(np.isinf(x.radii), 0, x.radii)
+    moved = x.value + rng.uniform(-1, 1, x.shape) * radius
+    if x.is_float:  # Masks hold the lowest float, which must not overflow.
+        limit = np.maximum(abs(x.wide), dtypes.FLOAT_FORMATS[x.type_name].largest)
+        return bounded(moved.clip(-limit, limit), x.type_name, None)
+    whole = np.rint(moved).clip(dtypes.lowest(x.type_name), dtypes.highest(x.type_name))
+    return bounded(np.where(radius > 0, whole.astype(x.dtype), x.value), x.type_name, None)

@@ -18,7 +18,14 @@ from twinvm.fuzz.compare.bits import first_difference
 from twinvm.fuzz.nodewise.envelopes import spreads
 from twinvm.fuzz.nodewise.graph import Given, Graph, Node, Walk, known
 from twinvm.fuzz.nodewise.report import Culprit, EngineReport, Layer
-from twinvm.fuzz.nodewise.segments import Judged, cuts, judge_from_afar, judge_node, judge_shown
+from twinvm.fuzz.nodewise.segments import (
+    Judged,
+    cuts,
+    judge_from_afar,
+    judge_fusions,
+    judge_node,
+    judge_shown,
+)
 from twinvm.fuzz.others.engines import EngineFailure, OnnxEngine
 
 Probe: TypeAlias = Callable[[Node, Sequence[str]], Fault | None]
@@ -26,7 +33,9 @@ Probe: TypeAlias = Callable[[Node, Sequence[str]], Fault | None]
 
 _LEAST_SHARE = 0.5
 _FAR_APART = 1e-3
+_LEAST_DRIFT = 1e-7
 _MOST_FUSED = 12
+_SAMPLES = 3
 
 
 @room_to_nest()
@@ -63,12 +72,9 @@ class _Examination:
         drifts, envelopes = self._drifts(every)
         whole = {name: judge(envelopes[name], found, name) for name, found in as_it_is.items()}
         difference = self._variation(as_it_is)
-        culprit = (
-            (difference and self._varying(every))
-            or self._own_fault(judged)
-            or self._fault_in_a_fusion()
-            or self._fault_in_the_whole(whole)
-        )
+        culprit = (self._varying(every) if difference else None) or self._own_fault(judged)
+        del every
+        culprit = culprit or self._fault_in_a_fusion() or self._fault_in_the_whole(as_it_is, whole)
         layers = _layers(judged, drifts)
         of_outputs = sum(whole.values(), Judgement())
         report = EngineReport(
@@ -82,7 +88,7 @@ class _Examination:
             notes=list(self.notes),
         )
         if report.ok and any(_drift(envelopes[n], as_it_is[n]) > _FAR_APART for n in as_it_is):
-            return attrs.evolve(report, amplifier=_amplifier(layers, drifts))
+            return attrs.evolve(report, amplifier=_amplifier(layers))
         return report
 
     def failed(self, failure: EngineFailure) -> EngineReport:
@@ -120,7 +126,7 @@ class _Examination:
         """How far each tensor is from exact, and the envelope of each output."""
         given = {**self.graph.stored, **self.inputs}
         drifts, envelopes = {}, {name: known(given.get(name)) for name in self.graph.outputs}
-        for _, name, spread in spreads(self.graph, self.inputs):
+        for name, spread in spreads(self.graph, self.inputs, 1):
             drifts[name] = _drift(spread.exact, every.get(name))
             if name in envelopes:
                 envelopes[name] = spread.envelope()
@@ -183,8 +189,7 @@ class _Examination:
         graph = self.graph
         for cut in cuts(graph, self.inputs):
             names = [*graph.outputs, *cut]
-            walk = Walk(graph, graph.nodes, self.inputs)
-            for each in self._counted(judge_shown(graph.nodes, walk, self._shown(names))):
+            for each in self._counted(judge_fusions(graph, self.inputs, self._shown(names))):
                 if fault := each.judgement.fault:
 
                     def probe(node: Node, more: Sequence[str], names: list[str] = names) -> Any:
@@ -193,13 +198,15 @@ class _Examination:
                     return self._fused(*self._first(each.node, fault, names, probe), names, probe)
         return None
 
-    def _fault_in_the_whole(self, whole: dict[str, Judgement]) -> Culprit | None:
-        """An output in `whole` that only a near tie makes wrong is changed to open."""
+    def _fault_in_the_whole(self, as_it_is: Given, whole: dict[str, Judgement]) -> Culprit | None:
+        """Corrects `whole` for each output that is not wrong on a closer look."""
         graph = self.graph
         wrong = [name for name, each in whole.items() if each.fault and name in graph.makers]
         if not wrong:
             return None
-        envelopes = {name: spread.envelope() for _, name, spread in spreads(graph, self.inputs)}
+        # The first envelopes were from one sample, which may have strayed little by chance.
+        envelopes = {name: each.envelope() for name, each in spreads(graph, self.inputs, _SAMPLES)}
+        whole |= {name: judge(envelopes[name], as_it_is[name], name) for name in wrong}
 
         def probe(node: Node, more: Sequence[str]) -> Fault | None:
             shown = self._shown([*graph.visible([node]), *more])
@@ -207,8 +214,8 @@ class _Examination:
             return next(filter(None, own), None)
 
         for name in wrong:
-            fault = whole[name].fault
-            assert fault is not None
+            if not (fault := whole[name].fault):
+                continue
             node, fault = self._first(graph.makers[name], fault, (), probe)
             if not self._is_near_tie(node, envelopes):
                 return self._fused(node, fault, (), probe)
@@ -223,7 +230,10 @@ class _Examination:
             walk.keep(name, envelopes[name])
         judged = judge_shown([node], walk, self._shown(self.graph.visible([node])))
         judgement = sum((each.judgement for each in judged), Judgement())
-        return node.role != "product" and judgement.open > 0 and not judgement.fault
+        # The bound of a sum is far wider than its envelope, and would acquit it of much.
+        return not judgement.fault and (
+            not node.role or (node.role != "product" and judgement.open > 0)
+        )
 
     def _first(
         self, node: Node, fault: Fault, shown: Sequence[str], probe: Probe
@@ -275,12 +285,15 @@ def _layers(judged: Sequence[Judged], drifts: dict[str, float]) -> dict[Node, La
     return layers
 
 
-def _amplifier(layers: dict[Node, Layer], drifts: dict[str, float]) -> Layer | None:
-    def gain(node: Node) -> float:
-        inherited = max((drifts.get(name, 0) for name in node.inputs), default=0)
-        return layers[node].drift / (inherited + float(np.finfo(np.float32).eps))
-
-    return layers[max(layers, key=gain)] if layers else None
+def _amplifier(layers: dict[Node, Layer]) -> Layer | None:
+    """The node whose drift is the greatest multiple of any before it."""
+    so_far: dict[str, float] = {}
+    gains = {}
+    for node, layer in layers.items():
+        inherited = max([_LEAST_DRIFT, *(so_far.get(name, 0) for name in node.inputs)])
+        so_far |= dict.fromkeys(node.outputs, max(inherited, layer.drift))
+        gains[node] = layer.drift / inherited
+    return layers[max(gains, key=gains.__getitem__)] if layers else None
 
 
 def _doubt(walk: Walk, total: Judgement) -> str | None:

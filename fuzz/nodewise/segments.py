@@ -31,14 +31,27 @@ def judge_shown(nodes: Sequence[Node], walk: Walk, shown: Given) -> Iterator[Jud
             walk.keep(name, expected)
 
 
+def judge_fusions(graph: Graph, inputs: Given, shown: Given) -> Iterator[Judged]:
+    """Leaves out each node that has all around it shown, since nothing can be fused with it."""
+    unseen = graph.makers.keys() - shown.keys()
+    nodes = [each for each in graph.nodes if unseen.intersection((*each.inputs, *each.outputs))]
+    return _judge_part(graph, inputs, nodes if shown else [], shown)
+
+
 def judge_node(graph: Graph, inputs: Given, node: Node, shown: Given) -> Judgement:
     """One node's results, on the nearest tensors before it that are shown."""
-    nodes = graph.computing(node.outputs, shown)
+    judged = _judge_part(graph, inputs, graph.computing(node.outputs, shown), shown)
+    return sum((each.judgement for each in judged if each.node is node), Judgement())
+
+
+def _judge_part(
+    graph: Graph, inputs: Given, nodes: Sequence[Node], shown: Given
+) -> Iterator[Judged]:
     walk = Walk(graph, nodes, inputs)
-    for name in {name for each in nodes for name in each.inputs} & shown.keys():
+    made = {name for each in nodes for name in each.outputs}
+    for name in {name for each in nodes for name in each.inputs} & shown.keys() - made:
         walk.keep(name, _as_read(shown[name]))
-    own = {name: shown[name] for name in node.outputs if name in shown}
-    return sum((each.judgement for each in judge_shown(nodes, walk, own)), Judgement())
+    return judge_shown(nodes, walk, shown)
 
 
 def judge_from_afar(graph: Graph, inputs: Given, node: Node, shown: Given) -> Judgement | None:

@@ -5,9 +5,10 @@ from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
 
 import attrs
+import numpy as np
 import tflite
 
-from twinvm.fuzz.bounds.bounded import Bounded, Known, bounded
+from twinvm.fuzz.bounds.bounded import Bounded, Known
 from twinvm.fuzz.bounds.evaluation import BoundedProgram
 from twinvm.fuzz.nodewise.graph import Graph, Node, Role, role_of
 from twinvm.importers.common import Selection
@@ -121,4 +122,4 @@ def _within_a_step(tensor: Tensor, x: Known) -> Known:
     """TFLite leaves it to each kernel how a quantised result is rounded."""
     if not isinstance(x, Bounded) or not tensor.is_quantized:
         return x
-    return bounded(x.value, x.type_name, x.radii + 1)
+    return Bounded(x.value, x.dtype, np.asarray(x.radii + 1), leeway=1)
