@@ -286,13 +286,13 @@ def _layers(judged: Sequence[Judged], drifts: dict[str, float]) -> dict[Node, La
 
 
 def _amplifier(layers: dict[Node, Layer]) -> Layer | None:
-    """The node whose drift is the greatest multiple of any before it."""
+    """The node whose drift is the greatest multiple of its own error and any drift before it."""
     so_far: dict[str, float] = {}
     gains = {}
     for node, layer in layers.items():
         inherited = max([_LEAST_DRIFT, *(so_far.get(name, 0) for name in node.inputs)])
         so_far |= dict.fromkeys(node.outputs, max(inherited, layer.drift))
-        gains[node] = layer.drift / inherited
+        gains[node] = layer.drift / (inherited + layer.judgement.error)
     return layers[max(gains, key=gains.__getitem__)] if layers else None
 
 
