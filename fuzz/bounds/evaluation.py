@@ -22,6 +22,7 @@ from twinvm.ir.module import Module
 from twinvm.ir.nodes import Check, Expr, PrimCall
 from twinvm.ir.ops.stand_ins import StandIns
 from twinvm.ir.types import LIST, TensorType, Type, display_name
+from twinvm.ir.values.data import preorder
 from twinvm.ir.values.limits import Limits
 
 _FINEST = FLOAT_FORMATS["float64"]
@@ -50,7 +51,7 @@ class BoundedProgram:
         )
         main = Closure(self.module.functions["main"], {}, {})
         result = walker.run(main, [self._chained(each) for each in args])
-        return list(map(_unchained, result if isinstance(result, tuple) else [result]))
+        return [_unchained(each) for each in preorder(result) if not isinstance(each, tuple)]
 
     def _chained(self, value: Known) -> Object:
         if not isinstance(value, list):

@@ -15,12 +15,12 @@ from twinvm.base.nesting import room_to_nest
 from twinvm.fuzz.bounds.bounded import Bounded, Known, distance
 from twinvm.fuzz.bounds.judgement import Fault, Judgement, judge
 from twinvm.fuzz.compare.bits import first_difference
+from twinvm.fuzz.nodewise.cuts import cuts
 from twinvm.fuzz.nodewise.envelopes import spreads
 from twinvm.fuzz.nodewise.graph import Given, Graph, Node, Walk, known
 from twinvm.fuzz.nodewise.report import Culprit, EngineReport, Layer
 from twinvm.fuzz.nodewise.segments import (
     Judged,
-    cuts,
     judge_from_afar,
     judge_fusions,
     judge_node,
@@ -62,6 +62,7 @@ class _Examination:
     engine: OnnxEngine
     total: Judgement = attrs.field(factory=Judgement)
     notes: dict[str, None] = attrs.field(factory=dict)
+    inexact: set[Node] = attrs.field(factory=set)
     right_when_fed: set[Node] = attrs.field(factory=set)
 
     def report(self, as_it_is: Given) -> EngineReport:
@@ -70,6 +71,7 @@ class _Examination:
         walk = Walk(graph, graph.nodes, self.inputs)
         judged = self._counted(self._retried([*judge_shown(graph.nodes, walk, every)], every))
         drifts, envelopes = self._drifts(every)
+        self.inexact = {graph.makers[name] for name, drift in drifts.items() if drift}
         whole = {name: judge(envelopes[name], found, name) for name, found in as_it_is.items()}
         difference = self._variation(as_it_is)
         culprit = (self._varying(every) if difference else None) or self._own_fault(judged)
@@ -238,18 +240,25 @@ class _Examination:
     def _first(
         self, node: Node, fault: Fault, shown: Sequence[str], probe: Probe
     ) -> tuple[Node, Fault]:
-        """Bisects the nodes that lead to a wrong one, for one whose own inputs are right."""
+        """Bisects the nodes that lead to a wrong one, for one whose own inputs are right.
+
+        A node that is right, such as a shape or a mean, does not prove those before it right.
+        """
         right: set[Node] = set()
+        presumed: set[Node] = set()
         while True:
             before = self.graph.computing(node.outputs, shown)[:-1]
-            suspects = [x for x in before if x not in right and self.graph.visible([x])]
+            before = [x for x in before if x not in right and self.graph.visible([x])]
+            suspects = [x for x in before if x not in presumed and x in self.inexact]
+            suspects = suspects or [x for x in before if {*x.outputs} & {*node.inputs}]
             if not suspects:
                 return node, fault
             middle = suspects[len(suspects) // 2]
             if found := probe(middle, ()):
-                node, fault = middle, found
+                node, fault, presumed = middle, found, set() if middle in presumed else presumed
             else:
-                right.update(self.graph.computing(middle.outputs, shown))
+                right.add(middle)
+                presumed.update(self.graph.computing(middle.outputs, shown))
 
     def _fused(self, node: Node, fault: Fault, shown: Sequence[str], probe: Probe) -> Culprit:
         fusion, tried = [node], {*shown}

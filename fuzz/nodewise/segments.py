@@ -1,6 +1,5 @@
 """Judges the tensors that an engine has shown, each on the last ones that it showed before."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import attrs
@@ -8,7 +7,7 @@ import numpy as np
 
 from twinvm.fuzz.bounds.bounded import Bounded, Known, Rounding, bounded
 from twinvm.fuzz.bounds.judgement import Judgement, judge
-from twinvm.fuzz.nodewise.graph import Given, Graph, Node, Role, Walk, known
+from twinvm.fuzz.nodewise.graph import Given, Graph, Node, Walk, known
 from twinvm.ir import dtypes
 
 _LONGEST_FUSION = 8
@@ -90,28 +89,3 @@ def bounds_of_outputs(graph: Graph, inputs: Given) -> list[Known]:
             if name in outputs:
                 outputs[name] = value
     return [outputs[name] for name in graph.outputs]
-
-
-def cuts(graph: Graph, inputs: Given) -> list[list[str]]:
-    """Two sets of tensors to show, which between them leave most fusions in place.
-
-    One has the operands of products and reductions, and so keeps each with what follows it. The
-    other has the results of products, and keeps each with what leads up to it; and their operands
-    that have other readers, as a residual stream does. So no bound has far to grow.
-    """
-
-    def operands(*roles: Role) -> set[str]:
-        names = (name for node in graph.nodes if node.role in roles for name in node.inputs)
-        return set(map(before_dequantizing, names))
-
-    def before_dequantizing(name: str) -> str:
-        maker = graph.makers.get(name)
-        return maker.inputs[0] if maker and maker.role == "dequantize" else name
-
-    readers = Counter(name for node in graph.nodes for name in node.inputs)
-    results = {name for node in graph.nodes if node.role == "product" for name in node.outputs}
-    shared = {name for name in operands("product") if readers[name] > 1}
-    varying, visible = graph.varying(inputs), graph.visible(graph.nodes)
-    both = (operands("product", "reduction") & varying, (results | shared) & varying)
-    found = (tuple(name for name in visible if name in chosen) for chosen in both)
-    return list(map(list, dict.fromkeys(found)))

@@ -142,6 +142,7 @@ FAULTS = {
     "a fused bias in float16": ("up_bias", THROUGH_FLOAT16, ("up",)),
     "a fused norm": ("standard", scaled(1.0001), ("centred", "deviation")),
     "fused attention": ("attended", scaled(1.001), ("scores", "scaled", "softmax")),
+    "attention fused with its projections": ("attended", scaled(1.001), ("value", "value_bias")),
 }
 
 

@@ -10,15 +10,16 @@ import onnx
 from onnx import numpy_helper
 
 from twinvm.base.errors import LimitError
-from twinvm.fuzz.bounds.bounded import Bounded, Known, Undecided, bounded
+from twinvm.fuzz.bounds.bounded import Bounded, Known, Undecided
 from twinvm.fuzz.bounds.evaluation import BoundedProgram
 from twinvm.fuzz.nodewise.graph import Compute, Given, Graph, Node, Role, role_of
 from twinvm.importers.onnx import protos
 from twinvm.importers.onnx.graphs import NeedsMore, translate
 from twinvm.importers.onnx.survey import names_read, needed, subgraphs
 from twinvm.importers.options import LoadOptions
-from twinvm.ir import dims, dtypes
+from twinvm.ir import dims
 from twinvm.ir.types import LIST, AdtType, TensorType, Type
+from twinvm.tools.against.allowances import continuous, multiplied_out
 
 _ROLES: dict[Role, str] = {
     "product": "Attention|Conv|Einsum|Gemm|GRU|LSTM|MatMul|RNN",
@@ -101,21 +102,13 @@ def _node(node: onnx.NodeProto, model: onnx.ModelProto) -> Node:
     )
     compute: Compute = _Alone(alone, inputs)
     if node.op_type == "DequantizeLinear" and len(inputs) == 3:
-        compute = partial(_multiplied_out, compute)
+        compute = partial(multiplied_out, compute)
+    choices = {each.s for each in node.attribute}
+    is_resize = node.op_type in ("Resize", "Upsample") and b"tf_crop_and_resize" not in choices
+    if is_resize and choices & {b"linear", b"cubic"}:
+        compute = partial(continuous, compute)
     role = role_of(node.op_type, _ROLES)
     return Node(node.name or outputs[0], node.op_type, inputs, outputs, compute, role)
-
-
-def _multiplied_out(dequantize: Compute, args: Sequence[Known]) -> list[Known]:
-    """An engine may compute `x * scale - zero * scale`, and so round terms of those sizes."""
-    x, *parameters = args
-    assert isinstance(x, Bounded)
-    (result,) = dequantize(args)
-    (offset,) = dequantize([Bounded(np.zeros(x.shape, x.dtype), x.dtype), *parameters])
-    assert isinstance(result, Bounded)
-    assert isinstance(offset, Bounded)
-    radius = result.radii + 2 * dtypes.FLOAT_FORMATS[result.type_name].epsilon * abs(offset.wide)
-    return [bounded(result.value, result.type_name, radius)]
 
 
 @attrs.define

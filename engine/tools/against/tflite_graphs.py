@@ -2,21 +2,22 @@
 
 import struct
 from collections.abc import Hashable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 import attrs
-import numpy as np
 import tflite
 
 from twinvm.fuzz.bounds.bounded import Bounded, Known
 from twinvm.fuzz.bounds.evaluation import BoundedProgram
-from twinvm.fuzz.nodewise.graph import Graph, Node, Role, role_of
+from twinvm.fuzz.nodewise.graph import Compute, Graph, Node, Role, role_of
 from twinvm.importers.common import Selection
 from twinvm.importers.tflite import model
 from twinvm.importers.tflite.graphs import Importer
 from twinvm.importers.tflite.model import Operator, Tensor, read_model
 from twinvm.importers.tflite.state import Budget, without_effects
 from twinvm.ir.builder.location import label
+from twinvm.tools.against.allowances import continuous, within_a_step
 
 _ROLES: dict[Role, str] = {
     "product": "CONV|FULLY_CONNECTED|LSTM|MATMUL|RNN|SVDF",
@@ -56,7 +57,11 @@ def tflite_graph(path: Path) -> Graph:
     def node(operator: Operator) -> Node:
         operands = [each for each in dict.fromkeys(operator.inputs) if each and each in names]
         inputs, results = (tuple(names[x] for x in each) for each in (operands, operator.outputs))
-        compute = _Alone(operator, operands, source, graphs)
+        compute: Compute = _Alone(operator, operands, source, graphs)
+        if operator.name == "RESIZE_BILINEAR":
+            compute = partial(continuous, compute)
+        if operator.name not in _NEVER_ROUND:
+            compute = partial(within_a_step, compute, [x.is_quantized for x in operator.outputs])
         return Node(
             results[0], operator.name, inputs, results, compute, role_of(operator.name, _ROLES)
         )
@@ -98,10 +103,7 @@ class _Alone:
                 for tensor, x in given.items()
             }
             self._programs[key] = self._imported(own)
-        results = self._programs[key]([x for tensor, x in given.items() if tensor not in fixed])
-        if self.operator.name in _NEVER_ROUND:
-            return results
-        return [_within_a_step(*pair) for pair in zip(self.operator.outputs, results, strict=True)]
+        return self._programs[key]([x for tensor, x in given.items() if tensor not in fixed])
 
     def _imported(self, own: Mapping[Tensor, Tensor]) -> BoundedProgram:
         inputs = tuple(each and own.get(each, each) for each in self.operator.inputs)
@@ -116,10 +118,3 @@ class _Alone:
 
 def _may_be_sizes(x: Bounded) -> bool:
     return x.type_name in ("int32", "int64") and x.value.size <= _MOST_SIZES and x.is_exact
-
-
-def _within_a_step(tensor: Tensor, x: Known) -> Known:
-    """TFLite leaves it to each kernel how a quantised result is rounded."""
-    if not isinstance(x, Bounded) or not tensor.is_quantized:
-        return x
-    return Bounded(x.value, x.dtype, np.asarray(x.radii + 1), leeway=1)

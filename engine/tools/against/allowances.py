@@ -1,0 +1,47 @@
+"""The few nodes whose bounds are not just those of their primitives. Each wraps a `Compute`."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from twinvm.fuzz.bounds.bounded import Bounded, Known, bounded
+from twinvm.fuzz.nodewise.graph import Compute
+from twinvm.ir.dtypes import FLOAT_FORMATS
+
+
+def multiplied_out(dequantize: Compute, args: Sequence[Known]) -> list[Known]:
+    """An engine may compute `x * scale - zero * scale`, and so round terms of those sizes."""
+    x, *parameters = args
+    result = _tensor(dequantize(args)[0])
+    zeros = Bounded(np.zeros_like(_tensor(x).value), _tensor(x).dtype)
+    offset = _tensor(dequantize([zeros, *parameters])[0])
+    radius = result.radii + 2 * FLOAT_FORMATS[result.type_name].epsilon * abs(offset.wide)
+    return [bounded(result.value, result.type_name, radius)]
+
+
+def continuous(interpolate: Compute, args: Sequence[Known]) -> list[Known]:
+    """On a pixel's edge it is a near tie which pixels are read, but the result does not jump."""
+    x, *others = map(_tensor, args)
+    result = _tensor(interpolate(args)[0])
+    if not x.is_float or not all(each.is_exact for each in others):
+        return [result]
+    steepest = 4 * abs(x.wide).max(initial=0)
+    shift = 2 * FLOAT_FORMATS[x.type_name].epsilon * (max(x.shape[-3:]) + 2)
+    radius = np.fmin(result.radii, steepest * shift + 2 * x.radii.max(initial=0))
+    return [bounded(result.value, result.type_name, radius)]
+
+
+def within_a_step(
+    compute: Compute, quantized: Sequence[bool], args: Sequence[Known]
+) -> list[Known]:
+    """TFLite leaves it to each kernel how a quantised result is rounded."""
+    results = zip(map(_tensor, compute(args)), quantized, strict=True)
+    return [
+        Bounded(x.value, x.dtype, np.asarray(x.radii + 1), leeway=1) if is_quantized else x
+        for x, is_quantized in results
+    ]
+
+
+def _tensor(value: Known) -> Bounded:
+    assert isinstance(value, Bounded)
+    return value
