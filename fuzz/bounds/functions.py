@@ -17,13 +17,14 @@ from twinvm.ir.dtypes import Array
 from twinvm.ir.ops import tensor
 from twinvm.ir.ops.catalogue import find_operator
 from twinvm.ir.ops.checks import normal_axis
-from twinvm.ir.ops.library import activations, floats, reductions
+from twinvm.ir.ops.library import activations, arithmetic, floats, reductions
 from twinvm.ir.ops.library.elementary import exponential
 from twinvm.ir.ops.library.elementary.coefficients import ERF, ERF_TAIL
 from twinvm.ir.ops.library.elementary.erf import erf
 from twinvm.ir.ops.library.elementary.hyperbolic import tanh
 from twinvm.ir.ops.library.elementary.logarithm import log
 from twinvm.ir.ops.library.nn import normalization
+from twinvm.ir.ops.library.rounding import floor
 from twinvm.ir.ops.stand_ins import StandIns
 from twinvm.ir.ops.tensor import Operand, Tensor, apply, emit
 from twinvm.ir.primitives.primitive import Primitive
@@ -164,6 +165,11 @@ def _log_softmax(x: Tensor, *, axis: int = -1) -> Tensor:
     return shifted - log(total)
 
 
+def _floor_divide(x: Tensor, y: Tensor) -> Tensor:
+    own: Callable[..., Tensor] = inspect.unwrap(arithmetic.floor_divide)
+    return floor(x / y) if x.dtype in dtypes.FLOAT else own(x, y)
+
+
 def _product(x: Tensor, gate: Operand) -> Tensor:
     return x * gate
 
@@ -175,6 +181,7 @@ STAND_INS: StandIns = {
     floats.at_least: tensor.maximum,
     floats.at_most: tensor.minimum,
     reductions.is_extreme: _is_extreme,
+    arithmetic.floor_divide: _floor_divide,
     activations.gated: _product,
     activations.gelu: _gelu,
     activations.softsign: lambda x: x / (1 + abs(x)),

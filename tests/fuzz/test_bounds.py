@@ -35,8 +35,6 @@ def test_every_operator_explains_our_result_and_not_one_a_thousandth_larger():
         module, args = module_of([call], ["static"])
         own = tensors(call.evaluate())
         total += (result := judged(module, args, own))
-        if result.share < 0.8:
-            print(call, result.share)
         assert not result.fault, f"{call}: {result.fault}"
         if own[0].dtype == "float32" and (abs(own[0]) > 0.1).any():
             larger = [np.asarray(own[0] * np.float32(1.001)), *own[1:]]

@@ -42,6 +42,16 @@ def within_a_step(
     ]
 
 
+def quantizing_at_will(product: Compute, args: Sequence[Known]) -> Sequence[Known]:
+    """To multiply floats by quantised weights, each TFLite kernel quantises them in its own way."""
+
+    def within_one_step(x: Bounded) -> Bounded:
+        step = abs(x.wide).max(initial=0) / np.iinfo(np.int8).max
+        return bounded(x.value, x.type_name, x.radii + step) if x.is_float else x
+
+    return product([within_one_step(_tensor(each)) for each in args])
+
+
 def _tensor(value: Known) -> Bounded:
     assert isinstance(value, Bounded)
     return value

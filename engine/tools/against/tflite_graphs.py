@@ -17,7 +17,7 @@ from twinvm.importers.tflite.graphs import Importer
 from twinvm.importers.tflite.model import Operator, Tensor, read_model
 from twinvm.importers.tflite.state import Budget, without_effects
 from twinvm.ir.builder.location import label
-from twinvm.tools.against.allowances import continuous, within_a_step
+from twinvm.tools.against.allowances import continuous, quantizing_at_will, within_a_step
 
 _ROLES: dict[Role, str] = {
     "product": "CONV|FULLY_CONNECTED|LSTM|MATMUL|RNN|SVDF",
@@ -57,11 +57,7 @@ def tflite_graph(path: Path) -> Graph:
     def node(operator: Operator) -> Node:
         operands = [each for each in dict.fromkeys(operator.inputs) if each and each in names]
         inputs, results = (tuple(names[x] for x in each) for each in (operands, operator.outputs))
-        compute: Compute = _Alone(operator, operands, source, graphs)
-        if operator.name == "RESIZE_BILINEAR":
-            compute = partial(continuous, compute)
-        if operator.name not in _NEVER_ROUND:
-            compute = partial(within_a_step, compute, [x.is_quantized for x in operator.outputs])
+        compute = _allowing(operator, _Alone(operator, operands, source, graphs))
         return Node(
             results[0], operator.name, inputs, results, compute, role_of(operator.name, _ROLES)
         )
@@ -76,6 +72,19 @@ def tflite_graph(path: Path) -> Graph:
 
     hidden = {name for tensor, name in names.items() if name not in numbers or not _shows(tensor)}
     return Graph(list(map(node, main.operators)), outputs, stored, content, returning, hidden)
+
+
+def _allowing(operator: Operator, compute: Compute) -> Compute:
+    if not all(map(_shows, operator.outputs)):  # Complex numbers are held as bits.
+        return lambda args: [None] * len(operator.outputs)
+    if operator.name == "RESIZE_BILINEAR":
+        compute = partial(continuous, compute)
+    has_integers = any(each and each.is_quantized for each in operator.inputs)
+    if has_integers and role_of(operator.name, _ROLES) == "product":
+        compute = partial(quantizing_at_will, compute)
+    if operator.name in _NEVER_ROUND:
+        return compute
+    return partial(within_a_step, compute, [each.is_quantized for each in operator.outputs])
 
 
 def _shows(tensor: Tensor) -> bool:
