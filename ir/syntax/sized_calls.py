@@ -1,6 +1,7 @@
 """A call such as `zeros([%h, 3])`, whose attribute holds sizes that only the run may know."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from twinvm.base.errors import TypeCheckError
@@ -67,9 +68,14 @@ def sized_call(
         # The plain call's type keeps the sizes that are known, and its errors say what was written.
         unknown: set[str] = set()
         bound = operator.bind({**others, name: _named(sizes, unknown)}, span)
-        type_ = result_type(nodes.OpCall(operator, given, bound, span=span))
-        call = _dynamic_call(operator.name, given, sizes, others, span)
-        return graph.Ascribe(call, forget_symbols(type_, unknown.__contains__), span=span)
+        dynamic = partial(_dynamic_call, operator.name, given, sizes, others, span)
+        try:
+            type_ = result_type(nodes.OpCall(operator, given, bound, span=span))
+        except TypeCheckError:
+            if not any(isinstance(each, Constant) for each in given):
+                raise
+            return dynamic()  # A literal may yet adapt, as in `linspace(0, 1, %n)`.
+        return graph.Ascribe(dynamic(), forget_symbols(type_, unknown.__contains__), span=span)
 
     parts: list[list[Piece]] = [[arg] for arg in args]
     parts += [[f"{key}=", *spelled(value)] for key, value in others.items()]
