@@ -27,7 +27,9 @@ from twinvm.ir.nodes import (
 )
 from twinvm.ir.onnx.graph import Edge, Graph, Node
 from twinvm.ir.onnx.rules import RULES, Form
+from twinvm.ir.ops.catalogue import built_in_operators
 from twinvm.ir.ops.expansion import Traced, applied, spread
+from twinvm.ir.ops.printing import PRINT
 from twinvm.ir.ops.tensor import Tensor
 from twinvm.ir.ops.trace import Trace, current_trace
 from twinvm.ir.types import TensorType, TupleType, Type, map_dims
@@ -61,7 +63,11 @@ class Writer(Trace):
 
     def operation(self, call: OpCall, args: Sequence[Traced]) -> Traced:
         """Write a call, whose `args` are given again as tensors."""
-        operator, rule = call.operator, RULES.get(call.operator.name)
+        operator = call.operator
+        if operator is PRINT:
+            raise no_form("`print`", call.span, "take it out, or return the value")
+        is_built_in = operator is built_in_operators().get(operator.name)
+        rule = RULES.get(operator.name) if is_built_in else None
 
         def form(*given: Traced, **attributes: Any) -> Traced:
             result = self._run(rule.form, rule.is_exact, given, attributes) if rule else None
