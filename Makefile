@@ -35,6 +35,7 @@ lint: $(VENV)/linked $(VENV)/extra-test $(VENV)/extra-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --package twinvm
+	$(BIN)/python tests/support/typed_examples.py
 	$(BIN)/lint-imports
 
 clean:

@@ -59,14 +59,11 @@ from .ir.builder.loops import Range as Range
 from .ir.builder.loops import While as While
 from .ir.builder.modules import DataType as DataType
 from .ir.builder.modules import module as module
-from .ir.builder.modules import prelude as prelude
-from .ir.builder.operators import op as op
 from .ir.builder.types import dim as dim
 from .ir.module import Module as Module
 from .ir.ops.registry import Registry as Registry
 from .ir.target import Target as Target
 from .ir.types import FunctionType as FunctionType
-from .ir.types import TensorType as TensorType
 from .ir.types import TupleType as TupleType
 from .ir.types import TypeParam as TypeParam
 from .ir.values.data import Data as Data
@@ -75,6 +72,9 @@ from .ir.values.limits import Limits as Limits
 from .ir.values.program import Program as Program
 from .ir.values.signature import Signature as Signature
 from .loading import load as load
+from .namespaces import TensorType as TensorType
+from .namespaces import op as op
+from .namespaces import prelude as prelude
 from .repl.magic import load_ipython_extension as load_ipython_extension
 from .repl.session import Session as Session
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numbers
 import os
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias, overload
 
 from twinvm.api import module_of
 from twinvm.base.errors import ArgumentError, memory_to
@@ -29,6 +29,28 @@ Subject: TypeAlias = Module | Program | str | os.PathLike[str]
 Inputs: TypeAlias = Mapping[str, object] | Sequence[object] | None
 
 
+@overload
+def check(
+    module: Subject,
+    inputs: Inputs = None,
+    *,
+    against: None = None,
+    function: str = "main",
+    seed: int = 0,
+    target: str | Target = "host",
+    limits: Limits | None = None,
+) -> Report: ...
+@overload
+def check(
+    module: Subject,
+    inputs: Inputs = None,
+    *,
+    against: str | OtherEngine,
+    function: str = "main",
+    seed: int = 0,
+    target: str | Target = "host",
+    limits: Limits | None = None,
+) -> EngineReport: ...
 @memory_to("check the program")
 def check(
     module: Subject,

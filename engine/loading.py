@@ -5,7 +5,7 @@ import importlib.util
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal, cast
 
 from twinvm.base.collector import collector_paused
 from twinvm.base.errors import LoadError
@@ -18,6 +18,12 @@ from twinvm.ir.module import Module, parse_module
 from twinvm.ir.text.imports import Imports
 from twinvm.ir.types import PRELUDE
 from twinvm.ir.values.program import Program
+
+if TYPE_CHECKING:
+    from twinvm.vm.executable import Executable
+
+    class Loaded(Module, Executable):
+        """One or the other, as the file's name decides. A type checker allows the uses of both."""
 
 
 @collector_paused()
@@ -66,7 +72,7 @@ def load(
     outputs: str | Sequence[str] | None = None,
     float16: Literal["strict"] | None = None,
     state: Literal["reset", "carry"] | None = None,
-) -> Module | Program:
+) -> "Loaded":
     """The checked module in a program or model file, or the executable saved in a `.twx` file.
 
     For a model, `outputs` chooses what `@main` returns: a tensor by its name, a tuple by a list of
@@ -87,5 +93,5 @@ def load(
             raise LoadError(f"cannot tell the format of {path}", help=advice)
         options.require_to_apply(path)
         if suffix in _LOADERS:
-            return _LOADERS[suffix](path)
-        return _import_model(path, format_of(path), options)
+            return cast("Loaded", _LOADERS[suffix](path))
+        return cast("Loaded", _import_model(path, format_of(path), options))

@@ -46,7 +46,7 @@ class _Prepared(BackendRep):
         except NeedsMore as error:
             self._note(error)
 
-    def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
+    def run(self, inputs: Any, **kwargs: Any) -> Any:
         """The outputs, by position or name, for inputs in a list or a mapping."""
         given = self._by_name(inputs)
         while True:
@@ -128,7 +128,7 @@ class _Backend(Backend):
         device: str = "CPU",
         engine: Literal["vm", "interp"] = "vm",
         **kwargs: Any,
-    ) -> BackendRep:
+    ) -> _Prepared:
         """Import and compile `model`, taking `float16` and the options of `tw.compile`."""
         if not cls.supports_device(device):
             raise ArgumentError(f"twinvm runs on the device 'CPU', not {device!r}")

@@ -96,9 +96,7 @@ class _Prelude:
 prelude = _Prelude()
 
 
-def module(
-    functions: Expr | Mapping[str, Expr] | Mapping[Expr, Expr], types: Iterable[DataType] = ()
-) -> Module:
+def module(functions: Expr | Mapping[Any, Expr], types: Iterable[DataType] = ()) -> Module:
     """A checked module of functions, by name or by `GlobalVar`.
 
     A lone function becomes `@main`. So does any other expression, taking its free variables.
@@ -108,7 +106,7 @@ def module(
 
 def module_using(
     library: Module,
-    functions: Expr | Mapping[str, Expr] | Mapping[Expr, Expr],
+    functions: Expr | Mapping[Any, Expr],
     types: Iterable[DataType] = (),
 ) -> Module:
     """`module`, with the definitions of the unchecked `library` too if a function mentions one."""

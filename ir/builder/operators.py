@@ -6,17 +6,21 @@ from typing import Any, get_origin
 
 import numpy as np
 
-from twinvm.base.errors import ArgumentError
+from twinvm.base.errors import ArgumentError, ParseError
 from twinvm.ir.builder import preview
 from twinvm.ir.builder.expressions import Expr, apply_operator, as_expr, const, previews, terms
 from twinvm.ir.builder.location import here
 from twinvm.ir.operator import Operator, Parameter
-from twinvm.ir.ops.catalogue import find_operator, known_operators
+from twinvm.ir.ops.catalogue import advice_for_unknown, find_operator, known_operators
 from twinvm.ir.ops.printing import PRINT
 from twinvm.ir.syntax.joins import JOINS, joining_call
 from twinvm.ir.syntax.prints import print_call
 from twinvm.ir.syntax.sized_calls import SIZED, sized_call
 from twinvm.ir.types import UNIT, TensorType, TupleType
+
+
+class _NoSuchOperator(ParseError, AttributeError):
+    """The error that text gets, in a class that `hasattr` understands."""
 
 
 class OperatorName:
@@ -36,6 +40,10 @@ class OperatorName:
     def __getattr__(self, name: str) -> "OperatorName":
         if name.startswith("_"):
             raise AttributeError(name)
+        whole, known = self[name]._name, known_operators()
+        if whole not in known and not any(each.startswith(whole + ".") for each in known):
+            message = f"there is no operator named `{whole}`"
+            raise _NoSuchOperator(message, here(), advice_for_unknown(whole))
         return self[name]
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Expr:

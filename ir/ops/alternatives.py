@@ -13,9 +13,10 @@ from twinvm.ir.operator import Operator, StatedOperator
 from twinvm.ir.ops.contracts import Contract, Implementation
 from twinvm.ir.ops.expansion import Traced, expand
 from twinvm.ir.symbol_names import SymbolSupply
-from twinvm.ir.types import TensorType, TupleType, Type, leaves
+from twinvm.ir.types import TensorType, TupleType, leaves
 
-Condition: TypeAlias = Callable[[tuple[Type, ...], Attributes], object]
+Condition: TypeAlias = Callable[[tuple[Any, ...], Attributes], object]
+"""It is given a `TensorType` for each argument, or a `TupleType` where the operator takes that."""
 
 
 @attrs.frozen(eq=False)

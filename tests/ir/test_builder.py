@@ -129,3 +129,9 @@ def test_a_mistake_is_reported_with_its_cause(build, message):
         build()
     assert message in str(caught.value)
     assert caught.value.span.source.name == __file__
+
+
+def test_a_name_that_no_operator_has_is_an_error_at_once():
+    with pytest.raises(tw.ParseError, match=r"did you mean `nn\.relu`"):
+        _ = tw.op.nn.rellu
+    assert not hasattr(tw.op, "my") and hasattr(tw.op.dyn, "nn")

@@ -1,8 +1,9 @@
-"""Rewrite docs/operators.md, and record the digests of new operators and dtypes."""
+"""Rewrite docs/operators.md and the stubs, and record the digests of new operators and dtypes."""
 
 import click
 from operator_digests import CALLS, DIGESTS, digests_of, freeze_calls, read_table, write_table
 from operator_reference import REFERENCE, reference_text
+from stubs import STUB, stub_text
 
 from twinvm.ir.ops.catalogue import built_in_operators
 
@@ -37,6 +38,7 @@ def refuse(keys, message):
 @click.option("--corrected", multiple=True, metavar="OPERATOR", help="Let its results change.")
 def main(corrected):
     REFERENCE.write_text(reference_text(), "utf-8")
+    STUB.write_text(stub_text(), "utf-8")
     calls, digests = updated(
         built_in_operators(), read_table(CALLS), read_table(DIGESTS), corrected
     )

@@ -7,6 +7,7 @@ from engines import assert_same_bits, run_everywhere
 from operator_cases import SHAPE_STYLES, SIZES, draw_call, module_of
 from operator_digests import CALLS, DIGESTS, digests_of, read_table
 from operator_reference import REFERENCE, reference_text
+from stubs import STUB, stub_text
 
 from twinvm.fuzz.compare.engines import Engine
 from twinvm.fuzz.operators.cases import Size
@@ -85,3 +86,7 @@ def test_no_released_operator_is_gone():
 
 def test_the_reference_is_current():
     assert REFERENCE.read_text("utf-8") == reference_text(), "run tests/support/regenerate.py"
+
+
+def test_the_stubs_are_current():
+    assert STUB.read_text("utf-8") == stub_text(), "run tests/support/regenerate.py"
