@@ -64,6 +64,9 @@ class Collector:
                 if fault.oracle != "hang":  # Each attempt would take as long as the limit.
                     sample, explained = self._shrunk(sample, fault, setups)
                     sample = sample if explained.evidence else _with_expected_result(sample)
+                elif fault.evidence:
+                    again = verdict_of(self._sandbox(setups).ask((sample, True, LIMITS))).fault
+                    explained = again or fault
             finally:  # After Ctrl-C, the finding is kept as it came.
                 shrunk = kind_of(explained, self.plan.engines)
                 if shrunk not in self.known and shrunk not in self._kinds:

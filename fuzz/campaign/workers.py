@@ -18,7 +18,7 @@ from twinvm.fuzz.generation.programs import Sample, generate
 from twinvm.fuzz.judging.against import AnySetup, judge_any
 from twinvm.fuzz.judging.oracles import Fault, Verdict, judge
 from twinvm.fuzz.judging.setups import VmSetup
-from twinvm.fuzz.judging.survey import is_fit
+from twinvm.fuzz.judging.survey import ModelWanted, is_fit
 from twinvm.fuzz.judging.tally import Tally
 from twinvm.fuzz.others.engines import ExternalEngine
 from twinvm.fuzz.others.isolation import isolated
@@ -29,7 +29,11 @@ from twinvm.ir.ops.catalogue import built_in_operators
 _CACHE_BYTES = 16 << 20
 _ATTEMPTS = 100
 _NETWORK_PERIOD_FOR_ONNX = 8
+_MOST_NODES = (150, 150, 20, 20, 20, 20, 20, 20)
+"""For each model in turn. A long one is slow to judge, and is mostly arithmetic on indices."""
+_REPEAT_PERIOD = 3
 _MEMORY = 4 << 30
+_SECONDS_FOR_A_MODEL = 30
 _SECONDS_WITH_ENGINES = 3600
 """Other engines have processes and limits of their own, and a program may take many runs."""
 
@@ -91,12 +95,14 @@ class CampaignPlan:
         """The first attempt that keeps to the palette, and that the engines can be given."""
         if not (self.engines or self.palette.is_narrowed):
             return self.sample(turn)
-        avoided = turn.avoided if self.exports else None
+        most_nodes = _MOST_NODES[turn.index % len(_MOST_NODES)]
+        wanted = ModelWanted(turn.avoided, most_nodes) if self.exports else None
         for attempt in range(_ATTEMPTS):
-            sample = self.sample(turn, attempt)
-            # If the engine lacks whatever is drawn, that is what the summary should say.
-            avoided = frozenset() if avoided and attempt == _ATTEMPTS // 2 else avoided
-            if is_fit(sample, self.palette, bool(self.engines), avoided):
+            # A focus may allow no such model. If the engine then refuses, the summary says why.
+            wanted = ModelWanted() if wanted and attempt == _ATTEMPTS // 4 else wanted
+            if is_fit(
+                sample := self.sample(turn, attempt), self.palette, bool(self.engines), wanted
+            ):
                 return sample
         return None
 
@@ -159,7 +165,9 @@ def sandboxed(
 
 def _isolated(setup: AnySetup, stack: ExitStack) -> AnySetup:
     if isinstance(setup, OnnxSetup):
-        return attrs.evolve(setup, engine=stack.enter_context(isolated(setup.engine)))
+        return attrs.evolve(
+            setup, engine=stack.enter_context(isolated(setup.engine, _SECONDS_FOR_A_MODEL))
+        )
     return setup if isinstance(setup, VmSetup) else stack.enter_context(isolated(setup))
 
 
@@ -180,6 +188,10 @@ def judge_turn(plan: CampaignPlan, engines: Sequence[AnySetup], turn: Turn) -> V
     tally.note_text(sample.text)
     # An ONNX engine's faults are told apart without being explained.
     explain = not engines or not all(isinstance(each, OnnxSetup) for each in engines)
+    if turn.index % _REPEAT_PERIOD:
+        engines = [
+            attrs.evolve(x, repeats=False) if isinstance(x, OnnxSetup) else x for x in engines
+        ]
     verdict = judge_any(sample, engines or plan.setups(turn.index), explain)
     if verdict.fault:
         verdict = attrs.evolve(verdict, sample=sample)

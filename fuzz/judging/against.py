@@ -82,7 +82,7 @@ def judge_model(part: Part, setups: Sequence[OnnxSetup], explain: bool = True) -
 
 def _fault(setup: OnnxSetup, trial: Trial, explain: bool) -> Fault:
     assert trial.symptom
-    if explain or trial.symptom.oracle != "exception":  # Its message is enough to know it by.
+    if explain or trial.symptom.oracle not in ("exception", "hang"):  # Their kinds need no nodes.
         trial = setup.reduced(trial)
     assert trial.symptom
     operators = ", ".join(trial.part.operators)

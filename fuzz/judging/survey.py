@@ -1,5 +1,6 @@
 """What a program uses, found out before any engine is given it."""
 
+import math
 from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property, lru_cache, partial
 
@@ -26,6 +27,13 @@ from twinvm.ir.types import TensorType, leaves
 from twinvm.ir.values.data import Value, tensors
 from twinvm.ir.values.limits import Limits
 from twinvm.ir.values.signature import arrange_arguments, global_signature
+
+
+@attrs.frozen
+class ModelWanted:
+    avoided: Collection[str] = ()
+    """The features that it is not to have."""
+    most_nodes: float = math.inf
 
 
 @attrs.define
@@ -88,17 +96,17 @@ class Survey:
                 found.add(f"{node.op_type} of unknown sizes")
         return frozenset(found)
 
-    def keeps_to(self, palette: Palette) -> bool:
+    def has_types_of(self, palette: Palette) -> bool:
         types = [each.type for each in self._variables()]
         tensor_types = (x for each in types for x in leaves(each) if isinstance(x, TensorType))
-        return (
-            all(palette.allows(each.dtype) for each in tensor_types)
-            and (not palette.static_shapes or all(map(is_static, types)))
-            and (not palette.finite or self.run.is_finite)
+        return all(palette.allows(each.dtype) for each in tensor_types) and (
+            not palette.static_shapes or all(map(is_static, types))
         )
 
-    def exports_without(self, features: Collection[str]) -> bool:
-        return self.exported is not None and self.features.isdisjoint(features)
+    def exports_as(self, wanted: ModelWanted) -> bool:
+        if not self.exported or len([*self.exported.graph.all_nodes()]) > wanted.most_nodes:
+            return False
+        return self.features.isdisjoint(wanted.avoided)
 
     def _variables(self) -> Iterator[Var]:
         for function in self.module.functions.values():
@@ -113,15 +121,14 @@ def survey_of(sample: Sample, limits: Limits) -> Survey:
 
 @room_to_nest()
 @ieee_environment()
-def is_fit(
-    sample: Sample, palette: Palette, must_run: bool, avoided: Collection[str] | None
-) -> bool:
-    """Whether a program is worth an engine's time. It must export unless `avoided` is None."""
+def is_fit(sample: Sample, palette: Palette, must_run: bool, wanted: ModelWanted | None) -> bool:
+    """Whether a program is worth an engine's time."""
     survey = survey_of(sample, LIMITS)
     try:
         return (
-            survey.keeps_to(palette)
-            and (avoided is None or survey.exports_without(avoided))
+            survey.has_types_of(palette)
+            and (wanted is None or survey.exports_as(wanted))
+            and (not palette.finite or survey.run.is_finite)
             and not (must_run and survey.run.fails)
         )
     except Exception:

@@ -50,6 +50,7 @@ def openvino(model, inputs):
 
 def tvm(model, inputs):
     import re
+    import traceback
 
     import numpy
     import onnx
@@ -68,6 +69,9 @@ def tvm(model, inputs):
         refusal = "([Nn]ot|n't|[Uu]n) ?(yet |currently )?support|[Oo]nly supp"
         if line := re.search(f".*({refusal}).*", str(error)):
             raise NotImplementedError(line[0]) from None
+        last = traceback.extract_tb(error.__traceback__)[-1]
+        if "frontend" in last.filename and last.line.startswith(("raise", "assert")):
+            raise NotImplementedError(error) from None  # Its importer declines on purpose.
         raise
     given = [inputs[each.name] for each in proto.graph.input if each.name in inputs]
     machine = tvm.relax.VirtualMachine(executable, tvm.cpu())

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import chain
 
 import attrs
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from twinvm.base.search import reachable
 from twinvm.fuzz.others.parts import Part
 from twinvm.ir.values.data import Value
 
@@ -37,6 +39,21 @@ def smallest_part(whole: Part, values: Mapping[str, Value], shows: Callable[[Par
                 if shows(part):
                     nodes, best = rest, part
     return best
+
+
+def growing_parts(whole: Part, values: Mapping[str, Value]) -> Iterator[Part]:
+    """Each node alone, and then each with all that it needs. A search meets a fault only once."""
+    model = whole.model()
+    nodes, cutter = list(model.graph.node), _Cutter(model, {**values, **whole.inputs}, {})
+    makers = {name: k for k, node in enumerate(nodes) for name in node.output}
+
+    def sources(k: int) -> list[int]:
+        return [makers[name] for name in _read(nodes[k]) if name and name in makers]
+
+    alone = ([k] for k in range(len(nodes)))
+    with_sources = (sorted(reachable([k], sources)) for k in range(len(nodes)) if sources(k))
+    parts = (cutter.part([nodes[k] for k in each]) for each in chain(alone, with_sources))
+    return filter(None, parts)
 
 
 @attrs.frozen

@@ -61,6 +61,8 @@ class Trial:
 class OnnxSetup:
     engine: OnnxEngine
     reader: OnnxReader
+    repeats: bool = True
+    """Whether it runs each model twice, to see results that vary."""
     _narrows: dict[DType, bool] = attrs.field(factory=dict, eq=False)
 
     @property
@@ -87,25 +89,29 @@ class OnnxSetup:
         judgement, symptom = sum(map(judge, trial.expected, found, names), Judgement()), None
         if fault := judgement.fault:
             symptom = Symptom("result", fault.text, f"a wrong {fault.kind}")
-        elif difference := first_difference(_defined(trial, found), _defined(trial, run())):
+        elif self.repeats and (
+            difference := first_difference(_defined(trial, found), _defined(trial, run()))
+        ):
             symptom = Symptom("varies", f"on a second run, {difference}", "a result that varies")
         return attrs.evolve(trial, judgement=judgement, symptom=symptom)
 
     def reduced(self, trial: Trial) -> Trial:
-        """The same symptom in fewer nodes. A hang stays, as each try would take the limit."""
-        from twinvm.fuzz.others.cutting import smallest_part
+        """The same symptom in fewer nodes."""
+        from twinvm.fuzz.others.cutting import growing_parts, smallest_part
 
         symptom, trials = trial.symptom, {trial.part: trial}
-        if not symptom or symptom.oracle == "hang":
-            return trial
+        assert symptom
+        setup = attrs.evolve(self, repeats=symptom.oracle == "varies")
 
         def shows(part: Part) -> bool:
-            trials[part] = again = self._tried_if_supported(part)
+            trials[part] = again = setup._tried_if_supported(part)
             return bool(again.symptom and again.symptom.gist == symptom.gist)
 
         every = trial.part.showing_all()
         known = zip(every.outputs, self.reader.expected(every.content, every.inputs), strict=True)
         values = {name: _value(each) for name, each in known if each is not None}
+        if symptom.oracle == "hang":  # Each try that shows it takes as long as the limit.
+            return trials[next(filter(shows, growing_parts(trial.part, values)), trial.part)]
         return trials[smallest_part(trial.part, values, shows)]
 
     def kind(self, trial: Trial) -> str:
