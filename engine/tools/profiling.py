@@ -12,6 +12,7 @@ from twinvm.base.source import Span
 from twinvm.interp.sizes import size_of
 from twinvm.ir import dtypes
 from twinvm.ir.module import Module
+from twinvm.ir.ops.printing import silenced
 from twinvm.ir.values.limits import Limits
 from twinvm.tools.display import byte_count, duration
 from twinvm.tools.stages import compilation_of
@@ -111,6 +112,7 @@ class Profile:
         yield f"{duration(total)} in {calls:,} kernel calls; {peak} of memory at the peak"
 
 
+@silenced()
 def profile(
     module: Module,
     function: str,

@@ -18,10 +18,11 @@ from twinvm.fuzz.operators.values import Edges
 from twinvm.ir.operator import Operator
 from twinvm.ir.ops.catalogue import built_in_operators, find_operator
 from twinvm.ir.text.metadata import metadata_text
-from twinvm.ir.types import FunctionType
+from twinvm.ir.types import FunctionType, TypeParam, leaves
 from twinvm.ir.values.data import Value
 
 _DEEPEST_BLOCK = 3
+_PRINT_PERIOD = 29
 _KERNEL_PERIOD = 30
 _EDGES = (Edges.NONE, Edges.MILD, Edges.MILD, Edges.NONFINITE, Edges.ALL)
 _FINITE_EDGES = (Edges.NONE, Edges.MILD)
@@ -72,7 +73,7 @@ def generate(
     """Program number `index` of the campaign `seed`, which nothing else influences.
 
     It draws on `operators`, or on all. With `graphs_only` it is one straight line of their calls.
-    With `extensions` it may call a custom operator, and so needs `extensions_registered`.
+    With `extensions` it may print, or call a custom operator and so need `extensions_registered`.
     It leans towards `palette`, but may stray from it.
     """
     rng = Random(f"{seed}/{index}")
@@ -82,6 +83,8 @@ def generate(
         rng, [find_operator(name) for name in operators], graphs_only, palette or Palette()
     )
     step = operations.operation if graphs_only else _step
+    if extensions and index % _PRINT_PERIOD == _PRINT_PERIOD - 1:
+        step = _printing_step
     draft = Draft(rng, style, rng.randint(1, 2 if style.large else 4), step)
     main = Scope(draft, in_main=True)
     while draft.fuel > 0:
@@ -137,3 +140,9 @@ def _step(scope: Scope) -> None:
         (operations.identities if scope.flag(0.2) else operations.arithmetic)(scope)
     else:
         operations.operation(scope)
+
+
+def _printing_step(scope: Scope) -> None:
+    _step(scope)
+    if shown := scope.pick(lambda type_: not any(isinstance(t, TypeParam) for t in leaves(type_))):
+        scope.lines.append(f'print("line {len(scope.lines)}", {shown});')

@@ -33,6 +33,7 @@ from twinvm.ir.dtypes import dtype_of
 from twinvm.ir.inference import infer
 from twinvm.ir.module import Module, parse_module
 from twinvm.ir.nodes import OpCall
+from twinvm.ir.ops.printing import PRINT
 from twinvm.ir.target import Target
 from twinvm.ir.values.data import Value, tensors
 from twinvm.ir.values.limits import Limits
@@ -175,7 +176,7 @@ class _Trial:
 
     def _observe(self, call: OpCall, args: Sequence[Tensors], result: Tensors) -> None:
         self._seen[call] += 1
-        if self._seen[call] > _FORMULA_CHECKS_PER_CALL or self._departure:
+        if self._seen[call] > _FORMULA_CHECKS_PER_CALL or self._departure or call.operator is PRINT:
             return
         name, inputs = call.operator.name, tensors(list(args))
         self.tally.calls[name, dtype_of((inputs or tensors(result))[0])] = 1

@@ -81,7 +81,7 @@ def test_errors_are_coloured_unless_no_color_is_set(spawn, tmp_path, no_colour, 
     [
         (":rel", ["reload"]),
         (":show b", ["bytecode"]),
-        ("@fol", ["@foldl", "@foldr", "@foldr1"]),
+        ("@fol", ["@fold_pairs", "@foldl", "@foldr", "@foldr1"]),
         ("@m", ["@map", "@map_accuml", "@map_accumr", "@mine"]),
         ("fn (%local: int32) { %lo", ["%local", "%long"]),
         ("1 + nn.log_so", ["nn.log_softmax"]),

@@ -5,6 +5,9 @@ import pytest
 import twinvm as tw
 from twinvm.fuzz.compare.checking import compare_engines
 from twinvm.fuzz.compare.engines import Engine
+from twinvm.fuzz.generation.programs import generate
+from twinvm.fuzz.judging.oracles import judge
+from twinvm.fuzz.judging.setups import VmSetup
 
 ORDERED = """
 def @noisy(%x: int32) { print("noisy", %x); %x }
@@ -83,3 +86,10 @@ def test_a_saved_program_prints_and_an_export_is_refused(tmp_path, capsys):
         tw.export(mod, tmp_path / "noisy")
     with pytest.raises(tw.CompileError, match="`print` has no ONNX form"):
         tw.to_onnx(mod)
+
+
+def test_the_fuzzer_prints_and_shows_none_of_it(capsys):
+    samples = (generate(0, index, extensions=True) for index in range(100))
+    sample = next(each for each in samples if "print(" in each.text)
+    assert judge(sample, [VmSetup()]).fault is None
+    assert capsys.readouterr() == ("", "")
