@@ -12,6 +12,7 @@ import numpy as np
 from twinvm.base.errors import Error, InternalError
 from twinvm.base.search import reachable
 from twinvm.fuzz.bounds.bounded import Bounded, Known, Undecided
+from twinvm.ir import dtypes
 from twinvm.ir.dtypes import Array
 
 Given: TypeAlias = Mapping[str, Array | list[Array]]
@@ -78,8 +79,10 @@ class Graph:
 
 def known(value: object) -> Known:
     if isinstance(value, list):
-        return [Bounded.of(np.asarray(each)) for each in value]
-    return Bounded.of(np.asarray(value)) if isinstance(value, np.ndarray | np.generic) else None
+        items = [item for each in value if isinstance(item := known(each), Bounded)]
+        return items if len(items) == len(value) else None
+    is_tensor = isinstance(value, np.ndarray | np.generic) and value.dtype.name in dtypes.ALL
+    return Bounded.of(np.asarray(value)) if is_tensor else None
 
 
 class Walk:

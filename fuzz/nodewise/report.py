@@ -1,7 +1,7 @@
 """What a check of another engine on a model found."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -66,6 +66,7 @@ class EngineReport:
     doubt: str | None = None
     """Why finding no fault shows nothing, if it does not."""
     notes: Sequence[str] = ()
+    inputs: Mapping[str, object] = attrs.field(factory=dict)
 
     @property
     def ok(self) -> bool:

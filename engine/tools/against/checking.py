@@ -1,8 +1,6 @@
 """Checks another engine on a model file, which it runs as it is, or on a module, exported."""
 
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import attrs
 
@@ -10,7 +8,6 @@ from twinvm.base.errors import ArgumentError
 from twinvm.base.floatenv import ieee_environment
 from twinvm.base.nesting import room_to_nest
 from twinvm.fuzz.bounds.bounded import Known
-from twinvm.fuzz.bounds.judgement import Fault, Judgement, judge
 from twinvm.fuzz.compare.engines import Engine
 from twinvm.fuzz.compare.inputs import InputRecipe
 from twinvm.fuzz.compare.report import Report
@@ -77,7 +74,7 @@ def _check(recipe: InputRecipe, model: Path | None, engine: OnnxEngine) -> Engin
 
 def check_model(model: Path | bytes, inputs: Given, engine: OnnxEngine) -> EngineReport:
     with isolated(engine) as safe:
-        return examine(_graph(model), inputs, safe)
+        return attrs.evolve(examine(_graph(model), inputs, safe), inputs=inputs)
 
 
 @room_to_nest()
@@ -85,16 +82,6 @@ def check_model(model: Path | bytes, inputs: Given, engine: OnnxEngine) -> Engin
 def expected_outputs(model: Path | bytes, inputs: Given) -> list[Known]:
     """What each output may be, with no engine run. It suits small models."""
     return bounds_of_outputs(_graph(model), inputs)
-
-
-@room_to_nest()
-@ieee_environment()
-def judge_outputs(model: Path | bytes, inputs: Given, outputs: Sequence[Any]) -> Judgement:
-    graph = _graph(model)
-    if len(outputs) != len(graph.outputs):
-        text = f"it gives {len(outputs)} outputs instead of {len(graph.outputs)}"
-        return Judgement(wrong=1, fault=Fault("count", text))
-    return sum(map(judge, bounds_of_outputs(graph, inputs), outputs, graph.outputs), Judgement())
 
 
 def _graph(model: Path | bytes) -> Graph:

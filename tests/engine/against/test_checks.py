@@ -106,6 +106,28 @@ def test_interpolation_is_judged_on_the_edges_of_pixels(factor, ok):
     assert (report.ok, report.judgement.share) == (ok, 1)
 
 
+def test_a_fault_that_any_other_outputs_hide_is_still_found():
+    graph = "(float[4] x) => (float[4] y, float[4] z) { a = Sin(x)  y = Neg(a)  z = Abs(a) }"
+    content = model_of(graph).SerializeToString()
+    runs = itertools.count()
+
+    def run(model, inputs):
+        is_as_it_is = model == content and next(runs) < 2
+        return changing("y" * is_as_it_is, lambda y: y * 1.001)(model, inputs)
+
+    assert examined(graph, run).culprit.node == "y"
+
+
+def test_a_near_tie_that_only_the_whole_model_breaks_the_other_way_is_open():
+    graph = "(float[4] x) => (float[4] y) <float k = {3}> { a = Div(x, k)  y = Floor(a) }"
+
+    def run(model, inputs):
+        outputs = adapters.onnxruntime(model, inputs)
+        return outputs if len(outputs) > 1 else changing("y", lambda y: y - (y == 2))(model, inputs)
+
+    assert examined(graph, run, {"x": np.array([6, 10, 20, 31], "float32")}).ok
+
+
 def test_control_flow_and_sequences_are_judged():
     module = tw.parse("""def @main(%xs: List[Tensor[(3), float32]], %x: Tensor[(3), float32]) {
         if (sum(%x) > 0.0) { @foldl(fn (%a, %b) { tanh(%a + %b) }, %x, %xs) } else { %x } }""")
