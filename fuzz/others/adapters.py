@@ -35,6 +35,8 @@ def openvino(model, inputs):
     sys.modules["openvino_telemetry"] = None  # Or importing OpenVINO would report to its makers.
     import openvino as ov
 
+    if any(isinstance(each, list) for each in inputs.values()):
+        raise NotImplementedError("a sequence as an input")
     core = ov.Core()
     float32 = {"INFERENCE_PRECISION_HINT": "f32", "EXECUTION_MODE_HINT": "ACCURACY"}
     try:
@@ -62,6 +64,8 @@ def tvm(model, inputs):
             return numpy.array(value, "int64")
         return value.numpy() if hasattr(value, "numpy") else [to_numpy(each) for each in value]
 
+    if any(isinstance(each, list) for each in inputs.values()):
+        raise NotImplementedError("a sequence as an input")
     proto = onnx.load_from_string(model)
     try:
         executable = tvm.compile(from_onnx(proto), target="llvm")

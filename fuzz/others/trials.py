@@ -13,7 +13,7 @@ from twinvm.fuzz.bounds.judgement import Judgement, judge
 from twinvm.fuzz.compare.bits import first_difference
 from twinvm.fuzz.others.engines import EngineFailure, OnnxEngine
 from twinvm.fuzz.others.parts import Part
-from twinvm.ir.dtypes import DType
+from twinvm.ir.dtypes import FLOAT, DType
 from twinvm.ir.module import Module
 from twinvm.ir.values.data import Value
 
@@ -127,7 +127,7 @@ class OnnxSetup:
             if dtype not in self._narrows:
                 self._narrows[dtype] = bool(self._tried_if_supported(division(dtype, part)).symptom)
             if self._narrows[dtype]:
-                return f"{dtype} is computed with fewer bits"
+                return f"wide {'floats' if dtype in FLOAT else 'integers'} lose bits"
         return f"{symptom.gist} in {', '.join(part.operators)}"
 
     def blame(self, trial: Trial) -> str | None:
