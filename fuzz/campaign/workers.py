@@ -33,7 +33,6 @@ _MOST_NODES = (150, 150, 20, 20, 20, 20, 20, 20)
 """For each model in turn. A long one is slow to judge, and is mostly arithmetic on indices."""
 _REPEAT_PERIOD = 3
 _MEMORY = 4 << 30
-_SECONDS_FOR_A_MODEL = 30
 _SECONDS_WITH_ENGINES = 3600
 """Other engines have processes and limits of their own, and a program may take many runs."""
 
@@ -166,7 +165,7 @@ def sandboxed(
 def _isolated(setup: AnySetup, stack: ExitStack) -> AnySetup:
     if isinstance(setup, OnnxSetup):
         return attrs.evolve(
-            setup, engine=stack.enter_context(isolated(setup.engine, _SECONDS_FOR_A_MODEL))
+            setup, engine=stack.enter_context(isolated(setup.engine, setup.engine.timeout))
         )
     return setup if isinstance(setup, VmSetup) else stack.enter_context(isolated(setup))
 

@@ -34,6 +34,8 @@ class OnnxEngine:
     """The same engine with its optimisations off, which tells whether they are to blame."""
     packages: tuple[str, ...] = attrs.field(default=(), kw_only=True)
     """What it needs installed, by the names that pip knows. Findings record their versions."""
+    timeout: float = attrs.field(default=30, kw_only=True)
+    """The seconds after which a run in a campaign counts as hung."""
     format: Literal["onnx", "tflite"] = attrs.field(default="onnx", kw_only=True)
 
     def versions(self) -> dict[str, str]:

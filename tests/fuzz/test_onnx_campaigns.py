@@ -3,9 +3,12 @@ import json
 import os
 import subprocess
 import sys
+import time
+from pathlib import Path
 
 import numpy as np
 import onnx
+import pages
 import pytest
 from click.testing import CliRunner
 
@@ -48,6 +51,11 @@ def campaign(engine, **options):
     return tw.run_campaign(engines=[engine], **{"count": 12} | focus | options)
 
 
+@pytest.fixture
+def no_shrinking(monkeypatch):
+    monkeypatch.setattr("twinvm.fuzz.campaign.collector._SHRINKING_A_MODEL", 0)
+
+
 @pytest.fixture(scope="module")
 def found(tmp_path_factory):
     done = campaign(with_tanh(becomes("Erf")), out=tmp_path_factory.mktemp("findings"))
@@ -80,10 +88,12 @@ def test_a_finding_replays_until_it_is_fixed(found):
     assert tw.replay_finding(found.folder, ["onnxruntime"]) is None
 
 
-def test_known_findings_are_passed_over_and_new_ones_are_not(found, tmp_path):
+def test_known_findings_are_passed_over_and_new_ones_are_not(found, tmp_path, no_shrinking):
     again = campaign(with_tanh(becomes("Erf")), seed=1, known=found.folder.parent, out=tmp_path)
     assert again.ok and again.known and not list(tmp_path.iterdir())
-    assert not campaign(with_tanh(becomes("IsNaN")), count=4, known=found.folder.parent).ok
+    assert not campaign(
+        with_tanh(becomes("IsNaN")), count=4, max_findings=1, known=found.folder.parent
+    ).ok
 
 
 def test_a_known_finding_that_does_not_record_its_kind_is_replayed_for_it(tmp_path):
@@ -113,7 +123,7 @@ def test_an_engine_that_supports_nothing_does_not_pass():
     assert not done.ok and done.unsupported == {"idle: no reason given": 8}
 
 
-def test_a_result_that_varies_within_its_rounding_is_a_finding():
+def test_a_result_that_varies_within_its_rounding_is_a_finding(no_shrinking):
     calls = itertools.count()
 
     def run(model, inputs):
@@ -124,10 +134,30 @@ def test_a_result_that_varies_within_its_rounding_is_a_finding():
     assert [each.oracle for each in done.findings] == ["varies"]
 
 
-def test_a_crash_is_blamed_on_its_node(monkeypatch):
-    monkeypatch.setattr("twinvm.fuzz.campaign.collector._SHRINKING_A_MODEL", 0)
-    (finding,) = campaign(with_tanh(lambda _: os.abort()), max_findings=1).findings
+def test_a_crash_is_blamed_on_its_node(no_shrinking):
+    engine = tw.OnnxEngine("theirs", lambda model, _: os.abort() if b"Tanh" in model else [])
+    (finding,) = campaign(engine, operators=["tanh"], count=1).findings
     assert finding.kind == "theirs: crash: the process died (SIGABRT) in Tanh"
+
+
+def test_a_hang_is_blamed_on_its_node():
+    def run(model, inputs):
+        time.sleep(1000 * (b"Tanh" in model))
+
+    (finding,) = campaign(
+        tw.OnnxEngine("theirs", run, timeout=2), operators=["tanh"], count=1
+    ).findings
+    assert finding.summary.startswith("theirs: Tanh: the process hung")
+
+
+def test_computing_float64_in_float32_is_one_finding(no_shrinking):
+    def run(model, inputs):
+        narrowed = {name: x.astype("float32").astype(x.dtype) for name, x in inputs.items()}
+        return adapters.onnxruntime(model, narrowed)
+
+    done = campaign(tw.OnnxEngine("theirs", run), dtypes=["float64"], count=6)
+    assert [each.kind for each in done.findings] == ["theirs: result: wide floats lose bits"]
+    assert done.passed < 4
 
 
 def test_messages_about_different_models_have_one_gist():
@@ -162,3 +192,12 @@ def test_programs_keep_to_their_palette():
 def test_mistakes_get_clear_errors(options, message):
     with pytest.raises(tw.Error, match=message):
         tw.run_campaign(count=1, **options)
+
+
+def test_the_pytest_example_in_the_docs_passes(tmp_path, monkeypatch):
+    page = Path(__file__).parents[2] / "docs" / "other-engines.md"
+    (code,) = (code for _, code in pages.BLOCK.findall(page.read_text()) if "KNOWN" in code)
+    (tmp_path / "known").mkdir()
+    monkeypatch.chdir(tmp_path)
+    exec(code, namespace := {})
+    namespace["test_the_engine_has_no_new_fault"](tmp_path)
