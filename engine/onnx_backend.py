@@ -154,7 +154,7 @@ class _Backend(Backend):
         device: str = "CPU",
         outputs_info: Sequence[Any] | None = None,
         **kwargs: Any,
-    ) -> tuple[Any, ...]:
+    ) -> Any:
         """Run one node on tensors, at the opset `opset_version` or else the newest."""
         names = [name for name in node.input if name]
         listed = [inputs[name] for name in names] if isinstance(inputs, Mapping) else inputs
