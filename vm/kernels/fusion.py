@@ -29,6 +29,7 @@ _MAX_MEMBERS = 512  # Keeps LLVM's time linear in the program's size.
 _ALIAS = Decision("fusion: a reshape shares memory")
 _EPILOGUE = Decision("fusion: an epilogue")
 _WIDENING = Decision("fusion: widening is redone")
+_READ_EARLY = Decision("fusion: a part is read before an update")
 _CENTRING = Decision("fusion: centring is redone")
 
 
@@ -103,6 +104,7 @@ def fuse(block: Block, across_operators: bool) -> Fusion:
     needed = {block.result}
     reachable: set[Cluster] = set()  # Those with no call between here and them.
     uses: defaultdict[Atom, dict[_Use, None]] = defaultdict(dict)
+    updated: set[Atom] = set()  # The stored tensors that a later scatter may overwrite.
     for binding in reversed(block.bindings):
         var, call = binding.var, binding.value
         if not isinstance(call, PrimCall):
@@ -115,6 +117,10 @@ def fuse(block: Block, across_operators: bool) -> Fusion:
             continue
         apart = not across_operators and any(not _same_call(call, u.cluster.main) for u in own)
         apart |= call.primitive not in _VIEWS and any(u.cluster not in reachable for u in own)
+        apart |= _READ_EARLY.made_if(_picks_from(call, updated, calls))
+        if call.primitive is indexing.scatter and (base := _stored_as(call.args[0], calls)):
+            updated.add(base)
+            needed.add(call.args[0])  # Only a buffer of the result's own shape is recycled.
         if var in needed or apart or not _can_join(var, own, calls):
             if _ALIAS.made_if(keeps_order(call)):
                 fusion.aliases.add(var)
@@ -131,6 +137,21 @@ def fuse(block: Block, across_operators: bool) -> Fusion:
             for operand, passed_on in _operand_uses(var, call, use):
                 uses[operand][passed_on] = None
     return fusion
+
+
+def _stored_as(atom: Atom, calls: dict[Atom, PrimCall]) -> Var | None:
+    """The tensor that `atom` is, under any shape, if that is in memory whatever is fused."""
+    while (call := calls.get(atom)) and keeps_order(call):
+        atom = call.args[0]
+    return atom if isinstance(atom, Var) and not (call and is_pointwise(call)) else None
+
+
+def _picks_from(call: PrimCall, updated: set[Atom], calls: dict[Atom, PrimCall]) -> bool:
+    """Whether `call` reads a part of one of `updated`. Put off, it would force a copy of it all."""
+    if not updated or keeps_order(call):
+        return False
+    is_slice = call.primitive is movement.remap and not _repeats(call, 0)
+    return (is_slice or call.primitive is indexing.take) and _stored_as(call.args[0], calls) in updated
 
 
 def _same_call(a: PrimCall, b: PrimCall) -> bool:
