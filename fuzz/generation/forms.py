@@ -65,7 +65,8 @@ def indexing(scope: Scope) -> None:
         shape = shape if is_known else tuple(map(hidden, shape))
         scope.bind(f"({x})[{at}]", TensorType(shape, type_.dtype))
         return
-    value = obtain(scope, TensorType(shape[scope.rng.randint(0, len(shape)) :], type_.dtype))
+    part = TensorType(shape[scope.rng.randint(0, len(shape)) :], type_.dtype)
+    value = f"({x})[{at}]" if scope.flag(0.3) else obtain(scope, part)
     method = "set" if type_.dtype == "bool" or scope.flag() else "add"
     scope.bind(f"({x}).at[{at}].{method}({value})", type_)
 

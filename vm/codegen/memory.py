@@ -55,12 +55,11 @@ def _needed_whole(code: list[op.Instruction], kernels: Sequence[Kernel]) -> set[
     for instruction in reversed(code):
         if isinstance(instruction, op.CallKernel):
             # A reshaped parameter, say, can only be updated in place if its count is known.
-            for output, source in kernels[instruction.kernel].in_place:
-                if (
-                    instruction.outputs[output] in whole
-                    and instruction.inputs[source] not in outputs
-                ):
-                    whole.add(instruction.inputs[source])
+            kernel = kernels[instruction.kernel]
+            for output, source in kernel.in_place:
+                donor = instruction.inputs[source]
+                if instruction.outputs[output] in whole and (kernel.amends or donor not in outputs):
+                    whole.add(donor)
         elif not (isinstance(instruction, op.Reshape) and _can_be_view(instruction, whole)):
             whole.update(instruction.operands(Role.BORROW), instruction.operands(Role.CONSUME))
     return whole

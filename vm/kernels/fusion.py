@@ -151,7 +151,9 @@ def _picks_from(call: PrimCall, updated: set[Atom], calls: dict[Atom, PrimCall])
     if not updated or keeps_order(call):
         return False
     is_slice = call.primitive is movement.remap and not _repeats(call, 0)
-    return (is_slice or call.primitive is indexing.take) and _stored_as(call.args[0], calls) in updated
+    return (is_slice or call.primitive is indexing.take) and _stored_as(
+        call.args[0], calls
+    ) in updated
 
 
 def _same_call(a: PrimCall, b: PrimCall) -> bool:

@@ -43,6 +43,8 @@ class Kernel:
     flops: Dim = 0
     schedule: str = ""
     """Which implementation was chosen, and why."""
+    amends: bool = False
+    """Whether it changes a part of its input, so that not working in place costs a copy of all."""
 
     @property
     def inputs(self) -> tuple[TensorType, ...]:

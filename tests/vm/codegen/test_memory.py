@@ -67,6 +67,21 @@ def test_a_loop_updates_its_state_in_place_but_never_a_value_that_others_can_see
     assert not bins.any()
 
 
+@pytest.mark.parametrize("rows", ["n", "1000"])
+@pytest.mark.parametrize(
+    "update",
+    [
+        "%x.at[%i].set(%x[%i - 1] + 1)",
+        "%x.at[%i, 1:].add(%x[0, :-1])",
+        "let %first = %x[%i, 0]; %x.at[%i, 0].set(%x[0, 1]).at[0, 1].set(%first)",
+    ],
+)
+def test_an_update_from_the_tensor_itself_copies_none_of_it(update, rows):
+    program = f"def @main(%x: Tensor[({rows}, 4), float32], %i: int32) {{ {update} }}"
+    assert len(instructions(program, op.Recycle)) == update.count(".at[")
+    assert all(each.dst.type.size <= 256 for each in instructions(program, op.Allocate))
+
+
 @pytest.mark.parametrize(
     ("body", "expected"),
     [

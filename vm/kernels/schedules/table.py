@@ -97,7 +97,8 @@ def schedule(name: str, group: Group, machine: Machine) -> tuple[Kernel, tuple[A
     choice.chosen.method(writer)
     procedure, in_place, arguments = writer.finish()
     flops = dims.total(map(_flops, group.stages))
-    return Kernel(name, procedure, in_place, flops, choice.reason), arguments
+    amends = choice.chosen.method is scatter
+    return Kernel(name, procedure, in_place, flops, choice.reason, amends), arguments
 
 
 def _flops(stage: Stage) -> Dim:
