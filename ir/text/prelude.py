@@ -51,6 +51,13 @@ def _first_reading(name: str) -> Function:
 
 
 def prelude_namespace() -> Namespace:
+    """A new one, for the caller to add to."""
+    own = _prelude_namespace()
+    return Namespace(dict(own.functions), dict(own.types), dict(own.constructors))
+
+
+@cache
+def _prelude_namespace() -> Namespace:
     namespace = Namespace()
     namespace.add_functions(prelude_names())
     namespace.add_types(prelude_types())

@@ -1,5 +1,6 @@
 """Reads types and the dimensions in them."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -31,6 +32,7 @@ from twinvm.ir.types import (
 NOT_SYMBOLS = ("_", "None", "Any")
 """Other languages' ways to write `?`. As names, they would make unrelated sizes equal."""
 
+_SMALL_INTEGER = re.compile("[0-9]{1,18}")
 _NICKNAMES = SUFFIXES | {"float": "float32", "double": "float64", "int": "int32"}
 
 
@@ -175,11 +177,15 @@ class TypeReader:
         scanner = self._scanner
         if scanner.accept("?"):
             return dims.ANY
-        span = scanner.span()
+        start, end = scanner.start, scanner.end
         size = self.dimension()
         if isinstance(size, int) and size < 0:
             advice = "write `?` or a name for a size that is known only at run time"
-            scanner.fail(f"a size cannot be negative, found {size}", advice, span)
+            scanner.fail(
+                f"a size cannot be negative, found {size}",
+                advice,
+                scanner.span_at(start, end - start),
+            )
         return size
 
     def dimension(self) -> Dim:
@@ -207,6 +213,8 @@ class TypeReader:
         scanner = self._scanner
         sign = -1 if scanner.accept("-") else 1
         if scanner.kind == "number":
+            if _SMALL_INTEGER.fullmatch(scanner.text):  # Most of a model's text, so worth speed.
+                return sign * int(scanner.advance())
             return sign * int(read_number(scanner).value("int64"))
         span = scanner.span()
         if scanner.text == "(":
