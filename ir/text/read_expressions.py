@@ -177,7 +177,7 @@ class ExpressionReader:
     def expression(self, first: Term | None = None) -> Term:
         """Read an expression, or the rest of one whose `first` atom has been read."""
         scanner = self.scanner
-        right = self._postfixed(first, first.span) if first else self._operand()
+        right = self._operand(first)
         waiting: list[tuple[Term, str, Span]] = []
         chains: set[Span] = set()
         while True:
@@ -207,22 +207,26 @@ class ExpressionReader:
         scanner = self.scanner
         sigil, name = scanner.text[0], scanner.text[1:]
         is_declared = self.variables.get(name) if sigil == "%" else name in self.namespace.functions
-        if not is_declared and "\n" not in scanner.code[scanner.previous_end : scanner.start]:
+        before = scanner.code[scanner.previous_end - 1 : scanner.start]
+        if not is_declared and "\n" not in before and "}" not in before:  # Else a `;` is missing.
             advice = f"as an operator, `{sigil}` needs a space after it: `{sigil} {abridged(name)}`"
             scanner.unexpected("an operator", advice)
 
-    def _operand(self) -> Term:
+    def _operand(self, first: Term | None = None) -> Term:
         """`**` binds tighter than a sign on its left, and looser than one on its right."""
         scanner = self.scanner
         waiting: list[tuple[str, Span, tuple[Term, ...]]] = []
         while True:
-            while scanner.text in PREFIX and not self._at_negative_number():
-                span = scanner.span()
-                waiting.append((PREFIX[scanner.advance()], span, ()))
-            start, end = scanner.start, scanner.end
-            term = self._atom()
-            if scanner.text in _POSTFIX or scanner.kind == "field":
-                term = self._postfixed(term, scanner.span_at(start, end - start))
+            if first and not waiting:
+                term = self._postfixed(first, first.span)
+            else:
+                while scanner.text in PREFIX and not self._at_negative_number():
+                    span = scanner.span()
+                    waiting.append((PREFIX[scanner.advance()], span, ()))
+                start, end = scanner.start, scanner.end
+                term = self._atom()
+                if scanner.text in _POSTFIX or scanner.kind == "field":
+                    term = self._postfixed(term, scanner.span_at(start, end - start))
             if scanner.text != "**":
                 break
             waiting.append(("power", scanner.span(), (term,)))
@@ -285,7 +289,7 @@ class ExpressionReader:
                     scanner.leave("brackets")
                     return built
                 constructor, span, fields = enclosing.pop()
-                fields.append(built)
+                fields.append(self.expression(first=built))
             elif scanner.text in self.namespace.constructors and scanner.peek() == "(":
                 enclosing.append((constructor, span, fields))
                 span, fields = scanner.span(), []

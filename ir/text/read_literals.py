@@ -50,6 +50,10 @@ class LiteralReader:
         scanner = self._scanner
         if scanner.text == "[":
             return tuple([self.value() for _ in scanner.items("[", "]")])
+        if scanner.text == "(":
+            if (size := scanner.attempt(self._types.dimension)) is not None:
+                return size
+            return tuple([self.value() for _ in scanner.items("(", ")")])
         if scanner.kind == "string":
             return scanner.take("string", "a string")
         if scanner.text in dtypes.ALL:
@@ -70,7 +74,7 @@ class LiteralReader:
             if scanner.text not in ("+", "-", "*", "/"):
                 return number.as_python()
             scanner.seek(start)
-        elif scanner.kind != "name" and scanner.text not in ("-", "("):
+        elif scanner.kind != "name" and scanner.text != "-":
             scanner.unexpected("a value")
         return self._types.dimension()
 

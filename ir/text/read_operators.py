@@ -103,7 +103,7 @@ class OperatorReader:
 
 
 def _as_sizes(term: Term) -> object:
-    """`(2, n)` is as good as `[2, n]`."""
+    """`(2, %n)` is as good as `[2, %n]`."""
     if isinstance(term, graph.MakeTuple):
         return tuple(map(_as_sizes, term.fields))
     if isinstance(term, Literal) and term.type.dtype in dtypes.INTEGER:

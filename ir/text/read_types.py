@@ -220,8 +220,7 @@ class TypeReader:
         if scanner.text == "(":
             inner = [self.dimension() for _ in scanner.items("(", ")")]
             if len(inner) != 1:
-                advice = "a list takes square brackets, as in `axis=[0, 1]`"
-                scanner.fail("expected one dimension in these parentheses", advice, span)
+                scanner.fail("expected one dimension in these parentheses", span=span)
             return sign * inner[0]
         if scanner.text in NOT_SYMBOLS:
             scanner.unexpected("a dimension", "in a type, write `?` for any size")

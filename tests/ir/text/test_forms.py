@@ -50,6 +50,7 @@ def test_operators_have_pythons_precedence():
         ("(False && @hd([]), True || @hd([]), 1 < 2 && 2 == 2)", (False, True, True)),
         ("let %m = tensor([True, False]); (~%m, %m ^ True)", ([False, True], [False, True])),
         ('cast(sum(tensor([[1, 2], [3, 4]]), 0, True), "int8")', [[4, 6]]),
+        ("sum(transpose(tensor([[1, 2]]), (1, 0)), axis=(0, 1))", 3),
         ("one_hot(tensor([1]), depth=2)", [[0, 1]]),
     ],
 )
@@ -147,6 +148,7 @@ def @score(%h) { %h.score }
         ("@map(fn ((%a, %b)) { %a - %b }, %h.tokens)", [-1]),
         ("(fn (Box(%r), _, (%a: int8,)) { (%r, %a) })(%h.T, 0, (1,))", ([5, 6], 1)),
         ("sum(%x) / n", 2),
+        ("Box(Box(3).shape ** 2 + 1).shape", 10),
         ("let Box(%b) = %h.T; " * 300 + "%b", [5, 6]),
     ],
     ids=lambda each: str(each)[:30],

@@ -177,7 +177,6 @@ WITH_CONSTANT = "def @f() { ^meta[relay.Constant][0] }\n" + metadata_text([np.ar
         ("def @f() { meta[relay.Constant][0] }\n^#[metadata] {", "not valid JSON"),
         ("def @f(%x: Tensor[(^None, None), int8]) { 0 }", "write `?`"),
         ("def @f(%x: Tensor[(2, ^_), int8]) { 0 }", "write `?`"),
-        ("def @f(%x: int8) { sum(%x, axis=^(0, 1)) }", "square brackets"),
         ("def @f() -> (int32) { ^1 }", "a tuple of one field"),
         ("def @f() { 1 ^+ @f() }", "the result of the recursive function"),
     ],
