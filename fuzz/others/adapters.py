@@ -22,7 +22,7 @@ def onnxruntime(model, inputs, optimize=True):
         session = ort.InferenceSession(model, options, ["CPUExecutionProvider"], enable_fallback=0)
         return session.run(None, dict(inputs))
     except Exception as error:
-        refusal = "NOT_IMPLEMENTED|([Nn]ot |[Nn]ot yet |[Uu]n|[Oo]nly )support"
+        refusal = "NOT_IMPLEMENTED|not a registered|([Nn]ot |[Nn]ot yet |[Uu]n|[Oo]nly )support"
         if line := re.search(f".*({refusal}).*", str(error)):
             raise NotImplementedError(line[0]) from None
         raise
@@ -97,7 +97,12 @@ def litert(model, inputs, optimize=True):
     given = {each["index"]: inputs[each["name"]] for each in interpreter.get_input_details()}
     for index, value in given.items():
         interpreter.resize_tensor_input(index, value.shape)
-    interpreter.allocate_tensors()
+    try:
+        interpreter.allocate_tensors()
+    except RuntimeError as error:
+        if "unresolved custom op" in str(error) or "not supported" in str(error):
+            raise NotImplementedError(error) from None
+        raise
     for index, value in given.items():
         interpreter.set_tensor(index, value)
     interpreter.invoke()
