@@ -88,7 +88,7 @@ class Bounded:
         if not self.shape:
             return self
         radius = None if self.radius is None else self.radius[part]
-        return Bounded(self.value[part], self.dtype, radius, chain=self.chain)
+        return attrs.evolve(self, value=self.value[part], radius=radius)
 
     def opened(self, where: Array) -> Bounded:
         """With any value allowed at some places."""
@@ -132,7 +132,7 @@ def in_pieces(rule: Callable[..., Bounded], args: Sequence[Bounded]) -> Bounded:
     if math.prod(shape) <= _ELEMENTS_AT_ONCE:
         return rule(*args)
     value, radius = None, None
-    for part in _parts(shape):
+    for part in parts(shape):
         pieces = {each: each.piece(part) for each in args}  # So that `x != x` has one operand.
         piece = rule(*(pieces[each] for each in args))
         value = np.empty(shape, piece.value.dtype) if value is None else value
@@ -143,7 +143,11 @@ def in_pieces(rule: Callable[..., Bounded], args: Sequence[Bounded]) -> Bounded:
     return Bounded(np.asarray(value), piece.dtype, radius)
 
 
-def _parts(shape: tuple[int, ...]) -> Iterator[tuple[int | slice, ...]]:
+def parts(shape: tuple[int, ...]) -> Iterator[tuple[int | slice, ...]]:
+    """Indices that cut a tensor into pieces small enough for the cache."""
+    if math.prod(shape) <= _ELEMENTS_AT_ONCE:
+        yield ()
+        return
     axis, inner = len(shape) - 1, 1
     while inner * shape[axis] <= _ELEMENTS_AT_ONCE:
         axis, inner = axis - 1, inner * shape[axis]

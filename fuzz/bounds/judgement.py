@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias
 import attrs
 import numpy as np
 
-from twinvm.fuzz.bounds.bounded import Bounded, Known, distance
+from twinvm.fuzz.bounds.bounded import Bounded, Known, distance, parts
 from twinvm.ir.dtypes import FLOAT_FORMATS, Array
 
 FaultKind: TypeAlias = Literal["value", "shape", "dtype", "count", "varies"]
@@ -86,15 +86,31 @@ def _misfit(kind: FaultKind, text: str, size: int) -> Judgement:
 def _judge_elements(expected: Bounded, found: Array, name: str) -> Judgement:
     if not found.size or (expected.radius is None and np.array_equal(expected.value, found)):
         return Judgement(explained=found.size)
-    radius, size = expected.radii, abs(expected.wide)
-    size = size if np.isfinite(size).all() else np.where(np.isfinite(size), size, 0)
+    indices = list(parts(found.shape))
+    sizes = [(each.sum(), each.max()) for each in (_sizes(expected.piece(k)) for k in indices)]
+    usual = max(sum(total for total, _ in sizes) / found.size, _LEAST_USUAL_SIZE)
+    pieces = (_judge_piece(expected.piece(k), np.asarray(found[k]), name, usual) for k in indices)
+    judgement = sum(pieces, Judgement())
+    if judgement.fault:  # A piece does not know its place.
+        judgement = _judge_piece(expected, found, name, usual)
+    return attrs.evolve(judgement, error=float(judgement.error / (max(x for _, x in sizes) or 1)))
+
+
+def _sizes(expected: Bounded) -> Array:
+    size = abs(expected.wide)
+    return size if np.isfinite(size).all() else np.where(np.isfinite(size), size, 0)
+
+
+def _judge_piece(expected: Bounded, found: Array, name: str, usual_size: float) -> Judgement:
+    """Its `error` is absolute."""
+    radius = expected.radii
     gap = distance(expected.wide, found)
     if expected.is_float:
         if np.isinf(found).any():  # The last rounding may overflow.
             largest = FLOAT_FORMATS[expected.type_name].largest
             gap = np.minimum(gap, distance(expected.wide, np.clip(found, -largest, largest)))
             gap = np.where(radius > 0, gap, distance(expected.wide, found))
-        is_open = radius > _SAYS_LITTLE * np.maximum(size, max(size.mean(), _LEAST_USUAL_SIZE))
+        is_open = radius > _SAYS_LITTLE * np.maximum(_sizes(expected), usual_size)
     else:
         gap = np.maximum(gap, expected.value != found)  # As floats, large integers may be equal.
         is_open = radius >= 1 + expected.leeway
@@ -109,8 +125,9 @@ def _judge_elements(expected: Bounded, found: Array, name: str) -> Judgement:
         text = _element_text(expected, found, np.unravel_index(worst, found.shape), name)
         extent = f"; {wrong:,} of {found.size:,} elements are wrong" * bool(found.ndim)
         fault = Fault("value", text + extent)
-    error = float(gap.max() / (size.max() or 1))
-    return Judgement(found.size - wrong - open_, open_, wrong, fault, error, float(strains.max()))
+    return Judgement(
+        found.size - wrong - open_, open_, wrong, fault, gap.max(), float(strains.max())
+    )
 
 
 def _element_text(expected: Bounded, found: Array, index: tuple[np.intp, ...], name: str) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from twinvm.fuzz.bounds.bounded import Bounded, Known, distance
+from twinvm.fuzz.bounds.bounded import Bounded, Known, bounded, distance, parts
 from twinvm.fuzz.bounds.judgement import Judgement
 from twinvm.fuzz.nodewise.graph import Node
 from twinvm.fuzz.nodewise.report import Layer
@@ -19,9 +19,21 @@ def drift_of(exact: Known, found: object) -> float:
         return 0.0
     if found.shape != exact.shape or found.dtype != exact.dtype:
         return 0.0
-    counts = np.isfinite(exact.wide) & (np.isfinite(exact.radii) | (not exact.is_float))
-    gap = distance(exact.wide, found).max(initial=0, where=counts)
-    return float(gap / (abs(exact.wide).max(initial=0, where=counts) or 1))
+    gap = size = 0.0
+    for part in parts(found.shape):
+        x = exact.piece(part)
+        counts = np.isfinite(x.wide) & (np.isfinite(x.radii) | (not x.is_float))
+        gap = max(gap, distance(x.wide, found[part]).max(initial=0, where=counts))
+        size = max(size, abs(x.wide).max(initial=0, where=counts))
+    return float(gap / (size or 1))
+
+
+def drifting(exact: Known, drift: float) -> Known:
+    """`exact`, with room for its elements to be off by that share of the greatest."""
+    if not isinstance(exact, Bounded):
+        return exact
+    size = abs(exact.wide).max(initial=0, where=np.isfinite(exact.wide))
+    return bounded(exact.value, exact.type_name, exact.radii + drift * size)
 
 
 def layers_of(judged: Sequence[Judged], drifts: dict[str, float]) -> dict[Node, Layer]:

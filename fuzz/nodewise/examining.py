@@ -16,7 +16,7 @@ from twinvm.fuzz.bounds.judgement import Judgement, judge
 from twinvm.fuzz.compare.bits import first_difference
 from twinvm.fuzz.nodewise.asking import Asker
 from twinvm.fuzz.nodewise.cuts import cuts
-from twinvm.fuzz.nodewise.drift import amplifier_of, drift_of, layers_of
+from twinvm.fuzz.nodewise.drift import amplifier_of, drift_of, drifting, layers_of
 from twinvm.fuzz.nodewise.envelopes import spreads
 from twinvm.fuzz.nodewise.fusions import Search, Sighting, is_near_tie, outside_envelope
 from twinvm.fuzz.nodewise.graph import Given, Graph, Node, Walk, known
@@ -32,6 +32,8 @@ from twinvm.fuzz.others.engines import EngineFailure, OnnxEngine
 _LEAST_SHARE = 0.5
 _FAR_APART = 1e-3
 _SAMPLES = 3
+_AS_FAR = 8
+"""Outputs need no closer look within this many times the drift of a run that is explained."""
 
 
 @room_to_nest()
@@ -62,12 +64,15 @@ class _Examination(Asker):
         every = self.shown(graph.visible(graph.nodes)) or as_it_is
         walk = Walk(graph, graph.nodes, self.inputs)
         judged = self._counted(self._retried([*judge_shown(graph.nodes, walk, every)], every))
-        drifts, envelopes = self._drifts(every)
+        # A run cannot vouch for itself.
+        drifts, alike = self._drifts({} if every is as_it_is else every)
         self.inexact = {graph.makers[name] for name, drift in drifts.items() if drift}
-        whole = {name: judge(envelopes[name], found, name) for name, found in as_it_is.items()}
+        whole = {name: judge(alike[name], found, name) for name, found in as_it_is.items()}
         difference = self._variation(as_it_is)
         culprit = (self._varying(every) if difference else None) or self._own_fault(judged)
         del every
+        if culprit:  # A run that is wrong vouches for nothing.
+            whole.clear()
         culprit = culprit or self._fault_in_a_fusion() or self._fault_in_the_whole(as_it_is, whole)
         layers = layers_of(judged, drifts)
         of_outputs = sum(whole.values(), Judgement())
@@ -81,7 +86,7 @@ class _Examination(Asker):
             doubt=_doubt(walk, self.total + of_outputs),
             notes=list(self.notes),
         )
-        if report.ok and any(drift_of(envelopes[n], as_it_is[n]) > _FAR_APART for n in as_it_is):
+        if report.ok and any(drift_of(alike[n], as_it_is[n]) > _FAR_APART for n in as_it_is):
             return attrs.evolve(report, amplifier=amplifier_of(layers))
         return report
 
@@ -98,14 +103,14 @@ class _Examination(Asker):
         return judged
 
     def _drifts(self, every: Given) -> tuple[dict[str, float], dict[str, Known]]:
-        """How far each tensor is from exact, and the envelope of each output."""
+        """How far each tensor is from exact, and how far each output may be if it is like that."""
         given = {**self.graph.stored, **self.inputs}
-        drifts, envelopes = {}, {name: known(given.get(name)) for name in self.graph.outputs}
-        for name, spread in spreads(self.graph, self.inputs, 1):
+        drifts, alike = {}, {name: known(given.get(name)) for name in self.graph.outputs}
+        for name, spread in spreads(self.graph, self.inputs, 0):
             drifts[name] = drift_of(spread.exact, every.get(name))
-            if name in envelopes:
-                envelopes[name] = spread.envelope()
-        return drifts, envelopes
+            if name in alike:
+                alike[name] = drifting(spread.exact, _AS_FAR * drifts[name])
+        return drifts, alike
 
     def _variation(self, first: Given) -> str | None:
         try:
@@ -173,7 +178,6 @@ class _Examination(Asker):
         suspects = [name for name, each in whole.items() if each.fault and name in graph.makers]
         if not suspects:
             return None
-        # The first envelopes were from one sample, which may have strayed little by chance.
         envelopes = {name: each.envelope() for name, each in spreads(graph, self.inputs, _SAMPLES)}
         search = Search(self, (), partial(outside_envelope, envelopes), self.inexact)
         for name in suspects:

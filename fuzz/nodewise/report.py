@@ -88,6 +88,7 @@ class EngineReport:
     def _verdict(self) -> Iterator[str]:
         if self.judgement.elements:
             yield f"all tensors: {_counts(self.judgement)}"
+        if self.outputs.elements:
             yield f"the outputs: {_counts(self.outputs)}"
         if self.culprit or self.failure:
             yield f"wrong: {self.engine}: {self.culprit or self.failure}"
