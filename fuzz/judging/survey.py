@@ -28,6 +28,9 @@ from twinvm.ir.values.data import Value, tensors
 from twinvm.ir.values.limits import Limits
 from twinvm.ir.values.signature import arrange_arguments, global_signature
 
+_LONGEST_SCAN = 2000
+"""The judge takes a millisecond for each step of a `Scan`."""
+
 
 @attrs.frozen
 class ModelWanted:
@@ -42,11 +45,13 @@ class Run:
 
     fails: bool = False
     is_finite: bool = True
+    most_elements: int = 0
     calls: set[tuple[str, DType]] = attrs.field(factory=set)
 
     def observe(self, call: OpCall, args: Sequence[Tensors], result: Tensors) -> None:
         arrays = tensors([*args, result])
         self.calls.add((call.operator.name, dtype_of(arrays[0])))
+        self.most_elements = max(self.most_elements, *(each.size for each in arrays))
         self.note(arrays)
 
     def note(self, value: Value) -> None:
@@ -105,6 +110,8 @@ class Survey:
 
     def exports_as(self, wanted: ModelWanted) -> bool:
         if not self.exported or len([*self.exported.graph.all_nodes()]) > wanted.most_nodes:
+            return False
+        if "Scan" in self.features and self.run.most_elements > _LONGEST_SCAN:
             return False
         return self.features.isdisjoint(wanted.avoided)
 
