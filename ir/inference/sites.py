@@ -119,7 +119,7 @@ def _advise(found: Type, expected: Type) -> str | None:
             return f"dtypes are never promoted: write {cast} around the {found.dtype}"
         case TensorType(), TensorType() if found.rank != expected.rank:
             if expected.dtype == "bool" and not expected.shape:
-                return "reduce it with `all` or `any`, or choose per element with `where`"
+                return "reduce it with `all` or `any`; per element, use `where` or `(a) & (b)`"
             ranks = f"the ranks differ: {found.rank} and {expected.rank}"
             if found.rank and expected.rank:
                 return ranks

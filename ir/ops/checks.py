@@ -43,6 +43,9 @@ def require_rank(x: Tensor, rank: int, what: str) -> None:
 def require_dtype(x: Tensor, allowed: Sequence[DType], what: str) -> None:
     if x.dtype not in allowed:
         advice = f"`cast` it to one that it takes: {', '.join(allowed)}"
+        if x.dtype == "bool" and {"int32", "float32"} <= set(allowed):
+            # From the list, int8 would overflow a count, and any integer would make a mean 0.
+            advice = 'to count, `cast(..., "int32")`; for a fraction, `cast(..., "float32")`'
         refuse(f"does not take {what} of dtype {x.dtype}", advice)
 
 

@@ -103,7 +103,7 @@ def _spelled(items: Sequence[Item]) -> Iterator[Piece]:
 
 def _refuse(whole: Operand, span: Span) -> NoReturn:
     if isinstance(whole.type, TupleType):
-        advice = "write a number, or keep the values in a list: `[a, b][%i]`"
+        advice = "write a number, `stack(%t)[%i]` for tensors, or a list: `[a, b][%i]`"
         raise TypeCheckError("a tuple's field cannot be chosen at run time", span, advice)
     message = f"only a tensor, a list or a tuple can be indexed, but this has type {whole.type}"
     raise TypeCheckError(message, span)

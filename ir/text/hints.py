@@ -12,7 +12,7 @@ FOR_WORDS = {
     "for": f"{_RETURNS_STATE}: `let %s = loop (%s = 0) for %i in range(10) {{ %s + %i }};`",
     "while": f"{_RETURNS_STATE}: `let %s = loop (%s = 1) while (%s < 100) {{ %s * 2 }};`",
     "break": "put the reason to stop in the condition of `loop (...) while (...)`",
-    "range": "`range` follows `in`; `@range(n)` is a list, and `arange(0, n, 1)` a tensor",
+    "range": "`range` follows `in`; `@range(n)` is a list, and `arange(n)` a tensor",
     "import": 'write `import "util.relay"` outside all functions',
     "return": "a function's result is the last expression of its body",
     "lambda": "write `fn (%x) { %x + 1 }`",
@@ -23,6 +23,15 @@ FOR_WORDS = {
     "dot": "write `a @ b`",
     "pow": "write `a ** b`",
     "array": "write `tensor([1, 2])`, or `stack((a, b))` for computed values",
+    "var": "write `variance(%x)`",
+    "std": "write `sqrt(variance(%x))`",
+    "norm": "write `sqrt(sum(%x * %x))`",
+    "outer": "write `a[:, None] * b`",
+    "tril": "write `trilu(%x, upper=False)`",
+    "triu": "write `trilu(%x)`",
+    "flip": "write `%x[::-1]`",
+    "flatten": "write `reshape(%x, [-1])`",
+    "nonzero": "write `argwhere(%x)`",
     "pi": "write `3.141592653589793`",
     "int": _CAST.format("int32"),
     "float": _CAST.format("float32"),
@@ -52,5 +61,6 @@ def for_method(name: str, namespace: Namespace) -> str | None:
         return None
     if name == "astype":
         return _CAST.format("float32")
-    is_operator = name in known_operators()
-    return f"write `{name}(%x)`, with any other arguments after `%x`" if is_operator else None
+    if name in known_operators():
+        return f"write `{name}(%x)`, with any other arguments after `%x`"
+    return FOR_WORDS.get(name)

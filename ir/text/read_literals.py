@@ -120,6 +120,8 @@ class LiteralReader:
 
     def _elements(self, into: list[Number], rank_left: int) -> tuple[int, ...]:
         scanner = self._scanner
+        if scanner.kind == "local":
+            scanner.unexpected("a number", "write `stack([a, b])` for computed values")
         if scanner.text != "[":
             into.append(read_number(scanner))
             return ()

@@ -107,6 +107,9 @@ def arange(
     first, limit, stride = (widened(_cast_in_range(each, result)) for each in scalars)
     length = _literal_length(given, result)
     if length is None:
+        is_truncated = result in INTEGER and given[2].dtype in FLOAT
+        why = f" in {result}: give it a float `dtype`" if is_truncated else ""
+        check(stride.not_equal(0), ShapeError, f"needs a stride other than 0{why}")
         length = _measured_length(first, limit, stride)
     return (first + positions((length,), 0).cast(first.dtype) * stride).cast(result)
 
@@ -140,7 +143,6 @@ def _literal_length(given: tuple[Tensor, ...], dtype: DType) -> Dim | None:
 
 
 def _measured_length(first: Tensor, limit: Tensor, stride: Tensor) -> Dim:
-    check(stride.not_equal(0), ShapeError, "needs a stride other than 0")
     if first.dtype in FLOAT:
         steps = emit(elementwise.ceil, (limit - first) / stride)
     else:

@@ -34,7 +34,7 @@ class _Labelled:
         return _Labelled(total, tuple(label for label in self.labels if label in wanted))
 
 
-@operator("einsum", NUMERIC, widens=True)
+@operator("einsum", NUMERIC, widens=True, advice='write `einsum((a, b), equation="ij,j->i")`')
 def einsum(operands: tuple[Tensor, ...], *, equation: str) -> Tensor:
     """`numpy.einsum`, contracting from left to right.
 
