@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import count
+from typing import TypeAlias
 
 import attrs
 
@@ -30,6 +31,7 @@ from twinvm.ir.inference.templates import is_generic
 from twinvm.ir.module import INSTANCE_OF, Module
 from twinvm.ir.nodes import Atom, Binding, Block, Expr, Pattern, Var
 from twinvm.ir.subtyping import Subtyping
+from twinvm.ir.syntax.members import Member, size_again
 from twinvm.ir.text.prelude import prelude_function, prelude_names
 from twinvm.ir.types import (
     PRELUDE,
@@ -42,6 +44,8 @@ from twinvm.ir.types import (
     display_name,
 )
 from twinvm.ir.walk import ATOMS, atoms_read, globals_mentioned, mentioned, symbols_read
+
+_Number: TypeAlias = nodes.Literal | nodes.Size | nodes.Overloaded
 
 
 @attrs.define
@@ -77,8 +81,10 @@ class Drafter:
         self._vars: dict[Var, Var] = {}
         self._operands: dict[Var, Atom] = {}
         """What the parameters of expansions stand for."""
-        self._numbers: dict[Var, nodes.Literal | nodes.Size] = {}
+        self._numbers: dict[Var, _Number] = {}
         """The variables that name a number, which adapts at each use on its own."""
+        self._shapes: dict[Var, Atom] = {}
+        """The variables that name a whole `.shape`, each with its tensor."""
         self._names: list[str] = []
         self._polymorphic: dict[Var, nodes.Function] = {}
         self._annotated: dict[Var, tuple[str, ...]] = {}
@@ -276,12 +282,28 @@ class Drafter:
                 self._numbers[var] = number
             elif adapts and isinstance(value, nodes.Function) and self._needs_copies(var, value):
                 self._bind_copies(var, value, body)
+            elif adapts and var.name and (read := self._size_read(value)):
+                first = Var(var.name, span=var.span)
+                self._vars[first] = self._binding(Binding(first, value), body, None)
+                self._numbers[var] = size_again(*read, first, value.span)
             else:
                 self._vars[var] = self._binding(binding, body, expected if var is last else None)
+                match value:
+                    case nodes.Overloaded((tensor,), expand=Member("shape", None)):
+                        self._shapes[var] = tensor
         result = self._atom(block.result, body)
         return Block(tuple(body.bindings), result)
 
-    def _number(self, value: Expr) -> nodes.Literal | nodes.Size | None:
+    def _size_read(self, value: Expr) -> tuple[Atom, int] | None:
+        """The tensor and the axis, if `value` is one entry of a `.shape`."""
+        match value:
+            case nodes.Overloaded((tensor,), expand=Member("shape", int(axis))):
+                return tensor, axis
+            case nodes.Project(Var() as shape, axis) if shape in self._shapes:
+                return self._shapes[shape], axis
+        return None
+
+    def _number(self, value: Expr) -> _Number | None:
         if isinstance(value, Var):
             return self._numbers.get(value)
         return value if isinstance(value, nodes.Literal | nodes.Size) else None
@@ -457,8 +479,8 @@ class Drafter:
         forward = Block((Binding(result, nodes.Call(atom, params, span=span)),), result)
         return self._closure(Var("", span=span), nodes.Function(params, forward, span=span), body)
 
-    def _use_of(self, number: nodes.Literal | nodes.Size, body: _Body) -> Atom:
-        if isinstance(number, nodes.Size):
+    def _use_of(self, number: _Number, body: _Body) -> Atom:
+        if not isinstance(number, nodes.Literal):
             size, type_ = self._expr(number, body, None)
             return body.bind(Var("", type_, span=number.span), size)
         if not self._adapts or number.type.dtype not in SOME:

@@ -6,7 +6,7 @@ from twinvm.base.errors import TypeCheckError, suggest
 from twinvm.base.source import Span
 from twinvm.ir import dims
 from twinvm.ir.dims import Dim
-from twinvm.ir.nodes import ConstructorPattern, Var, Wildcard
+from twinvm.ir.nodes import Atom, ConstructorPattern, Overloaded, Var, Wildcard
 from twinvm.ir.syntax import graph
 from twinvm.ir.syntax.calls import Operand, operation, overloaded
 from twinvm.ir.syntax.graph import DataTypes, Term
@@ -72,6 +72,22 @@ class Member:
             for each in self.sizes(value, type_)
         )
         return graph.MakeTuple(sizes, span=span) if self.index is None else sizes[0]
+
+
+def size_again(value: Atom, axis: int, first: Var, span: Span) -> Overloaded:
+    """One more use of `first`, which is `value.shape[axis]`. A known size adapts afresh.
+
+    A `?` is not measured again, which would keep `value` alive and so from changing in place.
+    """
+
+    def expand(operands: tuple[Operand, ...], _: DataTypes) -> Term:
+        type_ = operands[0].type
+        shape = type_.shape if isinstance(type_, TensorType) else ()
+        if -len(shape) <= axis < len(shape) and shape[axis] != dims.ANY:
+            return graph.Size(shape[axis], span=span)
+        return operands[1]
+
+    return Overloaded((value, first), (1,), expand, span=span)
 
 
 def _advice(name: str, type_: Type, fields: tuple[str, ...]) -> str | None:

@@ -65,6 +65,21 @@ def value_of(expression):
         ("%v.at[0].set(1 / 3)[0]", np.float64(1 / 3)),
         ("2 ** -1 * %d", np.float64(1)),
         ("%d / %v.shape[0]", np.float64(2 / 3)),
+        (
+            "let %m = %v.shape[0]; sum(%v) / %m + %v[%m - 1] + sum(ones([%m], float64))",
+            np.float64(12),
+        ),
+        ("let (%m,) = %v.shape; sum(%v) / %m + %v[%m / 2]", np.float64(5)),
+        (
+            """let %last = fn (%x) { let %m = %x.shape[-1]; %x[%m - 1] / %m };
+               %last(%v) + %last(%v[1:] * 2)""",
+            np.float64(8),
+        ),
+        ("let %m = %v[%v > 1].shape[0]; %v[%m] * 1", np.float64(6)),
+        (
+            "(loop (%y = %v) for _ in range(2) { let (%m,) = %y.shape; %y * %m + %y[%m - 3] })[0]",
+            np.float64(16),
+        ),
         ("sum(%v) / n", np.float64(3)),
         ("n", np.int32(3)),
         ("n / 2 * %f", np.float32(3)),
