@@ -58,6 +58,8 @@ class PatternReader:
             return TuplePattern(self._fields(), span=span)
         if starts_number(scanner.text):
             scanner.unexpected("a pattern", "compare numbers with `if`")
+        if scanner.text == "[":
+            scanner.unexpected("a pattern", "a list is `Nil` or `Cons(%first, %rest)`")
         name = scanner.take("name", "a pattern")
         if name not in self.namespace.constructors:
             no_such_constructor(name, self.namespace, span)

@@ -99,6 +99,12 @@ CASES = [
     ),
     ("P ^{ a: 1, b: 2 }.b", "P(a, b)", "P(1, 2).b", 2),
     ("let ^Some(%k) = Some(1); %k", "match", "match (Some(1)) { Some(%k) => %k, None => 0 }", 1),
+    (
+        "match (%xs) { ^[] => 0, _ => 1 }",
+        "`Nil` or `Cons(%first, %rest)`",
+        "match (%xs) { Nil => 0, Cons(%first, %rest) => %first }",
+        3,
+    ),
     ("^one_hot(%i, 10)", "one_hot(%i, depth=10)", "ADVICE[:2]", [0, 1]),
     ("zeros(1, ^2)", "zeros([2, 3])", "zeros([1, 2])", [[0, 0]]),
     ("^zeros([%x[0]])", 'cast(%n, "int32")', 'zeros([cast(%x[0], "int32")])', [0]),
