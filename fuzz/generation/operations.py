@@ -256,4 +256,6 @@ def overdrawn_size(scope: Scope) -> None:
     ]
     local = obtain(scope, TensorType((1, 1, size), dtype))
     choice = f"if ({condition(scope)}) {{ {outer}({local}) }} else {{ sum({local}) }}"
-    scope.bind(choice, TensorType((), dtype))
+    local = scope.bind(choice, TensorType((), dtype))
+    if scope.flag():  # It must fail even if nothing reads it.
+        scope.use(local)

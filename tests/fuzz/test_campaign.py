@@ -236,7 +236,7 @@ def test_ctrl_c_keeps_the_findings(tmp_path):
         "import twinvm as tw\nENGINE = tw.ExternalEngine('theirs', lambda module, inputs: ())"
     )
     process = twinvm_fuzz(
-        "--engine", "theirs:ENGINE", "--time", 100, "-j", 1, "--json", cwd=tmp_path
+        "--engine", "theirs:ENGINE", "--count", 10**6, "-j", 1, "--json", cwd=tmp_path
     )
     while not list(tmp_path.glob("findings/*/finding.json")) and process.poll() is None:
         time.sleep(0.05)

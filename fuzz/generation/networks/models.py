@@ -4,6 +4,7 @@ from contextlib import suppress
 from random import Random
 
 from twinvm.base.floatenv import ieee_environment
+from twinvm.fuzz.generation.networks.corners import CORNERS
 from twinvm.fuzz.generation.networks.movement import MOVEMENT
 from twinvm.fuzz.generation.networks.network import DYNAMIC, Model, Network
 from twinvm.fuzz.generation.networks.products import PRODUCTS
@@ -12,7 +13,7 @@ from twinvm.fuzz.generation.palette import Palette
 from twinvm.fuzz.generation.programs import Sample
 from twinvm.fuzz.operators.cases import Unfit
 
-MODELS = PRODUCTS | REDUCTIONS | MOVEMENT
+MODELS = PRODUCTS | REDUCTIONS | MOVEMENT | CORNERS
 _FEW_ELEMENTS = 30_000
 
 
