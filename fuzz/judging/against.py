@@ -15,7 +15,7 @@ from twinvm.fuzz.judging.survey import survey_of
 from twinvm.fuzz.judging.tally import Tally
 from twinvm.fuzz.others.parts import Part
 from twinvm.fuzz.others.reproducer import Evidence
-from twinvm.fuzz.others.trials import OnnxSetup, Trial, gist
+from twinvm.fuzz.others.trials import OnnxSetup, Trial, gist, reason_for
 from twinvm.ir.values.limits import Limits
 
 AnySetup: TypeAlias = Setup | OnnxSetup
@@ -66,7 +66,7 @@ def judge_model(part: Part, setups: Sequence[OnnxSetup], explain: bool = True) -
             with tally.timing("judge"):
                 trial = setup.tried(part)
         except NotImplementedError as error:
-            reason = f"{setup.name}: {gist(str(error), keeps_dtypes=True) or 'no reason given'}"
+            reason = f"{setup.name}: {reason_for(error)}"
             verdict = attrs.evolve(verdict, inconclusive=reason, is_unsupported=True)
             continue
         except LimitError as error:

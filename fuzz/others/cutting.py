@@ -38,7 +38,23 @@ def smallest_part(whole: Part, values: Mapping[str, Value], shows: Callable[[Par
                 tries += 1
                 if shows(part):
                     nodes, best = rest, part
-    return best
+    return next(filter(shows, _mere_operands(best)), best) if len(nodes) == 1 else best
+
+
+def _mere_operands(part: Part) -> Iterator[Part]:
+    """Each operand, only passed on. An engine that misreads one gets every operator wrong."""
+    graph = part.model().graph
+    for operand in (*graph.input, *graph.initializer):
+        model, name = part.model(), operand.name
+        if isinstance(operand, onnx.TensorProto):
+            type_ = helper.make_tensor_type_proto(operand.data_type, operand.dims)
+            given, stored = [], [operand]
+        else:
+            type_, given, stored = operand.type, [operand], []
+        copy = helper.make_node("Identity", [name], [f"{name}_copy"])
+        output = onnx.ValueInfoProto(name=copy.output[0], type=type_)
+        model.graph.CopyFrom(helper.make_graph([copy], graph.name, given, [output], stored))
+        yield Part(model.SerializeToString(), {x.name: part.inputs[x.name] for x in given})
 
 
 def growing_parts(whole: Part, values: Mapping[str, Value]) -> Iterator[Part]:

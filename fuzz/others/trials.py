@@ -20,9 +20,10 @@ from twinvm.ir.values.data import Value
 _WRONG_VALUE = "a wrong value"
 _GIST_LENGTH = 300
 _DTYPE = r"(u?int|b?float|[fiu])\d+\b"
+_NUMBERED = r"-?\b\w*\d[\w.]*"
+_BRACKETED = re.compile(r"\[[^\[\]]*\]|\([^()]*\)")
 _PARTICULARS = (
     r"""['"]?\S+ at \S+ #\d+['"]?""",  # The exporter's name for a node.
-    r"\[[^\[\]]*\]",
     r"\S+\.(cc|cpp|h|hpp):\d+\S*",
     r"\boutput\b",
 )
@@ -164,8 +165,23 @@ def _defined(trial: Trial, outputs: Sequence[Value]) -> list[Value]:
     return list(map(masked, trial.expected, outputs))
 
 
-def gist(message: str, keeps_dtypes: bool = False) -> str:
-    """A message without the names, numbers and shapes of the model that it is about."""
-    numbered = rf"-?\b{f'(?!{_DTYPE})' * keeps_dtypes}\w*\d[\w.]*"
-    message = re.sub("|".join((*_PARTICULARS, numbered)), "#", " ".join(message.split()))
+def gist(message: str) -> str:
+    """A message without the names, numbers, types and shapes of the model that it is about."""
+    message = _masked(message, _NUMBERED)
+    while _BRACKETED.search(message):
+        message = _BRACKETED.sub("#", message)
+    return _shortened(message)
+
+
+def reason_for(refusal: NotImplementedError) -> str:
+    """As a gist, but with the operators and dtypes that it names."""
+    masked = _masked(str(refusal), rf"\[[^\[\]]*\]|(?!\b{_DTYPE}){_NUMBERED}")
+    return _shortened(masked) or "no reason given"
+
+
+def _masked(message: str, pattern: str) -> str:
+    return re.sub("|".join((*_PARTICULARS, pattern)), "#", " ".join(message.split()))
+
+
+def _shortened(message: str) -> str:
     return re.sub(r"#([ ,:#]*#|,)", "#", message)[:_GIST_LENGTH]

@@ -160,9 +160,17 @@ def test_computing_float64_in_float32_is_one_finding(no_shrinking):
     assert done.passed < 4
 
 
+def test_misreading_an_operand_is_one_finding(no_shrinking):
+    def run(model, inputs):
+        return adapters.onnxruntime(model, {name: np.asarray(x + 1) for name, x in inputs.items()})
+
+    done = campaign(tw.OnnxEngine("theirs", run), count=3, static_shapes=True)
+    assert [each.kind for each in done.findings] == ["theirs: result: a wrong value in Identity"]
+
+
 def test_messages_about_different_models_have_one_gist():
     def message(name, shape):
-        return f"Node '{name}' of {shape}: bad rank {len(shape)} in Resize"
+        return f"Node '{name}' of {shape}: bad rank {len(shape)} in Resize(({'v,' * len(shape)}))"
 
     assert gist(message("Add_12", [1, 2])) == gist(message("x0", [3]))
     assert gist("no Resize for int8") != gist("no Conv for int8")
