@@ -210,15 +210,19 @@ class _Writer:
         )
 
     def _sweep(self, place: _Place) -> None:
-        """A loop nest of the kind that runs in vector lanes."""
+        """A loop nest that runs in vector lanes, unless its trips take different paths."""
         i, j, k, total = map(self._name, "ijks")
         self._write(place, f"for {i} in {self._pick('range', 'tw.parallel')}(n):")
         self._write(row := place.inner(owned=i), f"for {j} in tw.vectorize({self._pick(0, 1)}, m):")
         cell = row.inner(counters={i: "n", j: "m"}, variables=[], fixed=place.variables)
         self._write(cell, f"{total} = {self._value(cell)}")
-        self._write(cell, f"for {k} in {self._pick('range(m)', 'tw.unroll(min(m, 2))')}:")
+        trips = self._pick(*["range(m)", "tw.unroll(min(m, 2))"] * 2, f"range({j})")
+        self._write(cell, f"for {k} in {trips}:")
         term = cell.inner(counters=cell.counters | {k: "m"})
         self._write(term, f"{total} += {self._value(term)}")
+        if self.rng.random() < 0.25:
+            self._write(cell, f"if {self._condition(cell)}:")
+            cell = cell.inner()
         self._write(cell, f"out[{i}, {j}] = {total}")
 
     def _branch(self, place: _Place) -> None:
@@ -287,6 +291,9 @@ class _Writer:
         sizes = {"n", "m"} if is_nonempty else set(place.counters.values())
         leaves = [f"(zero + {self.rng.randint(0, 9)})", *place.variables, *place.fixed]
         leaves += [f"(zero + (1, 5, 2)[{name} % 3])" for name in place.counters]
+        if not self.plain:
+            # A counter is often 0, where Python would raise.
+            leaves += [f"(zero + m {self._pick('//', '%')} {name})" for name in place.counters]
         if "m" in sizes:
             row, column = self._index(place, "n"), self._index(place, "m")
             leaves += [f"(zero + y[{column}])"] * 2
