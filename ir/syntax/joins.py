@@ -1,12 +1,14 @@
 """`concatenate` and `stack` of a `List`. The operators themselves take tuples."""
 
+from functools import cache
+
 from twinvm.base.source import Span
 from twinvm.ir.attributes import Attributes
 from twinvm.ir.operator import Operator
 from twinvm.ir.syntax import graph
 from twinvm.ir.syntax.calls import Operand, operation, overloaded, prelude_call
 from twinvm.ir.syntax.graph import DataTypes, Term
-from twinvm.ir.types import LIST, AdtType
+from twinvm.ir.types import LIST, MAX_RANK, AdtType
 
 JOINS = ("concatenate", "stack")
 
@@ -21,8 +23,8 @@ def joining_call(operator: Operator, parts: Term, attributes: Attributes, span: 
             return _joined(operator.name, given, attributes["axis"], span)
         return call(given)
 
-    if written := _written_items(parts):
-        return call(graph.MakeTuple(written, span=parts.span))
+    if written := parts.fields if isinstance(parts, graph.MakeTuple) else _written_items(parts):
+        return call(_as_tensors(written, parts.span))
     if isinstance(parts, graph.MakeTuple | graph.OpCall):
         return call(parts)
     return overloaded([f"{operator.name}(", parts, f", axis={attributes['axis']})"], expand, span)
@@ -39,6 +41,19 @@ def _written_items(term: Term) -> tuple[Term, ...]:
         item, term = term.fields
         items.append(item)
     return ()
+
+
+def _as_tensors(parts: tuple[Term, ...], span: Span) -> Term:
+    """A tuple of `parts`. As in NumPy, one that is written `[a, b]` is the stack of its items."""
+
+    @cache  # Graph bindings may share a list.
+    def tensor(part: Term, rank_left: int) -> Term:
+        if not rank_left or not (items := _written_items(part)):
+            return part
+        rows = tuple([tensor(item, rank_left - 1) for item in items])
+        return operation("stack", part.span, graph.MakeTuple(rows, span=span))
+
+    return graph.MakeTuple(tuple([tensor(part, MAX_RANK) for part in parts]), span=span)
 
 
 def _joined(name: str, items: Term, axis: int, span: Span) -> Term:

@@ -51,6 +51,16 @@ def holds_terms(value: object) -> bool:
     return any(map(holds_terms, value)) if isinstance(value, tuple) else isinstance(value, Node)
 
 
+def pads_alike(operator: Operator, attributes: Mapping[str, Any]) -> bool:
+    """Whether this is `nn.pad` with one width, or one pair, for all the axes, as NumPy allows."""
+    match attributes.get("pad_width") if operator.name == "nn.pad" else None:
+        case int() | dims.DimExpr() | Node():
+            return True
+        case (before, after):
+            return not isinstance(before, tuple) and not isinstance(after, tuple)
+    return False
+
+
 def sized_call(
     operator: Operator, args: Sequence[Term], attributes: Mapping[str, Any], span: Span
 ) -> graph.Overloaded:
@@ -61,6 +71,9 @@ def sized_call(
     def expand(operands: tuple[Operand, ...], _: DataTypes) -> Term:
         given = operands[: len(args)]
         sizes = _resolved(attributes[name], iter(operands[len(args) :]), span)
+        if given and pads_alike(operator, {name: sizes}):
+            rank = len(given[0].type.shape) if isinstance(given[0].type, TensorType) else 0
+            sizes = (sizes if isinstance(sizes, tuple) else (sizes, sizes),) * rank
         if not holds_terms(sizes):
             return operation(operator.name, span, *given, **others, **{name: sizes})
         if isinstance(sizes, Node) and operator.attributes[name].annotation != dims.Dim:

@@ -68,11 +68,11 @@ def starts_number(token: str) -> bool:
     return token in _WORDS or _NUMBER.match(token) is not None
 
 
-def read_number(scanner: Scanner) -> Number:
+def read_number(scanner: Scanner, advice: str | None = None) -> Number:
     start = scanner.start
     sign = "-" if scanner.accept("-") else ""
     if not starts_number(scanner.text) or (sign and scanner.text in ("True", "False")):
-        scanner.unexpected("a number")
+        scanner.unexpected("a number", advice)
     if scanner.kind == "field" and (whole := _NUMBER.match(scanner.code, scanner.start)):
         scanner.resize(len(whole[0]))
     span = scanner.span_at(start, scanner.end - start)

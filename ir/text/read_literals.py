@@ -15,6 +15,8 @@ from twinvm.ir.text.read_types import TypeReader
 from twinvm.ir.text.scanner import Scanner
 from twinvm.ir.types import MAX_RANK, TypeParam
 
+_COMPUTED_ELEMENTS = "for computed values, write `stack` in place of `tensor`: `stack([a, b])`"
+
 
 class LiteralReader:
     def __init__(self, scanner: Scanner, types: TypeReader) -> None:
@@ -120,10 +122,10 @@ class LiteralReader:
 
     def _elements(self, into: list[Number], rank_left: int) -> tuple[int, ...]:
         scanner = self._scanner
-        if scanner.kind == "local":
-            scanner.unexpected("a number", "write `stack([a, b])` for computed values")
         if scanner.text != "[":
-            into.append(read_number(scanner))
+            into.append(read_number(scanner, _COMPUTED_ELEMENTS if self._at_term() else None))
+            if scanner.text in ("+", "-", "*", "/", "**"):
+                scanner.unexpected("`,` or `]`", _COMPUTED_ELEMENTS)
             return ()
         if not rank_left:
             scanner.fail(f"a tensor has at most {MAX_RANK} dimensions")
@@ -135,6 +137,12 @@ class LiteralReader:
                 message = f"this row has shape {list(rows[-1])}, but the first has {list(rows[0])}"
                 scanner.fail(message, span=scanner.span_at(start))
         return (len(rows), *(rows[0] if rows else ()))
+
+    def _at_term(self) -> bool:
+        scanner = self._scanner
+        if scanner.kind == "name":
+            return scanner.text in self._types.symbols or scanner.peek() == "("
+        return scanner.kind in ("local", "global") or scanner.text in ("(", "-")
 
     def _dtype(self, given: object, numbers: list[Number], span: Span) -> DType:
         if given is not None and given not in dtypes.ALL:

@@ -17,7 +17,7 @@ from twinvm.ir.syntax.graph import Term
 from twinvm.ir.syntax.joins import JOINS, joining_call
 from twinvm.ir.syntax.numpy_calls import COMPUTED, numpy_call
 from twinvm.ir.syntax.prints import Item, print_call
-from twinvm.ir.syntax.sized_calls import SIZED, holds_terms, sized_call
+from twinvm.ir.syntax.sized_calls import SIZED, holds_terms, pads_alike, sized_call
 from twinvm.ir.text.numbers import read_number
 from twinvm.ir.text.read_literals import LiteralReader
 from twinvm.ir.text.scanner import Scanner
@@ -43,8 +43,10 @@ class OperatorReader:
         args, attributes = self._einsum(span) if is_einsum else self._arguments(operator)
         if call := numpy_call(operator, args, attributes, span):
             return call
+        if operator.name == "one_hot" and len(args) == 2 and "depth" not in attributes:
+            attributes["depth"] = _as_sizes(args.pop())  # Its two values only come together.
         sized = SIZED.get(operator.name)
-        if sized and holds_terms(attributes.get(sized)):
+        if (sized and holds_terms(attributes.get(sized))) or pads_alike(operator, attributes):
             return sized_call(operator, args, attributes, span)
         bound = operator.bind(attributes, span)
         if operator.name in JOINS and len(args) == 1:

@@ -8,7 +8,7 @@ import attrs
 from twinvm.base.errors import ParseError, counted, suggest
 from twinvm.base.source import Span
 from twinvm.ir.nodes import Constructor, ConstructorPattern, Pattern, TuplePattern, Var, Wildcard
-from twinvm.ir.text.namespace import Namespace
+from twinvm.ir.text.namespace import QUALIFIER, Namespace
 from twinvm.ir.text.numbers import starts_number
 from twinvm.ir.text.read_types import TypeReader
 from twinvm.ir.text.scanner import Scanner, abridged
@@ -59,7 +59,7 @@ class PatternReader:
         if starts_number(scanner.text):
             scanner.unexpected("a pattern", "compare numbers with `if`")
         if scanner.text == "[":
-            scanner.unexpected("a pattern", "a list is `Nil` or `Cons(%first, %rest)`")
+            return self._list(span)
         name = scanner.take("name", "a pattern")
         if name not in self.namespace.constructors:
             no_such_constructor(name, self.namespace, span)
@@ -67,6 +67,20 @@ class PatternReader:
         fields = self._fields() if scanner.text == "(" else ()
         check_field_count(constructor, fields, span)
         return ConstructorPattern(constructor, fields, span=span)
+
+    def _list(self, span: Span) -> Pattern:
+        """Read `[a, b]`, which is `Cons(a, Cons(b, Nil))` and counts as nested that deep."""
+        scanner = self.scanner
+        items = []
+        for _ in scanner.items("[", "]"):
+            scanner.enter("brackets")
+            items.append(self.pattern())
+        cons, nil = self.namespace.types[QUALIFIER + "List"].constructors
+        rest = ConstructorPattern(nil, (), span=span)
+        for item in reversed(items):
+            scanner.leave("brackets")
+            rest = ConstructorPattern(cons, (item, rest), span=span)
+        return rest
 
     def _fields(self) -> tuple[Pattern, ...]:
         return tuple([self.pattern() for _ in self.scanner.items("(", ")")])
