@@ -51,9 +51,11 @@ def operator_description(operator: Operator) -> str:
 
 
 def attribute_choices(annotation: Any) -> list[object]:
+    """The values of an attribute that takes only listed ones, and perhaps `None`."""
     if get_origin(annotation) is Literal:
         return [] if annotation == DTypeName else list(get_args(annotation))
-    return [choice for part in get_args(annotation) for choice in attribute_choices(part)]
+    listed = [attribute_choices(part) for part in get_args(annotation) if part is not type(None)]
+    return [choice for choices in listed for choice in choices] if all(listed) else []
 
 
 def _type_params(names: tuple[str, ...]) -> str:
