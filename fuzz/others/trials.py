@@ -26,6 +26,7 @@ _PARTICULARS = (
     r"""['"]?\S+ at \S+ #\d+['"]?""",  # The exporter's name for a node.
     r"\S+\.(cc|cpp|h|hpp):\d+\S*",
     r"\boutput\b",
+    r"Offending call.*",  # TVM quotes whichever call it could not lower.
 )
 
 

@@ -14,12 +14,14 @@ from click.testing import CliRunner
 
 import twinvm as tw
 from twinvm.cli import main
+from twinvm.fuzz.bounds.judgement import judge
 from twinvm.fuzz.campaign import findings
 from twinvm.fuzz.campaign.workers import CampaignPlan, Turn
 from twinvm.fuzz.generation.palette import Palette
 from twinvm.fuzz.others import adapters
 from twinvm.fuzz.others.trials import gist
 from twinvm.ir.values.data import tensors
+from twinvm.tools.against.checking import expected_outputs
 
 OPERATORS = ["tanh", "abs", "negative"]
 WITHOUT_TWINVM = (
@@ -209,3 +211,11 @@ def test_the_pytest_example_in_the_docs_passes(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec(code, namespace := {})
     namespace["test_the_engine_has_no_new_fault"](tmp_path)
+
+
+def test_float64_may_have_the_float32_constants_of_onnx_s_own_definition():
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 21]>
+        g (double[1] x) => (double[1] y) { y = Gelu<approximate="tanh">(x) }""")
+    (expected,) = expected_outputs(model.SerializeToString(), {"x": np.ones(1)})
+    assert not judge(expected, np.array([0.8411919857864306]), "y").fault
+    assert judge(expected, np.array([0.841193]), "y").fault

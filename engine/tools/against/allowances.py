@@ -19,6 +19,15 @@ def multiplied_out(dequantize: Compute, args: Sequence[Known]) -> list[Known]:
     return [bounded(result.value, result.type_name, radius)]
 
 
+def with_float32_constants(activate: Compute, args: Sequence[Known]) -> list[Known]:
+    """ONNX defines it by a function whose constants are float32, even for float64."""
+    x, result = _tensor(args[0]), _tensor(activate(args)[0])
+    if x.type_name != "float64":
+        return [result]
+    slack = FLOAT_FORMATS["float32"].epsilon * np.where(np.isfinite(x.wide), abs(x.wide), 0)
+    return [bounded(result.value, result.type_name, result.radii + slack)]
+
+
 def continuous(interpolate: Compute, args: Sequence[Known]) -> list[Known]:
     """On a pixel's edge it is a near tie which pixels are read, but the result does not jump."""
     x, *others = map(_tensor, args)

@@ -19,7 +19,7 @@ from twinvm.importers.onnx.survey import names_read, needed, subgraphs
 from twinvm.importers.options import LoadOptions
 from twinvm.ir import dims
 from twinvm.ir.types import LIST, AdtType, TensorType, Type
-from twinvm.tools.against.allowances import continuous, multiplied_out
+from twinvm.tools.against.allowances import continuous, multiplied_out, with_float32_constants
 
 _ROLES: dict[Role, str] = {
     "product": "Attention|Conv|Einsum|Gemm|GRU|LSTM|MatMul|RNN",
@@ -104,6 +104,8 @@ def _node(node: onnx.NodeProto, model: onnx.ModelProto) -> Node:
     if node.op_type == "DequantizeLinear" and len(inputs) == 3:
         compute = partial(multiplied_out, compute)
     choices = {each.s for each in node.attribute}
+    if node.op_type == "HardSwish" or (node.op_type == "Gelu" and b"tanh" in choices):
+        compute = partial(with_float32_constants, compute)
     is_resize = node.op_type in ("Resize", "Upsample") and b"tf_crop_and_resize" not in choices
     if is_resize and choices & {b"linear", b"cubic"}:
         compute = partial(continuous, compute)
