@@ -17,14 +17,20 @@ from twinvm.fuzz.generation.supply import (
     some_value,
     tensor,
 )
-from twinvm.ir import dtypes
-from twinvm.ir.types import LIST, AdtType, TensorType, TupleType, Type, leaves
+from twinvm.ir import dims, dtypes
+from twinvm.ir.types import LIST, AdtType, TensorType, TupleType, Type, leaves, map_dims
 
 
 def _some_tensor(scope: Scope) -> tuple[Local, TensorType]:
-    local = scope.take(is_small_tensor) or obtain(scope, random_tensor_type(scope))
+    """One whose sizes the generator knows, so that it can choose indices that fit."""
+    local = scope.take(is_small_tensor) or obtain(scope, _random_sized_type(scope))
     assert isinstance(local.type, TensorType)
     return local, local.type
+
+
+def _random_sized_type(scope: Scope) -> Type:
+    size = hidden(scope.rng.randint(0, 4))
+    return map_dims(random_tensor_type(scope), lambda dim: size if dim == dims.ANY else dim)
 
 
 def _integer(scope: Scope, low: int, high: int) -> tuple[int, str]:

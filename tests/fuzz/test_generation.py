@@ -1,11 +1,20 @@
 import subprocess
 import sys
+from random import Random
+
+import attrs
+import pytest
 
 import twinvm as tw
-from twinvm.fuzz.generation.programs import generate
+from twinvm.fuzz.generation import forms
+from twinvm.fuzz.generation.draft import Draft, Scope, listed
+from twinvm.fuzz.generation.palette import Palette
+from twinvm.fuzz.generation.programs import _style, generate
+from twinvm.fuzz.generation.sizes import annotation
 from twinvm.fuzz.judging.oracles import judge
 from twinvm.fuzz.judging.tally import Tally
 from twinvm.ir import nodes, walk
+from twinvm.ir.text.metadata import metadata_text
 from twinvm.ir.types import PRELUDE
 
 
@@ -37,6 +46,20 @@ def test_programs_use_the_whole_language():
     functions = [f for m in modules for name, f in m.functions.items() if PRELUDE not in name]
     assert any(function.dim_params for function in functions)
     assert any(f.type_params for f in functions + values if isinstance(f, nodes.Function))
+
+
+@pytest.mark.parametrize("step", [forms.indexing, forms.shapes])
+def test_a_tensor_is_indexed_at_its_own_rank_however_little_its_type_says(step):
+    for seed in range(60):
+        rng = Random(seed)
+        style = attrs.evolve(_style(rng, [], False, Palette()), dynamism=3, large=False)
+        scope = Scope(Draft(rng, style, 1, step), in_main=True)
+        step(scope)
+        result = scope.locals[-1]
+        header = f"def @main({listed(scope.draft.params)}) -> {annotation(result.type)}"
+        constants = scope.draft.speller.constants
+        metadata = metadata_text(constants) if constants else ""
+        tw.parse(f"{header} {scope.braced(result)}\n{metadata}")
 
 
 def test_a_focused_graph_has_only_the_chosen_operators():
