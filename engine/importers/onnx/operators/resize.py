@@ -23,9 +23,7 @@ _METHODS = {
     "bilinear": "linear",
     "cubic": "cubic",
 }
-_LIBRARY_ALIGNMENTS = (
-    *("half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric", "tf_half_pixel_for_nn"),
-)
+_LIBRARY_ALIGNMENTS = ("half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric")
 _TIE = 1e-6
 """How near a coordinate must be to halfway between two pixels to count as halfway."""
 
@@ -133,8 +131,10 @@ def _by_taps(node: Node, x: Expr, axes: Sequence[_Axis], regions: dict[int, list
         if regions:
             inside = (at >= 0) & (at <= _real(each.old - 1, at.dtype))
             insides.append(along(inside, each.axis, len(x.shape)))
-        elif each.scale is not None:
-            at = op.where(op.equal(tensor_of(change), 0), op.iota([each.new], dtype=at.dtype), at)
+        else:
+            # `tf_half_pixel_for_nn` would shift an axis whose scale turns out to be 1.
+            is_kept = op.equal(tensor_of(change), 0) | op.equal(_scale_of(each), 1)
+            at = op.where(is_kept, op.iota([each.new], dtype=at.dtype), at)
         if is_nearest:
             result = op.take(result, cast(_rounded(node, each, at), "int64"), axis=each.axis)
         else:

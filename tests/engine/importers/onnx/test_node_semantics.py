@@ -36,6 +36,13 @@ def test_the_nearest_pixel_at_a_scale(tmp_path, size, opset, node, scale, pixels
 
 
 CORNERS = {
+    "a run-time scale of 1 does not shift its axis": (
+        11,
+        "(float[2, 4] x, float[2] s) => (float[] y) <float[0] r = {}> { y = Resize<"
+        'mode = "linear", coordinate_transformation_mode = "tf_half_pixel_for_nn">(x, r, s) }',
+        [ramp(2, 4), [1, 0.5]],
+        [[1, 3], [5, 7]],
+    ),
     "an empty auto_pad": (
         12,
         "(float[1, 1, 5] x) => (float[] y) { y = MaxPool<kernel_shape = [2], strides = [2], "
