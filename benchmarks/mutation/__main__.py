@@ -67,8 +67,10 @@ class Workshop:
         if done.returncode == -signal.SIGXCPU:
             return None
         printed = [json.loads(line) for line in done.stdout.splitlines()]
-        oracle = "crash" if done.returncode else printed.pop()
-        return oracle and (oracle, turns[printed[-1]][-1] if printed else 0)
+        # A damaged heap may crash the process only after it has printed its answer.
+        places = [each for each in printed if isinstance(each, int)]
+        oracle = "crash" if done.returncode else printed[-1]
+        return oracle and (oracle, turns[places[-1]][-1] if places else 0)
 
 
 def reaching(mutant: mutants.Mutant, turns: list, reach: dict) -> list:
