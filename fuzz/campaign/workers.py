@@ -10,6 +10,7 @@ from random import Random
 from typing import TypeAlias
 
 import attrs
+import psutil
 
 from twinvm.base.host import check_platform
 from twinvm.fuzz.generation.networks.models import generate_network
@@ -151,15 +152,22 @@ def sandboxed(
         safe = [_isolated(each, stack) for each in setups]
 
         def work_apart(request: Request) -> Verdict:
-            import resource  # Not on Windows, where the command line must still load.
-
-            with suppress(ValueError):  # A lower cap is already in force.
-                resource.setrlimit(resource.RLIMIT_DATA, (_MEMORY, _MEMORY))
+            _cap_memory()
             os.environ.update(TWINVM_CACHE_DIR=cache, TWINVM_CACHE_SIZE=str(_CACHE_BYTES))
             return work(safe, request)
 
         seconds = None if all(isinstance(s, VmSetup) for s in setups) else _SECONDS_WITH_ENGINES
         yield stack.enter_context(closing(Sandbox(work_apart, seconds=seconds)))
+
+
+def _cap_memory() -> None:
+    """A fork starts with all that its parent holds, which must not count against a program."""
+    if sys.platform == "linux":
+        import resource
+
+        cap = psutil.Process().memory_info().data + _MEMORY
+        with suppress(ValueError):  # A lower cap is already in force.
+            resource.setrlimit(resource.RLIMIT_DATA, (cap, cap))
 
 
 def _isolated(setup: AnySetup, stack: ExitStack) -> AnySetup:

@@ -80,7 +80,9 @@ class OnnxSetup:
         except EngineFailure as failure:
             if None in trial.expected:  # Nobody need give a result where we have none.
                 return trial
-            symptom = Symptom(failure.kind, str(failure), gist(failure.reason))
+            # A crash's reason is our own words, and its signal tells one kind from another.
+            cause = failure.reason if failure.kind == "crash" else gist(failure.reason)
+            symptom = Symptom(failure.kind, str(failure), cause)
             return attrs.evolve(trial, symptom=symptom)
 
     def _judged(self, trial: Trial, run: Callable[[], Sequence[Value]]) -> Trial:

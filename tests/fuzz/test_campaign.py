@@ -1,4 +1,5 @@
 import json
+import mmap
 import os
 import signal
 import subprocess
@@ -166,6 +167,12 @@ def decline_all(module, inputs):
 
 def out_of_time(*args):
     raise tw.TimeLimitError("out of time")
+
+
+@CAPS_MEMORY
+def test_what_the_parent_holds_does_not_count_against_a_program():
+    with mmap.mmap(-1, 5 << 30, flags=mmap.MAP_PRIVATE):  # It is never touched.
+        assert tw.replay_finding(REGRESSIONS[0]) is None
 
 
 def test_a_campaign_in_which_one_engine_runs_nothing_does_not_pass():
