@@ -89,12 +89,14 @@ def check(
 
 
 def _by_name(inputs: Inputs, signature: Signature) -> dict[str, object]:
+    stored = signature.stored()
     if inputs is None:
-        return {}
+        return stored
     if isinstance(inputs, Mapping):
-        args = arrange_arguments(signature, (), inputs)
+        args = arrange_arguments(signature, (), {**stored, **inputs})
     elif isinstance(inputs, list | tuple):
-        args = arrange_arguments(signature, inputs, {})
+        rest = {name: stored[name] for name in signature.names[len(inputs) :] if name in stored}
+        args = arrange_arguments(signature, inputs, rest)
     else:
         message = f"`inputs` must be a mapping, a list or a tuple, found {describe(inputs)}"
         raise ArgumentError(message, help="put a lone input in a list")

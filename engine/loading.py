@@ -12,7 +12,7 @@ from twinvm.base.errors import LoadError
 from twinvm.base.files import TEXT_SUFFIXES, as_path, read_text, reporting
 from twinvm.base.floatenv import ieee_environment
 from twinvm.base.nesting import room_to_nest
-from twinvm.importers.options import MODEL_FORMATS, LoadOptions, format_of
+from twinvm.importers.options import MODEL_FORMATS, LoadOptions, Shapes, format_of
 from twinvm.ir.inference import infer
 from twinvm.ir.module import Module, parse_module
 from twinvm.ir.text.imports import Imports
@@ -70,6 +70,8 @@ def load(
     path: str | os.PathLike[str],
     *,
     outputs: str | Sequence[str] | None = None,
+    shapes: Shapes | None = None,
+    weights: str | Sequence[str] | None = None,
     float16: Literal["strict"] | None = None,
     state: Literal["reset", "carry"] | None = None,
 ) -> "Loaded":
@@ -78,12 +80,19 @@ def load(
     For a model, `outputs` chooses what `@main` returns: a tensor by its name, a tuple by a list of
     names, or with "*" every tensor that the model computes. `Module.output_names` lists them.
 
+    `shapes` replaces the stated shapes of inputs, as in `{"x": ("batch", 3)}`. `weights` names
+    stored tensors, or with "*" all of them, that become further parameters of `@main`.
+    `Module.weights` then has their values.
+
     An ONNX model's float16 values stay float32 between nodes, unless `float16` is "strict".
 
     A TFLite model that keeps state needs `state`. With "reset" every call starts afresh. With
     "carry", `@main(inputs..., state)` returns `(result, state)`, and `@initial_state()` the first.
     """
-    path, options = as_path(path), LoadOptions(outputs=outputs, float16=float16, state=state)
+    path = as_path(path)
+    options = LoadOptions(
+        outputs=outputs, shapes=shapes, weights=weights, float16=float16, state=state
+    )
     suffix = path.suffix.lower()
     with reporting("read", path):
         if suffix not in _LOADERS and format_of(path) not in MODEL_FORMATS:

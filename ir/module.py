@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import attrs
 
 from twinvm.base.errors import memory_to
+from twinvm.ir.dtypes import Array
 from twinvm.ir.nodes import DataType, Function
 from twinvm.ir.text.imports import Imports
 from twinvm.ir.text.parser import parse_definitions
@@ -29,6 +30,8 @@ class Module:
 
     One that all its calls give the same type is also among `functions`, at that type.
     """
+    weights: Mapping[str, Array] = attrs.field(factory=dict)
+    """What a model's file stores for the parameters of `@main` that `weights=` chose, in order."""
 
     @property
     def definitions(self) -> Mapping[str, Function]:

@@ -24,8 +24,11 @@ class Inputs:
     sizes: Sequence[str] = ()
 
     def recipe(self, signature: Signature) -> InputRecipe:
-        """What is given, and how to make up the rest. An assignment overrides a file."""
-        given: dict[str, object] = {}
+        """What is given, and how to make up the rest. An assignment overrides a file.
+
+        A model's weight that is not given has its stored value.
+        """
+        given = signature.stored()
         for path in self.files:
             given |= _by_name(read_data(path), signature, path)
         given |= dict(self._assigned(signature))

@@ -1,22 +1,27 @@
-"""What every importer does alike: finding converters, choosing outputs and refusing operators."""
+"""What every importer does alike: finding converters, applying options and refusing operators."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from itertools import islice
 from typing import Generic, TypeVar
 
 import attrs
 
 from twinvm.base.errors import ArgumentError, LoadError, counted, suggest
-from twinvm.importers.options import Outputs
-from twinvm.ir import dims
+from twinvm.importers.options import Outputs, Shapes, Weights
+from twinvm.ir import dims, dtypes
 from twinvm.ir.builder.control import Function
 from twinvm.ir.builder.expressions import Expr
 from twinvm.ir.builder.modules import module_using
 from twinvm.ir.dims import Dim
+from twinvm.ir.dtypes import Array
 from twinvm.ir.module import OUTPUT_NAMES, Module
-from twinvm.ir.values.arrays import describe
 
 Converter = TypeVar("Converter")
+
+_MOST_LISTED = 10
+WEIGHT_DTYPES = (*dtypes.FLOAT, "int8", "uint8")
+"""Those that `weights="*"` takes. Models keep their sizes, axes and indices in wider integers."""
 
 
 class ConverterTable(Generic[Converter]):
@@ -49,13 +54,7 @@ class Selection:
         if asked == "*":
             return cls(tuple(computed), True)
         names = [asked] if isinstance(asked, str) else asked
-        if not isinstance(names, list | tuple) or not all(isinstance(n, str) for n in names):
-            raise ArgumentError(f"`outputs` is a name or a list of names, found {describe(asked)}")
-        known = {*declared, *computed}
-        for name in names:
-            if name not in known:
-                message = f"the model computes no tensor named {name!r}"
-                raise ArgumentError(message, help=suggest(name, known))
+        _require_among(names, dict.fromkeys([*declared, *computed]), "computes no tensor")
         return cls(tuple(names), not isinstance(asked, str))
 
     def result(self, values: Sequence[Expr]) -> Expr | tuple[Expr, ...]:
@@ -67,12 +66,41 @@ class Selection:
         inputs: Sequence[Expr],
         body: Expr | tuple[Expr, ...],
         library: Module | None = None,
+        weights: Mapping[str, Array] | None = None,
         **others: Expr,
     ) -> Module:
         """The checked module whose `@main` computes `body` and remembers its outputs' names."""
         built = module_using(library or Module({}), {"main": Function(inputs, body), **others})
         main = attrs.evolve(built.functions["main"], attributes={OUTPUT_NAMES: self.names})
-        return attrs.evolve(built, functions={**built.functions, "main": main})
+        functions = {**built.functions, "main": main}
+        return attrs.evolve(built, functions=functions, weights=dict(weights or {}))
+
+
+def restated(shapes: Shapes | None, inputs: Collection[str]) -> dict[str, list[Dim | None]]:
+    """The option `shapes`, with None for each size that the importer is to name."""
+    _require_among(shapes or (), inputs, "has no input")
+    return {
+        name: [dims.symbol(size) if isinstance(size, str) else size for size in shape]
+        for name, shape in (shapes or {}).items()
+    }
+
+
+def chosen_weights(asked: Weights, stored: Collection[str], every: Iterable[str]) -> list[str]:
+    """The names that the option `weights` picks from those `stored`. "*" stands for `every`."""
+    if asked == "*":
+        return list(every)
+    names = [asked] if isinstance(asked, str) else list(dict.fromkeys(asked or ()))
+    _require_among(names, stored, "stores no tensor")
+    return names
+
+
+def _require_among(names: Iterable[str], known: Collection[str], lack: str) -> None:
+    for name in names:
+        if name not in known:
+            listed = ", ".join(map(repr, islice(known, _MOST_LISTED))) or "none"
+            listed += ", ..." * (len(known) > _MOST_LISTED)
+            advice = suggest(name, known) or f"it has {listed}"
+            raise ArgumentError(f"the model {lack} named {name!r}", help=advice)
 
 
 def refuse_unsupported(source: str, uses: Iterable[str]) -> None:

@@ -1,6 +1,7 @@
 """The options of `tw.load`, which say how a model is imported."""
 
-from collections.abc import Callable, Sequence
+import numbers
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
@@ -13,6 +14,13 @@ MODEL_FORMATS = ("onnx", "tflite")
 
 Outputs: TypeAlias = str | Sequence[str] | None
 """None for the model's own outputs, a tensor's name, a list of names, or "*" for every tensor."""
+Shapes: TypeAlias = Mapping[str, Sequence[int | str | None]]
+"""By the input's name. A size is a number, a name, or None, -1 or "?" for any."""
+Weights: TypeAlias = str | Sequence[str] | None
+"""A stored tensor's name, a list of names, or "*" for all that do not serve as sizes."""
+
+RESTATE_SHAPE = "`shapes=` in `tw.load`, or `--shape`"
+"""How advice names that option."""
 
 
 def format_of(path: Path) -> str:
@@ -28,11 +36,51 @@ def _one_of(*choices: str) -> Callable[[object, Any, object], None]:
     return check
 
 
+def _check_names(options: object, option: Any, value: object) -> None:
+    is_list = isinstance(value, list | tuple) and all(isinstance(each, str) for each in value)
+    if not (value is None or isinstance(value, str) or is_list):
+        raise ArgumentError(f"`{option.name}` is a name or a list of names, found {value!r}")
+
+
+def _checked_shapes(shapes: Shapes | None) -> Shapes | None:
+    """With None for every size that may be any."""
+    if shapes is None:
+        return None
+    example = 'write it as in shapes={"x": ("batch", 3)}'
+    if not isinstance(shapes, Mapping) or not all(isinstance(name, str) for name in shapes):
+        raise ArgumentError(
+            f"`shapes` maps inputs' names to shapes, found {shapes!r}", help=example
+        )
+    for name, shape in shapes.items():
+        if not isinstance(shape, list | tuple):
+            message = f"the shape of {name!r} is a tuple of sizes, found {shape!r}"
+            raise ArgumentError(message, help=example)
+    return {name: tuple(_size(each, name) for each in shape) for name, shape in shapes.items()}
+
+
+def _size(size: object, name: str) -> int | str | None:
+    if isinstance(size, numbers.Integral) and not isinstance(size, bool):
+        if -1 <= int(size) < 2**63:
+            return None if size == -1 else int(size)
+    elif size is None or (isinstance(size, str) and (size == "?" or size.isidentifier())):
+        return None if size == "?" else size
+    message = f"the shape of {name!r} cannot have the size {size!r}"
+    raise ArgumentError(message, help="a size is a whole number, a name, or None for any")
+
+
 @attrs.frozen(kw_only=True)
 class LoadOptions:
     """Each is None unless given, names the formats that it applies to, and has a flag in `cli`."""
 
-    outputs: Outputs = attrs.field(default=None, metadata={"formats": MODEL_FORMATS})
+    outputs: Outputs = attrs.field(
+        default=None, validator=_check_names, metadata={"formats": MODEL_FORMATS}
+    )
+    shapes: Shapes | None = attrs.field(
+        default=None, converter=_checked_shapes, metadata={"formats": MODEL_FORMATS}
+    )
+    weights: Weights = attrs.field(
+        default=None, validator=_check_names, metadata={"formats": MODEL_FORMATS}
+    )
     float16: Literal["strict"] | None = attrs.field(
         default=None, validator=_one_of("strict"), metadata={"formats": ("onnx",)}
     )

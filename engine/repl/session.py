@@ -161,16 +161,19 @@ class Session:
     def load(self, path: str | os.PathLike[str], **options: Any) -> Reply:
         """Add the definitions in a program or model, or the variables in a session or data file.
 
-        A model takes the options of `tw.load`.
+        A model takes the options of `tw.load`, and its chosen weights become variables.
         """
         path = as_path(path)
         LoadOptions(**options).require_to_apply(path)
         if path.suffix.lower() in ARRAY_SUFFIXES:
-            return self._load_arrays(path)
+            data = read_data(path)
+            return Reply(bound=self._bind(data if isinstance(data, dict) else {path.stem: data}))
+        weights: Mapping[str, object] = {}
         if path.suffix.lower() in TEXT_SUFFIXES:
             entry = self._parse(read_text(path), str(path), path)
         else:
             loaded = module_of(load(path, **options))
+            weights = loaded.weights
             entry = Entry(
                 {**loaded.generics, **loaded.functions}, loaded.types, None, (), has_value=False
             )
@@ -179,7 +182,8 @@ class Session:
                 functions = {key: each for key, each in entry.functions.items() if key != name}
                 names = tuple(function.attributes[SAVED_NAMES])
                 entry = Entry(functions, entry.types, function, names, has_value=False)
-        return self._complete(self._check(entry))
+        reply = self._complete(self._check(entry))
+        return attrs.evolve(reply, bound={**reply.bound, **self._bind(weights)})
 
     @memory_to("save the session")
     @room_to_nest()
@@ -198,12 +202,10 @@ class Session:
             file.write(print_module(module).encode())
         return left_out
 
-    def _load_arrays(self, path: Path) -> Reply:
-        data = read_data(path)
-        arrays = data if isinstance(data, dict) else {path.stem: data}
+    def _bind(self, arrays: Mapping[str, object]) -> dict[str, Variable]:
         bound = {name: Variable.of(name, each, None, self.module) for name, each in arrays.items()}
         self._state = self._state[0], {**self._state[1], **bound}
-        return Reply(bound=bound)
+        return bound
 
     def _in_scope(self) -> Mapping[str, Variable]:
         return {**self._last, **self._state[1]}

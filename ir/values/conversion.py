@@ -242,7 +242,10 @@ class Converter:
             if name in self.symbols
         ]
         found = f"shape {array.shape}" if array.ndim else "a scalar"
-        self._refuse(type_, path, found, ", and ".join(known))
+        advice = [", and ".join(known)] if known else []
+        if self.module.output_names and isinstance(path, str) and array.ndim == type_.rank:
+            advice.append("to restate a model's input, load it with `shapes=` or `--shape`")
+        self._refuse(type_, path, found, "; ".join(advice))
 
     def _refuse(self, type_: Type, path: Path, found: str, advice: str = "") -> NoReturn:
         subject = self.subject.replace("{}", path_text(path), 1)

@@ -41,6 +41,10 @@ class Signature:
     def result(self) -> Type:
         return self.type.result
 
+    def stored(self) -> dict[str, object]:
+        """The values that a model's file holds for those of the parameters that are its weights."""
+        return {name: each for name, each in self.module.weights.items() if name in self.names}
+
     def __repr__(self) -> str:
         if not self.name.startswith("@"):
             return printable(str(self.type))

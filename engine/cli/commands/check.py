@@ -56,8 +56,8 @@ def command(
     With --against, another engine runs the model, and this names the first node whose own error
     rounding cannot explain.
     """
-    if against is not None and file.options != LoadOptions():
-        message = "with `--against` a model runs as it is, so no option may say how to load it"
+    if against is not None and file.options != LoadOptions(shapes=file.options.shapes):
+        message = "with `--against` a model runs as it is, so only `--shape` may say how to load it"
         raise ArgumentError(message, help="leave the option out: every tensor is judged")
     loaded = file.load_for_one_call()
     recipe = inputs.recipe(global_signature(module_of(loaded), function))

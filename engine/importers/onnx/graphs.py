@@ -14,7 +14,7 @@ import onnx
 from onnx.defs import OpSchema
 
 from twinvm.base.errors import ArgumentError, LoadError
-from twinvm.importers.common import Selection, refuse_unsupported
+from twinvm.importers.common import Selection, refuse_unsupported, restated
 from twinvm.importers.onnx import protos
 from twinvm.importers.onnx.bindings import Bindings, type_of
 from twinvm.importers.onnx.choices import check_choice
@@ -33,10 +33,12 @@ from twinvm.importers.onnx.survey import (
     opsets_of,
     subgraphs,
 )
-from twinvm.importers.options import LoadOptions
+from twinvm.importers.onnx.weights import weights_of
+from twinvm.importers.options import RESTATE_SHAPE, LoadOptions
 from twinvm.ir import dims
 from twinvm.ir.builder.expressions import Expr, const, var
 from twinvm.ir.builder.location import here, label
+from twinvm.ir.dims import Dim
 from twinvm.ir.dtypes import Array
 from twinvm.ir.module import Module
 from twinvm.ir.types import Hole, TensorType, Type, leaves
@@ -71,18 +73,28 @@ def translate(
     definitions, opsets = Definitions.of(model), opsets_of(model)
     computed = [name for node in graph.node for name in node.output if name]
     selection = Selection.of(options.outputs, [each.name for each in graph.output], computed)
+    nodes = needed(graph.node, selection.names)
+    stored = weights_of(graph, nodes, options.weights)
+    nodes = [each for each in nodes if stored.keys().isdisjoint(each.output)]
     declared = {d.dim_param for each in graph.input for d in each.type.tensor_type.shape.dim}
+    shapes = restated(options.shapes, [each.name for each in inputs_of(graph)])
+    declared.update(
+        n for shape in (options.shapes or {}).values() for n in shape if isinstance(n, str)
+    )
     bindings = Bindings(declared)
     translator = _Translator(source, path, definitions, bindings, options.float16 == "strict")
     with translator.blaming("the model", ""):
         if opsets.get("", 0) > onnx.defs.onnx_opset_version():
             raise Unsupported(f"uses opset {opsets['']}, which is newer than the `onnx` package")
-        nodes = needed(graph.node, selection.names)
         refuse_unsupported(source, definitions.unsupported(nodes, opsets))
         params = {
-            each.name: translator.parameter(each, (types or {}).get(each.name))
+            each.name: translator.parameter(
+                each, (types or {}).get(each.name), shapes.get(each.name)
+            )
             for each in inputs_of(graph)
         }
+        weights = {name: translator.array(each, name) for name, each in stored.items()}
+        params |= {name: var(name, shape=x.shape, dtype=x.dtype) for name, x in weights.items()}
         given = params | {name: const(value) for name, value in (values or {}).items()}
 
         def body() -> list[Expr]:
@@ -94,7 +106,7 @@ def translate(
 
         block, results = bindings.in_block(body)
         main = block.close(selection.result(results))
-        return selection.module(list(params.values()), main, sequence_library())
+        return selection.module(list(params.values()), main, sequence_library(), weights)
 
 
 @attrs.frozen
@@ -139,16 +151,24 @@ class _Translator:
             except _MALFORMED as reason:
                 raise LoadError(f"{subject} is malformed: {reason}", here()) from reason
 
-    def parameter(self, declared: onnx.ValueInfoProto, type_: Type | None) -> Expr:
+    def parameter(
+        self, declared: onnx.ValueInfoProto, type_: Type | None, shape: Sequence[Dim | None] | None
+    ) -> Expr:
         subject = f"the input {declared.name!r}"
         with self.blaming(subject, declared.name):
-            stated = protos.type_of(declared.type, lambda: dims.symbol(self.bindings.fresh()))
+            stated = protos.type_of(
+                declared.type, lambda: dims.symbol(self.bindings.fresh()), shape
+            )
             if any(isinstance(leaf, Hole) for leaf in leaves(type_ or stated)):
-                advice = "state its shape in the model; the sizes may be symbolic"
+                advice = f"state its shape with {RESTATE_SHAPE}; the sizes may be names"
                 error = NeedsMore(f"{subject} has no rank, and ranks are static", here(), advice)
                 error.types = frozenset([declared.name])
                 raise error
             return var(declared.name, type_ or stated)
+
+    def array(self, tensor: onnx.TensorProto | onnx.SparseTensorProto, name: str) -> Array:
+        with self.blaming(f"the tensor {name!r}", name):
+            return protos.array_of(tensor, self.path)
 
     def argument(self, given: Expr, name: str) -> Value:
         """A sequence is widened once, and not by each node that reads an item of it."""
@@ -180,8 +200,8 @@ class _Translator:
         if owner is None:
             raise Unsupported(f"reads {name!r}, which nothing before it computes")
         if isinstance(owner[name], onnx.TensorProto | onnx.SparseTensorProto):
-            with self.blaming(f"the tensor {name!r}", name):
-                owner[name] = const(protos.array_of(owner[name], self.path))
+            with label(name, self.source):
+                owner[name] = const(self.array(owner[name], name))
         return owner[name]
 
     def _convert(

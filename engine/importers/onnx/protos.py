@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -90,20 +90,26 @@ def _external(tensor: onnx.TensorProto, model: Path | None) -> Array:
         return np.fromfile(file, dtype, count, offset=offset).reshape(tensor.dims)
 
 
-def type_of(declared: onnx.TypeProto, unnamed: Callable[[], Dim]) -> Type:
-    """A value's type, with a `Hole` for a tensor of no stated rank."""
+def type_of(
+    declared: onnx.TypeProto, unnamed: Callable[[], Dim], shape: Sequence[Dim | None] | None = None
+) -> Type:
+    """A value's type, with a `Hole` for a tensor of no stated rank. `shape` replaces its own."""
     match declared.WhichOneof("value"):
         case "tensor_type":
             tensor = declared.tensor_type
             dtype = dtype_for(tensor.elem_type)
+            if shape is not None:
+                return TensorType(tuple(unnamed() if n is None else n for n in shape), dtype)
             if not tensor.HasField("shape"):
                 return Hole()
             return TensorType(tuple(_size(each, unnamed) for each in tensor.shape.dim), dtype)
         # Inside sequences and optionals every size is `?`, so that two of one rank have one type.
         case "sequence_type":
-            return AdtType(LIST, (erased(type_of(declared.sequence_type.elem_type, unnamed)),))
+            item = type_of(declared.sequence_type.elem_type, unnamed, shape)
+            return AdtType(LIST, (erased(item),))
         case "optional_type":
-            return AdtType(OPTION, (erased(type_of(declared.optional_type.elem_type, unnamed)),))
+            item = type_of(declared.optional_type.elem_type, unnamed, shape)
+            return AdtType(OPTION, (erased(item),))
         case kind:
             raise Unsupported(f"has the unsupported type {kind}" if kind else "has no type")
 

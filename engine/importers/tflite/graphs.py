@@ -1,6 +1,6 @@
 """Turns a graph's operators, in order, into bindings that are named after their tensors."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import count
 
 import attrs
@@ -22,6 +22,7 @@ from twinvm.ir.builder.location import here, label
 from twinvm.ir.builder.modules import module
 from twinvm.ir.builder.operators import op
 from twinvm.ir.dims import Dim
+from twinvm.ir.dtypes import Array
 from twinvm.ir.module import Module
 from twinvm.ir.types import TensorType, TupleType
 
@@ -42,20 +43,27 @@ def unsupported_uses(main: Graph) -> Iterator[str]:
             reached += operator.subgraphs
 
 
+@attrs.frozen
 class Importer:
-    def __init__(self, source: str, budget: Budget) -> None:
-        self._source = source
-        self._budget = budget
-        self._numbers = count(1)
+    _source: str
+    _budget: Budget
+    _shapes: Mapping[str, Sequence[Dim | None]] = attrs.Factory(dict)
+    """By the name of an input, a shape in place of its own."""
+    _weights: Sequence[Tensor] = ()
+    """The stored tensors that become parameters, after the inputs."""
+    _numbers: Iterator[int] = attrs.field(init=False, factory=lambda: count(1))
 
     def main(self, graph: Graph, selection: Selection) -> Module:
+        graph = attrs.evolve(graph, inputs=(*graph.inputs, *self._weights))
         inputs, scope = self._parameters(graph.inputs), Scope()
         body = scope.ret(selection.result(self._run(graph, inputs, scope)))
-        return selection.module(inputs, body)
+        return selection.module(inputs, body, weights=self._stored_weights())
 
     def carrying(self, graph: Graph, start: Graph, selection: Selection) -> Module:
         """The last inputs and outputs of `graph` are a state, whose first value `start` gives."""
         first, own = self._inline(start, []), len(graph.inputs) - len(start.outputs)
+        tensors = (*graph.inputs[:own], *self._weights, *graph.inputs[own:])
+        graph, own = attrs.evolve(graph, inputs=tensors), own + len(self._weights)
         inputs, name = self._parameters(graph.inputs[:own]), "state"
         while name in {each.name for each in graph.inputs[:own]}:
             name += "_"
@@ -69,9 +77,13 @@ class Importer:
 
         kept, (state, body) = settled(first, call)
         result, after = body
-        built = selection.module([*inputs, state], (result, ascribe(after, kept)))
+        both = (result, ascribe(after, kept))
+        built = selection.module([*inputs, state], both, weights=self._stored_weights())
         initial = module({"initial_state": Function([], ascribe(first, kept))})
         return attrs.evolve(built, functions={**built.functions, **initial.functions})
+
+    def _stored_weights(self) -> dict[str, Array]:
+        return {each.name: each.data for each in self._weights if each.data is not None}
 
     def _parameters(self, tensors: Sequence[Tensor]) -> list[Expr]:
         if len(set(tensors)) < len(tensors):
@@ -84,9 +96,10 @@ class Importer:
                 f"the input {tensor.name!r} has the unsupported type {tensor.kind}", here()
             )
         suffix = f"_{position}" if position else ""
+        stated = [None if size < 0 else size for size in tensor.signature]
         shape = [
-            size if size >= 0 else dims.symbol((f"axis{axis}" if axis else "batch") + suffix)
-            for axis, size in enumerate(tensor.signature)
+            self._symbol((f"axis{axis}" if axis else "batch") + suffix) if size is None else size
+            for axis, size in enumerate(self._shapes.get(tensor.name, stated))
         ]
         return var(tensor.name, shape=shape, dtype=tensor.dtype)
 
@@ -140,7 +153,13 @@ class Importer:
         return scope.let(tensor.name, value)
 
     def _measured(self, size: Dim) -> Dim:
-        return dims.symbol(f"size{next(self._numbers)}") if needs_name(size) else size
+        return self._symbol(f"size{next(self._numbers)}") if needs_name(size) else size
+
+    def _symbol(self, name: str) -> Dim:
+        """One that `shapes=` does not use, as that would make two sizes equal."""
+        while any(dims.symbol(name) in shape for shape in self._shapes.values()):
+            name += "_"
+        return dims.symbol(name)
 
 
 def _stored(tensor: Tensor) -> Operand:

@@ -128,3 +128,17 @@ def test_only_a_single_run_or_check_needs_no_flag(tmp_path, command, flags, said
     done = CliRunner().invoke(main, [command, str(path), *flags])
     assert said in done.output
     assert bool(done.exit_code) == (said == "keeps state")
+
+
+def test_weights_come_between_the_inputs_and_the_state(load):
+    module = load(running_total(name="x"), state="carry", weights="*")
+    assert [each.tolist() for each in module.weights.values()] == [[[1]], [0]]
+    assert tw.interpret(module)(ONE, 3 * ONE, [100], (10 * ONE,))[0].item() == 133
+
+
+def test_a_fixed_batch_can_be_restated(load):
+    rows = np.float32([[1], [2]])
+    with pytest.raises(tw.ArgumentError, match="`shapes=`"):
+        tw.interpret(load(running_total(), state="reset"))(rows)
+    module = load(running_total(name="x"), state="reset", shapes={"x": ("batch", 1)})
+    assert tw.interpret(module)(rows).tolist() == [[1], [2]]
