@@ -78,6 +78,10 @@ class DepthLimitError(LimitError):
     """Calls nested deeper than the limit."""
 
 
+class StreamError(Error):
+    """A stream cannot be used now: it is in the middle of a step, or one was cut short."""
+
+
 class InternalError(Error):
     """twinvm broke one of its own rules: always a bug in twinvm."""
 

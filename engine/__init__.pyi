@@ -16,6 +16,7 @@ from .base.errors import MemoryLimitError as MemoryLimitError
 from .base.errors import ParseError as ParseError
 from .base.errors import RunError as RunError
 from .base.errors import ShapeError as ShapeError
+from .base.errors import StreamError as StreamError
 from .base.errors import TimeLimitError as TimeLimitError
 from .base.errors import TypeCheckError as TypeCheckError
 from .campaigns import replay_finding as replay_finding
@@ -71,6 +72,7 @@ from .ir.values.digests import digest as digest
 from .ir.values.limits import Limits as Limits
 from .ir.values.program import Program as Program
 from .ir.values.signature import Signature as Signature
+from .ir.values.stream import Stream as Stream
 from .loading import load as load
 from .namespaces import TensorType as TensorType
 from .namespaces import op as op

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+from twinvm.base.cancellation import check_cancellation
 from twinvm.base.errors import TimeLimitError
 
 _end_and_timeout = ContextVar("deadline", default=(math.inf, math.inf))
@@ -22,6 +23,8 @@ def deadline(timeout: float | None) -> Iterator[None]:
 
 
 def check_deadline() -> None:
+    """Raise if the time is up, or if the call has been cancelled."""
+    check_cancellation()
     end, timeout = _end_and_timeout.get()
     if time.monotonic() > end:
         raise TimeLimitError(f"the run took longer than its limit of {timeout:g} s")

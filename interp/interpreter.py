@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import attrs
 import numpy as np
@@ -19,11 +19,13 @@ from twinvm.interp.plans import BlockPlans
 from twinvm.ir.module import Module
 from twinvm.ir.nodes import Constructor, field_types
 from twinvm.ir.types import LIST, AdtType, TensorType, TupleType, Type, display_name
+from twinvm.ir.values.carrier import Carrier, State
 from twinvm.ir.values.conversion import Callback, concrete_type
 from twinvm.ir.values.data import Data, Value
 from twinvm.ir.values.descent import Descent, descend
 from twinvm.ir.values.limits import Limits
 from twinvm.ir.values.program import Callee, Program
+from twinvm.ir.values.routes import Route
 from twinvm.ir.values.signature import Arguments, Signature, closure_signature
 
 
@@ -44,22 +46,28 @@ class Interpreter(Program):
     def _callee(self, name: str, signature: Signature) -> Callee:
         return _Exported(self, Closure(self.module.functions[name], {}, {}), signature)
 
+    def _carrier(self, route: Route) -> Carrier:
+        return _ObjectCarrier(route, self)
+
+    @room_to_nest()
+    def _call(self, closure: Closure, signature: Signature, arguments: Arguments) -> Value:
+        values, symbols = arguments
+        result = self._run(closure, _Inward(self).convert(values, signature.type.params), symbols)
+        return _Outward(self).convert([result], [concrete_type(signature.result, symbols)])[0]
+
     @room_to_nest()
     @ieee_environment()
-    def _run(self, closure: Closure, signature: Signature, arguments: Arguments) -> Value:
-        values, symbols = arguments
+    def _run(self, closure: Closure, args: list[Object], symbols: Mapping[str, int]) -> Object:
         closure = attrs.evolve(closure, symbols=symbols) if symbols else closure
         meter = Meter(self.limits.memory)
         walker = TreeWalker(self.module, self._plans, self.limits.depth, meter, self._observer)
-        args = _Inward(self).convert(values, signature.type.params)
         try:
             with deadline(self.limits.timeout):
-                result = walker.run(closure, args)
+                return walker.run(closure, args)
         except MemoryError as error:
             if _is_a_callbacks(error):  # That must come out intact.
                 raise
             raise out_of_memory(error, "go on with the run") from None
-        return _Outward(self).convert([result], [concrete_type(signature.result, symbols)])[0]
 
     def __reduce__(self) -> tuple[type[Interpreter], tuple[Module, Limits]]:
         return Interpreter, (self.module, self.limits)
@@ -67,8 +75,45 @@ class Interpreter(Program):
 
 class _Exported(Callee):
     def __init__(self, interpreter: Interpreter, closure: Closure, signature: Signature) -> None:
-        super().__init__(signature, lambda given: interpreter._run(closure, signature, given))
+        super().__init__(signature, lambda given: interpreter._call(closure, signature, given))
         self.interpreter, self.closure = interpreter, closure
+
+
+class _ObjectCarrier(Carrier):
+    """Nothing changes an object, so a step that fails leaves the state as it was."""
+
+    def __init__(self, route: Route, interpreter: Interpreter) -> None:
+        super().__init__(route)
+        self._interpreter = interpreter
+
+    def hold(self, values: Sequence[Value], types: Sequence[Type]) -> State:
+        return State(_Inward(self._interpreter).convert(values, types), types)
+
+    def read(self, state: State) -> list[Value]:
+        return _Outward(self._interpreter).convert(state.handles, state.types)
+
+    def copy(self, state: State) -> State:
+        return attrs.evolve(state)
+
+    def step(
+        self, state: State, inputs: Sequence[Value], symbols: Mapping[str, int]
+    ) -> tuple[list[Value], State]:
+        interpreter, route = self._interpreter, self.route
+        args = _Inward(interpreter).convert(inputs, route.step.type.params)
+        closure = Closure(interpreter.module.functions[route.name], {}, {})
+        result = interpreter._run(closure, route.arguments(args, state.handles), symbols)
+        results = result if isinstance(result, tuple) else (result,)
+        types = [concrete_type(each, symbols) for each in route.outputs_among(route.results)]
+        outputs = _Outward(interpreter).convert(route.outputs_among(results), types)
+        return outputs, State(route.state_among(results), route.state_among(route.results))
+
+    def _shape(self, tensor: Object, rank: int) -> tuple[int, ...]:
+        return tuple(tensor.shape)
+
+    def _opened(self, value: Object, type_: Type) -> tuple[int, int, Sequence[Object]]:
+        if isinstance(value, Cell):
+            return id(value), value.constructor.tag, value.fields
+        return id(value), 0, value
 
 
 @attrs.frozen

@@ -15,6 +15,8 @@ from twinvm.ir.walk import globals_mentioned
 
 OUTPUT_NAMES = "output_tensor_names"
 """The attribute of `@main` in which importers, Relay's included, name its results."""
+INITIAL_STATE = "initial_state"
+"""The function that gives the first state of a model that was loaded with `state="carry"`."""
 INSTANCE_OF = "instance_of"
 """The attribute that marks a generic function's copy for particular types, and names it."""
 

@@ -13,13 +13,14 @@ from typing import ClassVar, TypeAlias
 import attrs
 
 from twinvm.base.errors import RunError
+from twinvm.base.search import reachable
 from twinvm.base.source import NOWHERE, Span
 from twinvm.ir.attributes import Attributes
 from twinvm.ir.dims import Dim, DimExpr
 from twinvm.ir.dtypes import Array, dtype_of
 from twinvm.ir.operator import Operator
 from twinvm.ir.primitives.primitive import Primitive
-from twinvm.ir.types import AdtType, FunctionType, Hole, TensorType, Type, instantiate
+from twinvm.ir.types import AdtType, FunctionType, Hole, TensorType, Type, components, instantiate
 
 
 @attrs.frozen(eq=False)
@@ -172,6 +173,16 @@ def field_types(
     """The types of a constructor's fields in a value of type `adt`."""
     args = dict(zip(data_types[adt.name].type_params, adt.args, strict=True))
     return tuple(instantiate(field, args) for field in constructor.fields)
+
+
+def holds_function(data_types: Mapping[str, DataType], type_: Type) -> bool:
+    """Whether a function stands anywhere in `type_`, or in the data types that it leads to."""
+
+    def inside(part: Type) -> list[Type]:
+        constructors = data_types[part.name].constructors if isinstance(part, AdtType) else ()
+        return [*components(part), *(field for each in constructors for field in each.fields)]
+
+    return any(isinstance(part, FunctionType) for part in reachable([type_], inside))
 
 
 @attrs.frozen(eq=False)

@@ -18,9 +18,12 @@ from twinvm.base.errors import LoadError, memory_to
 from twinvm.base.files import as_path, check_suffix, reporting, writing
 from twinvm.ir.module import Module
 from twinvm.ir.target import Target
+from twinvm.ir.values.carrier import Carrier
 from twinvm.ir.values.limits import Limits, as_limits
 from twinvm.ir.values.program import Callee, Program
+from twinvm.ir.values.routes import Route
 from twinvm.ir.values.signature import Signature
+from twinvm.vm.boundary.carrier import HeapCarrier
 from twinvm.vm.boundary.runner import Runner
 from twinvm.vm.boundary.settings import RunOptions
 from twinvm.vm.boundary.shortcut import with_shortcut
@@ -85,6 +88,9 @@ class Executable(Program):
         compilation = Compilation(module, self._recipe.opt_level, self._recipe.target)
         is_native = isinstance(self._runner.tier, NativeTier)
         return executable_of(compilation, is_native, self._runner.options)
+
+    def _carrier(self, route: Route) -> Carrier:
+        return HeapCarrier(route, self._runner)
 
     def _callee(self, name: str, signature: Signature) -> Callee:
         callee = Callee(signature, partial(self._runner.call_function, name, signature.type))

@@ -38,6 +38,8 @@ from twinvm.ir.values.descent import Descent, descend
 
 Path: TypeAlias = "tuple[Path, int | str] | str"
 """A name, or a step from another path: an index, or text to add."""
+Measured: TypeAlias = tuple[tuple[int, ...], TensorType, Path]
+"""The shape of a tensor, the type that it must have, and where it is."""
 
 _STEPS_SHOWN = 8
 _IN_PROGRESS = object()
@@ -94,7 +96,7 @@ class Converter:
     symbols: dict[str, int] = attrs.field(factory=dict)
     copies: bool = False
     _bound_at: dict[str, Path] = attrs.field(init=False, factory=dict)
-    _deferred: list[tuple[TensorType, Array, Path]] = attrs.field(init=False, factory=list)
+    _deferred: list[Measured] = attrs.field(init=False, factory=list)
     _done: dict[tuple[int, Type], tuple[object, Value]] = attrs.field(init=False, factory=dict)
     _fields: dict[tuple[str, AdtType], tuple[Type, ...]] = attrs.field(init=False, factory=dict)
 
@@ -103,15 +105,30 @@ class Converter:
             return self._tensor(value, type_, path)
         return descend(self._structure(value, type_, path))
 
+    def check_shape(self, shape: tuple[int, ...], type_: TensorType, path: Path) -> None:
+        if len(shape) != type_.rank:
+            self._refuse_shape(shape, type_, path)
+        for dim, size in zip(type_.shape, shape, strict=True):
+            if isinstance(dim, int):
+                if dim != size:
+                    self._refuse_shape(shape, type_, path)
+            elif (name := dims.symbol_name(dim)) is None:
+                self._deferred.append((shape, type_, path))
+            elif name not in self.symbols:
+                if name != ANY_NAME:
+                    self.symbols[name], self._bound_at[name] = size, path
+            elif self.symbols[name] != size:
+                self._refuse_shape(shape, type_, path)
+
     def finish(self) -> None:
         """Check the sizes that are expressions, now that every symbol has had its chance."""
-        for type_, array, path in self._deferred:
-            for dim, size in zip(type_.shape, array.shape, strict=True):
+        for shape, type_, path in self._deferred:
+            for dim, size in zip(type_.shape, shape, strict=True):
                 self._solve(dim, size, path)
-        for type_, array, path in self._deferred:
-            for dim, size in zip(type_.shape, array.shape, strict=True):
+        for shape, type_, path in self._deferred:
+            for dim, size in zip(type_.shape, shape, strict=True):
                 if dim != dims.ANY and dims.substitute(dim, self.symbols) != size:
-                    self._refuse_shape(array, type_, path)
+                    self._refuse_shape(shape, type_, path)
 
     def _tensor(self, value: object, type_: TensorType, path: Path) -> Array:
         try:
@@ -119,23 +136,8 @@ class Converter:
         except UnfitError as found:
             self._refuse(type_, path, str(found))
         if array.shape != type_.shape:
-            self._bind_shape(array, type_, path)
+            self.check_shape(array.shape, type_, path)
         return array.copy() if self.copies else array
-
-    def _bind_shape(self, array: Array, type_: TensorType, path: Path) -> None:
-        if array.ndim != type_.rank:
-            self._refuse_shape(array, type_, path)
-        for dim, size in zip(type_.shape, array.shape, strict=True):
-            if isinstance(dim, int):
-                if dim != size:
-                    self._refuse_shape(array, type_, path)
-            elif (name := dims.symbol_name(dim)) is None:
-                self._deferred.append((type_, array, path))
-            elif name not in self.symbols:
-                if name != ANY_NAME:
-                    self.symbols[name], self._bound_at[name] = size, path
-            elif self.symbols[name] != size:
-                self._refuse_shape(array, type_, path)
 
     def _solve(self, dim: Dim, size: int, path: Path) -> None:
         """Give a value to a symbol that stands only in an expression such as `2 * n + 1`."""
@@ -234,16 +236,16 @@ class Converter:
         declared = self.module.types[type_.name].constructors
         return {display_name(each.name): each for each in declared}
 
-    def _refuse_shape(self, array: Array, type_: TensorType, path: Path) -> NoReturn:
+    def _refuse_shape(self, shape: tuple[int, ...], type_: TensorType, path: Path) -> NoReturn:
         known = [
             f"`{name}` is {self.symbols[name]}"
             + (f" in `{path_text(self._bound_at[name])}`" if name in self._bound_at else "")
             for name in dims.symbols_of(*type_.shape)
             if name in self.symbols
         ]
-        found = f"shape {array.shape}" if array.ndim else "a scalar"
+        found = f"shape {shape}" if shape else "a scalar"
         advice = [", and ".join(known)] if known else []
-        if self.module.output_names and isinstance(path, str) and array.ndim == type_.rank:
+        if self.module.output_names and isinstance(path, str) and len(shape) == type_.rank:
             advice.append("to restate a model's input, load it with `shapes=` or `--shape`")
         self._refuse(type_, path, found, "; ".join(advice))
 

@@ -9,11 +9,14 @@ from functools import lru_cache, partial
 
 import attrs
 
-from twinvm.base.errors import ArgumentError, MemoryLimitError
+from twinvm.base.cancellation import cancellable
+from twinvm.base.errors import ArgumentError
 from twinvm.ir.module import Module
 from twinvm.ir.types import Type
+from twinvm.ir.values.carrier import Carrier
 from twinvm.ir.values.data import Value
 from twinvm.ir.values.evident import CALLER, argument_types, calling_module
+from twinvm.ir.values.routes import Route
 from twinvm.ir.values.signature import (
     Arguments,
     Signature,
@@ -38,11 +41,11 @@ class Callee:
         """The program and the name that give this, unless it is a closure."""
 
     def __call__(self, /, *args: object, **keywords: object) -> Value:
-        try:
-            arguments = bind_arguments(self.signature, args, keywords)
-        except MemoryError:
-            raise MemoryLimitError("there is no memory to convert the arguments") from None
-        return self._invoke(arguments)
+        return self._invoke(bind_arguments(self.signature, args, keywords))
+
+    async def call_async(self, /, *args: object, **keywords: object) -> Value:
+        """The same call on another thread. Cancelling it stops the run."""
+        return await cancellable(partial(self, *args, **keywords))
 
     def __reduce__(self) -> tuple[object, ...]:
         if self._origin is None:
@@ -101,8 +104,16 @@ class Program(ABC):
         """`module` on this engine, with these options."""
         raise ArgumentError("this engine cannot call generic functions")
 
+    def _carrier(self, route: Route) -> Carrier:
+        """What keeps the state of a stream."""
+        raise ArgumentError("this engine cannot run a stream")
+
     def __call__(self, /, *args: object, **keywords: object) -> Value:
         return self["main"](*args, **keywords)
+
+    async def call_async(self, /, *args: object, **keywords: object) -> Value:
+        """Call `@main` on another thread. Cancelling it stops the run."""
+        return await self["main"].call_async(*args, **keywords)
 
     def __getitem__(self, name: str) -> Callee:
         if name not in self._callees:

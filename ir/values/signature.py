@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import attrs
 
 from twinvm.base.diagnostics import printable
-from twinvm.base.errors import ArgumentError, counted, suggest
+from twinvm.base.errors import ArgumentError, MemoryLimitError, counted, suggest
 from twinvm.ir.module import Module
 from twinvm.ir.types import FunctionType, TupleType, Type, display_name, type_symbols
-from twinvm.ir.values.conversion import Converter
+from twinvm.ir.values.conversion import Converter, Measured
 from twinvm.ir.values.data import Value
 
 
@@ -108,11 +108,20 @@ def arrange_arguments(
 
 
 def bind_arguments(
-    signature: Signature, args: Sequence[object], keywords: Mapping[str, object]
+    signature: Signature,
+    args: Sequence[object],
+    keywords: Mapping[str, object],
+    carried: Iterable[Measured] = (),
 ) -> Arguments:
+    """`carried` has the shapes of further arguments, which are in the engine already."""
     converter = Converter(signature.module, f"argument `{{}}` of {signature.name}")
     arranged = arrange_arguments(signature, args, keywords)
-    values = list(map(converter.convert, arranged, signature.type.params, signature.names))
+    for each in carried:
+        converter.check_shape(*each)
+    try:
+        values = list(map(converter.convert, arranged, signature.type.params, signature.names))
+    except MemoryError:
+        raise MemoryLimitError("there is no memory to convert the arguments") from None
     converter.finish()
     for name in signature.symbols:
         converter.symbols.setdefault(name, 0)  # It stands only in, say, an empty list.

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import attrs
 
+from twinvm.base.cancellation import CancelledRunError
 from twinvm.base.errors import DepthLimitError, Error, MemoryLimitError, RunError, TimeLimitError
 from twinvm.base.host import usable_memory
 from twinvm.base.source import NOWHERE, Span
@@ -51,6 +52,8 @@ def limit_error(status: Status, limits: Limits, span: Span) -> Error:
     match status:
         case Status.TIMED_OUT:
             return TimeLimitError(f"the run took longer than its limit of {limits.timeout} s", span)
+        case Status.CANCELLED:
+            return CancelledRunError()
         case Status.TOO_DEEP:
             return DepthLimitError(
                 f"calls nest deeper than the limit of {limits.depth:,}, or than the stack holds",

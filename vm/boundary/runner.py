@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from typing import TypeVar
 
-from twinvm.base.errors import Error, InternalError, MemoryLimitError
+from twinvm.base.errors import Error, MemoryLimitError
 from twinvm.ir.module import Module
 from twinvm.ir.types import FunctionType
 from twinvm.ir.values.conversion import Callback, concrete_type
 from twinvm.ir.values.data import Value
 from twinvm.ir.values.program import Callee
 from twinvm.ir.values.signature import Arguments, Signature, closure_signature
+from twinvm.vm.boundary.audit import audit
 from twinvm.vm.boundary.failures import Site, limit_error
 from twinvm.vm.boundary.frozen import Frozen
 from twinvm.vm.boundary.settings import LoadedSettings, RunOptions
@@ -20,6 +23,8 @@ from twinvm.vm.bytecode.operands import is_counted
 from twinvm.vm.runtime.layout import Status
 from twinvm.vm.runtime.loaded import runtime
 from twinvm.vm.runtime.run import EndedError, Run
+
+T = TypeVar("T")
 
 _UNLIMITED = (1 << 63) - 1
 
@@ -34,27 +39,43 @@ class Runner:
         self.settings = LoadedSettings(tier, options)
 
     def call_function(self, name: str, type_: FunctionType, arguments: Arguments) -> Value:
-        symbols = [arguments.symbols[symbol] for symbol in self.module.functions[name].dim_params]
-        return self.call(Frozen(self.tier.interface.tag(name), symbols), type_, arguments)
+        return self.call(self.closure_of(name, arguments.symbols), type_, arguments)
 
     def call(self, closure: Frozen, type_: FunctionType, arguments: Arguments) -> Value:
+        return self.in_a_run(partial(self._call, closure, type_, arguments))
+
+    def closure_of(self, name: str, symbols: Mapping[str, int]) -> Frozen:
+        sizes = [symbols[symbol] for symbol in self.module.functions[name].dim_params]
+        return Frozen(self.tier.interface.tag(name), sizes)
+
+    def in_a_run(self, work: Callable[[Crossing], T]) -> T:
+        """`work`, on a heap that is freed after it. The memory limit holds from `enter` on."""
         started = False
 
-        def body(context: int) -> Value:
+        def body(context: int) -> T:
             nonlocal started
             started = True
             run = Run(context)
+            run.context.settings.memory_limit = _UNLIMITED
             try:
-                return self._call(run, closure, type_, arguments)
+                return work(Crossing(run, self.tier.interface, self))
             except EndedError:
                 raise self.error_of(run) from None
 
         try:
-            return runtime().with_context(self.settings.address, body)
+            result: T = runtime().with_context(self.settings.address, body)
         except MemoryError:
             if started:  # It may be a callback's, and must come out intact.
                 raise
             raise MemoryLimitError("there is no memory for the run's stack") from None
+        return result
+
+    def enter(self, crossing: Crossing, closure: Frozen, args: Sequence[int], lent: object) -> int:
+        """Run the program. `lent` keeps alive the arrays that `args` borrow."""
+        run = crossing.run
+        run.borrowed = (closure, lent, crossing.closures, self.settings)
+        run.context.settings.memory_limit = self.settings.memory_limit + run.context.used
+        return self.tier.call(crossing, closure.address, args)
 
     def error_of(self, run: Run) -> Error:
         context = run.context
@@ -75,23 +96,18 @@ class Runner:
             return None
         return given.closure if given.signature.type == callback.type else None
 
-    def _call(self, run: Run, closure: Frozen, type_: FunctionType, given: Arguments) -> Value:
-        crossing, context = Crossing(run, self.tier.interface, self), run.context
-        run.borrowed = (closure, given, crossing.closures, self.settings)
-        settings = context.settings
-        limit, settings.memory_limit = settings.memory_limit, _UNLIMITED  # Arguments are free.
-        args = crossing.inward(given.values, type_.params, copy=False)
-        settings.memory_limit = limit + context.used
-        word = self.tier.call(crossing, closure.address, args)
+    def _call(
+        self, closure: Frozen, type_: FunctionType, given: Arguments, crossing: Crossing
+    ) -> Value:
+        run = crossing.run
+        args = crossing.inward(given.values, type_.params, run.borrow_array)
+        word = self.enter(crossing, closure, args, given)
         result_type = concrete_type(type_.result, given.symbols)
-        try:
-            (result,) = crossing.outward([word], [result_type], last=True)
-        except MemoryError:
-            raise MemoryLimitError("there is no memory to copy the result") from None
+        (result,) = crossing.results([word], [result_type], last=True)
         if self.options.poison is not None:
             if is_counted(result_type):
                 run.release(word)
-            _audit(run)
+            audit(run)
         return result
 
 
@@ -102,10 +118,3 @@ class _Returned(Callee):
         super().__init__(signature, partial(runner.call, closure, signature.type))
         self.runner = runner
         self.closure = closure
-
-
-def _audit(run: Run) -> None:
-    if damaged := run.context.damaged:
-        raise InternalError(f"the run wrote outside a buffer, {damaged} time(s)")
-    if leaked := len(run.blocks()):
-        raise InternalError(f"the run leaked {leaked} object(s)")

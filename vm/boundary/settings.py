@@ -42,6 +42,7 @@ class LoadedSettings:
 
     def __init__(self, tier: Tier, options: RunOptions) -> None:
         interface, limits = tier.interface, options.limits
+        self.memory_limit = limits.memory or usable_memory()
         self._arrays = interface.constants
         self._tables: list[CArray[c_uint64]] = []
         host = runtime().addresses["tw_host_closure"]
@@ -51,7 +52,7 @@ class LoadedSettings:
             constants=self._table(map(self._constant, interface.constants)),
             externals=self._table(each.address or 0 for each in interface.externals),
             threads=min(options.threads or usable_cpus(), layout.MAX_THREADS),
-            memory_limit=limits.memory or usable_memory(),
+            memory_limit=self.memory_limit,
             depth_limit=limits.depth,
             timeout=max(int(limits.timeout * 1e9), 1) if limits.timeout else 0,
             poison=layout.NO_POISON if options.poison is None else options.poison & 0xFF,

@@ -8,6 +8,7 @@ from typing import Protocol
 
 import attrs
 
+from twinvm.base.errors import MemoryLimitError
 from twinvm.ir.types import LIST, AdtType, FunctionType, TensorType, Type, display_name
 from twinvm.ir.values.conversion import Callback
 from twinvm.ir.values.data import Data, Value
@@ -40,15 +41,22 @@ class Crossing:
     closures: list[Frozen] = attrs.field(factory=list)
     """Those that have come in, which the run may refer to until it ends."""
 
-    def inward(self, values: Sequence[Value], types: Iterable[Type], *, copy: bool) -> list[int]:
-        """Words that each own a reference. Without `copy`, the arrays must outlive the run."""
-        tensor = self.run.copy_array if copy else self.run.borrow_array
+    def inward(
+        self, values: Sequence[Value], types: Iterable[Type], tensor: Callable[[Value], int]
+    ) -> list[int]:
+        """Words that each own a reference. `tensor` borrows an array, or copies it."""
         return descend(_Inward(self, tensor).each(values, types))
 
     def outward(self, words: Sequence[int], types: Iterable[Type], *, last: bool) -> list[Value]:
         """Values that share nothing with the program. `last` says that the run is over."""
         freezer = Freezer(self.run, self.interface)
         return descend(_Outward(self, last, freezer).each(words, types))
+
+    def results(self, words: Sequence[int], types: Iterable[Type], *, last: bool) -> list[Value]:
+        try:
+            return self.outward(words, types, last=last)
+        except MemoryError:
+            raise MemoryLimitError("there is no memory to copy the result") from None
 
     def call_back(self, closure: int, args: Sequence[int]) -> int:
         """Call the Python callable that `closure` stands for, consuming the arguments."""
@@ -57,7 +65,7 @@ class Crossing:
         values = self.outward(args, type_.params, last=False)
         for word in itertools.compress(args, map(is_counted, type_.params)):
             self.run.release(word)
-        return self.inward([callback(*values)], [type_.result], copy=True)[0]
+        return self.inward([callback(*values)], [type_.result], self.run.copy_array)[0]
 
 
 def callback_at(host_closure: int) -> Callback:

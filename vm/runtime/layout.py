@@ -37,6 +37,7 @@ class Status(enum.IntEnum):
     OVER_MEMORY_LIMIT = 5
     OUT_OF_MEMORY = 6
     SIZE_OVERFLOW = 7
+    CANCELLED = 8
 
 
 class Object(Structure):
@@ -126,6 +127,7 @@ class Context(Structure):
         ("request", c_int64),
         ("thread_state", _Pointer),
         ("deadline", c_int64),
+        ("cancelled", _Pointer),  # To a byte that another thread may set.
         ("running", c_int64),
         ("older", _Pointer),
         ("next_idle", _Pointer),

@@ -8,6 +8,7 @@ from ctypes import PYFUNCTYPE, c_int32, c_int64, c_uint64, c_void_p, py_object
 from importlib import import_module
 from typing import Any
 
+from twinvm.base import cancellation
 from twinvm.base.host import usable_memory
 from twinvm.vm.llvm.batch import compile_units
 from twinvm.vm.llvm.library import Library
@@ -43,6 +44,8 @@ class Runtime:
         self.begin_once = declare("begin_once", _Address, _Address, _Address)
         self.end_once = declare("end_once", _Address, _Address, _Address, _Address, _Address)
         self.hold_block = declare("hold_block", py_object, _Address)
+        self.park_heap = declare("park_heap", py_object, _Address)
+        self.resume_heap = declare("resume_heap", None, _Address, py_object)
         self.retain = declare("retain", None, _Address)
         self.release = declare("release", None, _Address, _Address)
         self.from_array = declare("from_array", c_uint64, _Address, py_object, c_int64)
@@ -52,6 +55,8 @@ class Runtime:
         self._fork_handlers = declare("after_fork", None), declare("ticker_after_fork", None)
         self._note_main_thread(threading.main_thread().ident or 0)
         WORDS[self.addresses["tw_most_spare"] >> 3] = min(MOST_SPARE, usable_memory() // 4)
+        WORDS[self.addresses["tw_cancellation"] >> 3] = id(cancellation.FLAG)
+        cancellation.on_cancelling.append(declare("alert_runs", None))
 
     def after_fork(self) -> None:
         for handler in self._fork_handlers:

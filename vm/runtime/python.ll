@@ -1,5 +1,6 @@
-; Runs inside a Python process: the interpreter lock, signals, deadlines and calls back to Python.
-; An exception is left pending in the thread's state, and so reaches the caller just as it was.
+; Runs inside a Python process: the interpreter lock, signals, deadlines, cancellation and calls
+; back to Python. An exception is left pending in the thread's state, and so reaches the caller just
+; as it was.
 
 declare ptr @calloc(i64, i64)
 declare i32 @clock_gettime(i32, ptr)
@@ -7,11 +8,15 @@ declare ptr @PyEval_SaveThread()
 declare void @PyEval_RestoreThread(ptr)
 declare i32 @PyErr_CheckSignals()
 declare ptr @PyErr_NoMemory()
+declare i32 @PyContextVar_Get(ptr, ptr, ptr)
+declare ptr @PyByteArray_AsString(ptr)
 declare ptr @PyObject_CallFunction(ptr, ptr, ...)
 declare void @Py_IncRef(ptr)
 declare void @Py_DecRef(ptr)
 
 @tw_main_thread = global i64 0
+; The context variable `FLAG` of `base/cancellation.py`.
+@tw_cancellation = global ptr null
 ; Guards the idle contexts, and additions to the list of them all, where no interpreter lock does.
 @contexts_lock = internal global i32 0
 @idle_contexts = internal global ptr null
@@ -111,6 +116,8 @@ refuse:
   %null = call ptr @PyErr_NoMemory()
   ret ptr null
 watch:
+  %cancelled = call ptr @cancellation_flag()
+  store ptr %cancelled, ptr %context->cancelled
   store atomic i64 1, ptr %context->running monotonic, align 8
   call void @rouse_ticker()
   %timeout = load i64, ptr %context->timeout
@@ -123,6 +130,17 @@ set_deadline:
   br label %done
 done:
   ret ptr %context
+}
+
+; The variable keeps the flag alive, as nothing sets it again until the call is over.
+define internal ptr @cancellation_flag() alwaysinline nounwind {
+  %out = alloca ptr
+  %variable = load ptr, ptr @tw_cancellation
+  call i32 @PyContextVar_Get(ptr %variable, ptr null, ptr %out)
+  %flag = load ptr, ptr %out
+  %byte = call ptr @PyByteArray_AsString(ptr %flag)
+  call void @Py_DecRef(ptr %flag)
+  ret ptr %byte
 }
 
 define internal void @close(ptr %context) nounwind {
@@ -150,6 +168,11 @@ done:
 ; Python's signal handlers run here, so one that returns lets the program carry on.
 define internal void @check_signals_and_deadline(ptr %context, ptr %old_stack) nounwind {
 entry:
+  %flag = load ptr, ptr %context->cancelled
+  %byte = load atomic i8, ptr %flag monotonic, align 1
+  %cancelled = icmp ne i8 %byte, 0
+  br i1 %cancelled, label %stop, label %check_time
+check_time:
   %timeout = load i64, ptr %context->timeout
   %deadline = load i64, ptr %context->deadline
   %now = call i64 @now()
@@ -170,7 +193,7 @@ check_signals:
   %raised = icmp ne i32 %error, 0
   br i1 %raised, label %stop, label %done
 stop:
-  %status = phi i32 [ $TIMED_OUT, %entry ], [ $HOST_RAISED, %check_signals ]
+  %status = phi i32 [ $CANCELLED, %entry ], [ $TIMED_OUT, %check_time ], [ $HOST_RAISED, %check_signals ]
   store atomic i32 %status, ptr %context->status monotonic, align 4
   br label %done
 done:

@@ -99,6 +99,14 @@ class Run:
         )
         return array
 
+    def park_heap(self) -> object:
+        """Take away the whole heap, which then lasts as long as what this gives."""
+        return self.runtime.park_heap(self.address)
+
+    def resume_heap(self, parked: object) -> None:
+        """Take over a parked heap. This run must have allocated nothing."""
+        self.runtime.resume_heap(self.address, parked)
+
     def blocks(self) -> list[int]:
         found, block = [], self.context.blocks
         while block:
@@ -124,6 +132,11 @@ def word_of(record: int, position: int) -> int:
 def tag_of(record: int) -> int:
     header: int = WORDS[record >> 3]
     return header >> 32
+
+
+def count_of(value: int) -> int:
+    header: int = WORDS[value >> 3]
+    return header & 0xFFFFFFFF
 
 
 def data_of(tensor: int) -> int:

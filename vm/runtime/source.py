@@ -25,7 +25,7 @@ PORTABLE = (*INLINED, "objects", "once", "serial", "externals")
 """The parts that need no operating system."""
 HOSTED = (*PORTABLE, "heap", "blocks", "threads", "runs")
 """A whole runtime, given `platform_parts` too."""
-IN_PYTHON = (*HOSTED, "ticker", "python", "numpy", "intake", "shortcut")
+IN_PYTHON = (*HOSTED, "ticker", "python", "numpy", "parking", "intake", "shortcut")
 
 MOST_SPARE = 2 << 30
 """Bytes of freed blocks that are kept for reuse."""

@@ -52,6 +52,12 @@ rest:
   br label %loop
 }
 
+; Have every run poll now, without waiting for the next tick.
+define void @tw_alert_runs() nounwind {
+  %any = call i1 @call_for_attention()
+  ret void
+}
+
 ; Gives whether any run is in progress.
 define internal i1 @call_for_attention() alwaysinline nounwind {
 entry:

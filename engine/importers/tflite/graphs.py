@@ -23,7 +23,7 @@ from twinvm.ir.builder.modules import module
 from twinvm.ir.builder.operators import op
 from twinvm.ir.dims import Dim
 from twinvm.ir.dtypes import Array
-from twinvm.ir.module import Module
+from twinvm.ir.module import INITIAL_STATE, Module
 from twinvm.ir.types import TensorType, TupleType
 
 import_all(operators)
@@ -79,7 +79,7 @@ class Importer:
         result, after = body
         both = (result, ascribe(after, kept))
         built = selection.module([*inputs, state], both, weights=self._stored_weights())
-        initial = module({"initial_state": Function([], ascribe(first, kept))})
+        initial = module({INITIAL_STATE: Function([], ascribe(first, kept))})
         return attrs.evolve(built, functions={**built.functions, **initial.functions})
 
     def _stored_weights(self) -> dict[str, Array]:

@@ -70,6 +70,8 @@ def test_carried_state_is_passed_in_and_returned(load, graphs, start):
     for count in (1, 2, 3):
         result, state = program(ONE, state=state)
         assert plain((result, state)) == ([[start + count]], ([[start + count]],))
+    stream = tw.Stream(program)
+    assert plain([stream(ONE), stream(ONE)]) == [[[start + 1]], [[start + 2]]]
 
 
 def test_an_input_keeps_the_name_state(load):
