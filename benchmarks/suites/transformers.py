@@ -9,6 +9,7 @@ import numpy as np
 import twinvm as tw
 from benchmarks import language_models
 from benchmarks.bench import Bench, Row
+from benchmarks.decoders import DISTILGPT2
 from benchmarks.peers import onnx_session
 
 LENGTHS = (16, 128, 512)
@@ -42,13 +43,13 @@ def _distilgpt2(bench: Bench) -> Iterator[Row]:
     work = "distilgpt2, per generated token"
     if not bench.wants(work):
         return
-    path = language_models.distilgpt2(bench.models)
+    path = DISTILGPT2.file(bench.models)
     compiled = tw.compile(tw.load(path), threads=bench.threads)
     session = onnx_session(path, bench.threads)
     prompt = list(range(1000, 1000 + PROMPT_TOKENS))
-    _, *cache = session.run(None, language_models.distilgpt2_feed(prompt[:-1]))
+    _, *cache = session.run(None, DISTILGPT2.feed(prompt[:-1]))
     ours, theirs = (
-        partial(language_models.greedy, run, prompt[-1:], NEW_TOKENS, cache)
+        partial(DISTILGPT2.greedy, run, prompt[-1:], NEW_TOKENS, cache)
         for run in (lambda feed: compiled(**feed), partial(session.run, None))
     )
     assert ours() == theirs(), f"{work}: the tokens differ"

@@ -14,6 +14,7 @@ import onnx
 
 import twinvm as tw
 from benchmarks import language_models
+from benchmarks.decoders import DISTILGPT2
 from benchmarks.peers import onnx_session
 from twinvm.ir.equality import same_module
 
@@ -60,12 +61,12 @@ def check_quantized_minilm(folder):
 
 
 def check_distilgpt2(folder):
-    path = language_models.distilgpt2(folder)
-    tokenizer = language_models.tokenizer(language_models.DISTILGPT2, folder)
+    path = DISTILGPT2.file(folder)
+    tokenizer = language_models.tokenizer(DISTILGPT2.repository, folder)
     prompt = tokenizer.encode("The first thing a compiler does is").ids
-    expected = language_models.greedy(partial(onnx_session(path, 1).run, None), prompt, 32)
+    expected = DISTILGPT2.greedy(partial(onnx_session(path, 1).run, None), prompt, 32)
     compiled = tw.compile(tw.load(path))
-    found = language_models.greedy(lambda feed: compiled(**feed), prompt, 32)
+    found = DISTILGPT2.greedy(lambda feed: compiled(**feed), prompt, 32)
     assert found == expected, f"it writes {tokenizer.decode(found)!r}"
     return f"the same 32 tokens as ONNX Runtime: {tokenizer.decode(found)!r}"
 
