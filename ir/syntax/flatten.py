@@ -6,7 +6,6 @@ first of them. Nothing here recurses on terms, so a graph may be of any depth.
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Generator
 from typing import TypeAlias, TypeVar
 
@@ -47,13 +46,16 @@ class _Scope:
 class _Flattener:
     def __init__(self, root: graph.Function) -> None:
         self.root = root
-        self.uses = _count_uses(root)
+        self.operands: dict[Compound, tuple[Term, ...]] = {}
+        self.bodies: dict[Compound, tuple[Term, ...]] = {}
+        self.uses: dict[Compound, int] = {}
         self.home: dict[Compound, _Scope] = {root: _Scope(None)}
         self.inner: dict[Compound, list[_Scope]] = {}
         self.atoms: dict[Compound, Atom] = {}
         self.variables: dict[Var, tuple[Var, _Scope]] = {}
 
     def run(self) -> nodes.Function:
+        self._find_terms()
         self._place_terms()
         stack = [self._bind(self.root)]
         while stack:
@@ -66,6 +68,18 @@ class _Flattener:
         assert isinstance(function, nodes.Function)
         return function
 
+    def _find_terms(self) -> None:
+        pending: list[Compound] = [self.root]
+        while pending:
+            term = pending.pop()
+            operands = self.operands[term] = graph.operands(term)
+            bodies = self.bodies[term] = graph.bodies(term)
+            for child in operands + bodies:
+                if isinstance(child, Compound):
+                    if child not in self.uses:
+                        pending.append(child)
+                    self.uses[child] = self.uses.get(child, 0) + 1
+
     def _place_terms(self) -> None:
         """Give each term its scope, once all its parents have theirs."""
         unseen = dict(self.uses)
@@ -73,8 +87,8 @@ class _Flattener:
         while ready:
             term = ready.pop()
             home = self.home[term]
-            children = [(operand, home) for operand in graph.operands(term)]
-            if bodies := graph.bodies(term):
+            children = [(operand, home) for operand in self.operands[term]]
+            if bodies := self.bodies[term]:
                 if len(home.path) > MAX_NESTING:
                     raise ParseError(f"blocks nest more than {MAX_NESTING} deep", term.span)
                 self.inner[term] = [_Scope(home) for _ in bodies]
@@ -134,7 +148,7 @@ class _Flattener:
     def _expression(self, term: Compound, scope: _Scope) -> Steps[Expr]:
         span = term.span
         atoms: list[Atom] = []
-        for operand in graph.operands(term):
+        for operand in self.operands[term]:
             atoms.append((yield from self._atom(operand, scope, span)))
         match term:
             case graph.OpCall(operator, _, attributes):
@@ -198,16 +212,3 @@ class _Flattener:
 
 def _fresh(var: Var) -> Var:
     return Var(var.name, Hole() if isinstance(var.type, Hole) else var.type, span=var.span)
-
-
-def _count_uses(root: Compound) -> Counter[Compound]:
-    uses: Counter[Compound] = Counter()
-    pending = [root]
-    while pending:
-        term = pending.pop()
-        for child in graph.operands(term) + graph.bodies(term):
-            if isinstance(child, Compound):
-                uses[child] += 1
-                if uses[child] == 1:
-                    pending.append(child)
-    return uses
