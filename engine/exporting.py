@@ -7,12 +7,16 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from twinvm.api import module_of
+from twinvm.api import interpret, module_of
 from twinvm.base.errors import memory_to
 from twinvm.base.files import as_path, reporting, writing
-from twinvm.ir.module import Module
+from twinvm.ir.dtypes import Array
+from twinvm.ir.module import INITIAL_STATE, Module
 from twinvm.ir.target import Target, as_target
+from twinvm.ir.values.data import tensors
 from twinvm.ir.values.program import Program
+from twinvm.ir.values.routes import keeps_state
+from twinvm.ir.values.signature import global_signature
 
 if TYPE_CHECKING:
     import onnx
@@ -37,24 +41,32 @@ def export(
     """
     from twinvm.vm.export.exporter import export_function
 
-    folder = as_path(folder)
+    folder, module = as_path(folder), module_of(module)
     exported = export_function(
-        module_of(module),
+        module,
         str(name),
         function=function,
         target=as_target(target),
         opt_level=opt_level,
         threads=threads,
         sizes=dims,
+        initial_state=_initial_state(module, function),
     )
     with reporting("make the folder", folder):
         folder.mkdir(parents=True, exist_ok=True)
-    header, code = folder / f"{exported.name}.h", folder / f"{exported.name}.o"
+    header, code = (folder / f"{exported.name}.{suffix}" for suffix in "ho")
     with writing(header) as header_file, writing(code) as code_file:
         header_file.write(exported.header.encode())
         header_file.flush()  # On a full disk, neither of the pair is replaced.
         code_file.write(exported.object_code)
     return header, code
+
+
+def _initial_state(module: Module, function: str) -> list[Array]:
+    """Its tensors, if the function keeps one."""
+    if not keeps_state(global_signature(module, function)):
+        return []
+    return tensors(interpret(module)[INITIAL_STATE]())
 
 
 @memory_to("export the program")

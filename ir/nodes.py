@@ -175,14 +175,18 @@ def field_types(
     return tuple(instantiate(field, args) for field in constructor.fields)
 
 
-def holds_function(data_types: Mapping[str, DataType], type_: Type) -> bool:
-    """Whether a function stands anywhere in `type_`, or in the data types that it leads to."""
+def types_inside(data_types: Mapping[str, DataType], type_: Type) -> list[Type]:
+    """`type_`, its parts, and the fields of the data types that it leads to, as declared."""
 
     def inside(part: Type) -> list[Type]:
         constructors = data_types[part.name].constructors if isinstance(part, AdtType) else ()
         return [*components(part), *(field for each in constructors for field in each.fields)]
 
-    return any(isinstance(part, FunctionType) for part in reachable([type_], inside))
+    return reachable([type_], inside)
+
+
+def holds_function(data_types: Mapping[str, DataType], type_: Type) -> bool:
+    return any(isinstance(part, FunctionType) for part in types_inside(data_types, type_))
 
 
 @attrs.frozen(eq=False)

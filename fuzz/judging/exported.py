@@ -1,7 +1,6 @@
 """Runs exported functions as their users do: linked into a C program."""
 
 import io
-import math
 import subprocess
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -12,22 +11,32 @@ from typing import TypeAlias
 import numpy as np
 
 from twinvm.base.errors import InternalError, LimitError, RunError
+from twinvm.fuzz.judging.c_values import (
+    assembled,
+    decoded,
+    encoded,
+    read,
+    readers_and_writers,
+    spread_out,
+)
 from twinvm.ir import dtypes
-from twinvm.ir.dtypes import Array, DType
 from twinvm.ir.module import Module
+from twinvm.ir.nodes import holds_function
 from twinvm.ir.ops.custom_calls import ExternalCall
-from twinvm.ir.types import TensorType, TupleType, Type
-from twinvm.ir.values.data import Value, tensors
+from twinvm.ir.types import TupleType, components
+from twinvm.ir.values.data import Value
+from twinvm.ir.values.descent import descend
 from twinvm.ir.values.program import Callee, Program
 from twinvm.ir.values.signature import Arguments, Signature
 from twinvm.ir.walk import all_bindings
 from twinvm.vm.export.exporter import Export, export_function
-from twinvm.vm.export.flatten import Port
+from twinvm.vm.export.flatten import SIZE
+from twinvm.vm.export.ports import DataPort
 from twinvm.vm.export.status import FAILURES, Status
 from twinvm.vm.options import VmOptions
 
-Call: TypeAlias = tuple[Export, Sequence[Array]]
-Reply: TypeAlias = tuple[Status, tuple[Array, ...] | None]
+Call: TypeAlias = tuple[Export, Sequence[Value]]
+Reply: TypeAlias = tuple[Status, tuple[Value, ...] | None]
 
 _SUPPORT = """
 #include <stdio.h>
@@ -63,13 +72,7 @@ def can_export(expanded: Module) -> bool:
     main = expanded.functions["main"].type
     bindings = (each for f in expanded.functions.values() for each in all_bindings(f.body))
     calls_out = any(isinstance(each.value, ExternalCall) for each in bindings)
-    return not calls_out and all(map(is_flat, (*main.params, main.result)))
-
-
-def is_flat(type_: Type) -> bool:
-    if isinstance(type_, TupleType):
-        return all(map(is_flat, type_.fields))
-    return isinstance(type_, TensorType)
+    return not calls_out and not holds_function(expanded.types, TupleType(components(main)))
 
 
 def as_c_tells_it(status: Status) -> RunError:
@@ -98,19 +101,20 @@ class ExportedProgram(Program):
 
         def invoke(arguments: Arguments) -> Value:
             with tempfile.TemporaryDirectory(prefix="twinvm-fuzz-") as folder:
-                call = export, tensors(list(arguments.values))
+                call = export, port_values(export, signature, arguments)
                 ((status, outputs),) = run_in_c([call], Path(folder))
             if outputs is None:
                 raise as_c_tells_it(status)
-            return _assembled(signature.result, iter(outputs))
+            return assembled(export.spreader, signature.result, iter(outputs))
 
         return Callee(signature, invoke)
 
 
-def _assembled(type_: Type, arrays: Iterator[Array]) -> Value:
-    if isinstance(type_, TupleType):
-        return tuple(_assembled(field, arrays) for field in type_.fields)
-    return next(arrays)
+def port_values(export: Export, signature: Signature, arguments: Arguments) -> list[Value]:
+    """What goes through each of an export's inputs."""
+    values = spread_out(export.spreader, arguments.values, signature.type.params)
+    symbols = (port.path.removeprefix(SIZE) for port in export.inputs[len(values) :])
+    return [*values, *(np.array(arguments.symbols[name], np.int64) for name in symbols)]
 
 
 def run_in_c(
@@ -127,7 +131,8 @@ def run_in_c(
         (folder / f"{name}.o").write_bytes(export.object_code)
     includes = "".join(f'#include "{name}.h"\n' for name in exports)
     body = "".join(f"{{\n{_call_text(*call)}\n}}\n" for call in calls)
-    source = f"#include <stdint.h>\n{includes}{_SUPPORT}\nint main(void) {{\n{body}}}\n"
+    support = _SUPPORT + "".join(map(readers_and_writers, exports.values()))
+    source = f"#include <stdint.h>\n{includes}{support}\nint main(void) {{\n{body}}}\n"
     (folder / "driver.c").write_text(source)
 
     def run(command: Sequence[str], given: bytes | None = None) -> bytes:
@@ -141,26 +146,35 @@ def run_in_c(
 
     objects = [f"{name}.o" for name in exports]
     run([*compiler, "driver.c", *objects, "-lm", "-lpthread", "-o", "driver"])
-    given = b"".join(array.tobytes() for _, inputs in calls for array in inputs)
+    given = b"".join(piece for call in calls for piece in _given(*call))
     shown = io.BytesIO(run([*runner, "./driver"], given))
     return [_reply(export, shown) for export, _ in calls]
 
 
-def _call_text(export: Export, inputs: Sequence[Array]) -> str:
+def _call_text(export: Export, inputs: Sequence[Value]) -> str:
     """Untyped pointers fit any prototype, so the header's types have tests of their own."""
-    before, args, shows, buffers = [], [], [], []
+    before, args, shows, releases = [], [], [], []
 
-    def buffer(name: str, value: str) -> str:
+    def buffer(name: str, value: str, release: str = "free") -> str:
         before.append(f"void *{name} = {value};")
-        buffers.append(name)
+        releases.append(f"{release}({name});")
         return name
 
     for index, (port, array) in enumerate(zip(export.inputs, inputs, strict=True)):
+        if isinstance(port, DataPort):
+            given = f"given_{export.data_types[port.c_type].name}()"
+            args.append(buffer(f"in{index}", given, f"{export.name}_release"))
+            continue
         args.append(buffer(f"in{index}", f"given({array.nbytes})"))
         if not port.is_static:
             args.append(f"(int64_t[]){{{', '.join(map(str, array.shape))}}}")
     for index, port in enumerate(export.outputs):
-        name, rank, item = f"out{index}", port.type.rank, dtypes.itemsize(port.type.dtype)
+        name = f"out{index}"
+        if isinstance(port, DataPort):
+            args.append(f"(void *)&{buffer(name, 'NULL', f'{export.name}_release')}")
+            shows.append(f"show_{export.data_types[port.c_type].name}({name});")
+            continue
+        rank, item = port.type.rank, dtypes.itemsize(port.type.dtype)
         if port.is_static:
             args.append(buffer(name, f"fresh({port.type.size * item})"))
             shows.append(f"show({name}, {port.type.size * item});")
@@ -173,18 +187,17 @@ def _call_text(export: Export, inputs: Sequence[Array]) -> str:
         workspace = buffer("workspace", f"fresh({export.name.upper()}_WORKSPACE_SIZE + 1)")
         args.append(f"(char *){workspace} + 1")
     call = f"int32_t status = {export.name}_run({', '.join(args)}); show(&status, 4);"
-    after = [f"if (!status) {{ {' '.join(shows)} }}", *(f"free({name});" for name in buffers)]
+    after = [f"if (!status) {{ {' '.join(shows)} }}", *releases]
     return "\n".join([*before, call, *after])
 
 
+def _given(export: Export, inputs: Sequence[Value]) -> Iterator[bytes]:
+    for port, value in zip(export.inputs, inputs, strict=True):
+        yield from encoded(export, port, value) if isinstance(port, DataPort) else [value.tobytes()]
+
+
 def _reply(export: Export, shown: io.BytesIO) -> Reply:
-    def read(dtype: DType, shape: Sequence[int]) -> Array:
-        size = math.prod(shape) * dtypes.itemsize(dtype)
-        return np.frombuffer(shown.read(size), dtype).reshape(shape)
-
-    def output(port: Port) -> Array:
-        shape = port.type.shape if port.is_static else read("int64", [port.type.rank]).tolist()
-        return read(port.type.dtype, [size for size in shape if isinstance(size, int)])
-
-    status = Status(read("int32", ()).item())
-    return status, None if status else tuple(map(output, export.outputs))
+    status = Status(read(shown, "int32", ()).item())
+    if status:
+        return status, None
+    return status, tuple(descend(decoded(export, port, shown)) for port in export.outputs)

@@ -9,6 +9,7 @@ import twinvm as tw
 from twinvm.fuzz.compare.bits import first_difference
 from twinvm.fuzz.compare.engines import Outcome
 from twinvm.fuzz.judging import exported
+from twinvm.fuzz.judging.c_values import spread_out
 from twinvm.ir.values.signature import bind_arguments, global_signature
 from twinvm.vm.export.exporter import Export, export_function
 from twinvm.vm.export.status import Status, status_of
@@ -48,12 +49,6 @@ OTHER_MACHINES = {
 }
 
 
-def tensors(value):
-    return (
-        [leaf for each in value for leaf in tensors(each)] if isinstance(value, tuple) else [value]
-    )
-
-
 @attrs.frozen
 class Case:
     export: Export
@@ -64,15 +59,21 @@ class Case:
     def of(cls, module, args, name, toolchain, **options):
         """Exports `@main`, and asks the interpreter what it should give."""
         export = export_function(module, name, target=toolchain.target, **options)
-        inputs = tensors(tuple(bind_arguments(global_signature(module, "main"), args, {}).values))
-        return cls(export, inputs, Outcome.of(lambda: tw.interpret(module)(*args)))
+        signature = global_signature(module, "main")
+        inputs = exported.port_values(export, signature, bind_arguments(signature, args, {}))
+
+        def outputs():
+            result = tw.interpret(module)(*args)
+            return tuple(spread_out(export.spreader, [result], [signature.result]))
+
+        return cls(export, inputs, Outcome.of(outputs))
 
     def difference(self, status, outputs):
         error = self.expected.error
         wanted = status_of(type(error)) if error else Status.OK
         if status != wanted:
             return f"{status.name} in place of {wanted.name}"
-        return None if error else first_difference(tuple(tensors(self.expected.value)), outputs)
+        return None if error else first_difference(self.expected.value, outputs)
 
 
 def differences(cases, toolchain, folder):

@@ -7,7 +7,7 @@ from c_programs import Case
 
 import twinvm as tw
 from twinvm.fuzz.generation.programs import generate
-from twinvm.fuzz.judging.exported import is_flat
+from twinvm.fuzz.judging.exported import can_export
 from twinvm.ir.values.signature import arrange_arguments, global_signature
 
 NETWORK = """
@@ -37,11 +37,11 @@ def network_case(toolchain, **options):
 
 
 def fuzzer_cases(seed, toolchain):
-    """Without end, the programs of a campaign that take and give only tensors and tuples."""
+    """Without end, the programs of a campaign that take and give no function."""
     for index in itertools.count():
         sample = generate(seed, index)
         module = tw.parse(sample.text)
         signature = global_signature(module, "main")
-        if all(map(is_flat, (*signature.type.params, signature.result))):
+        if can_export(module):
             args = arrange_arguments(signature, (), sample.inputs)
             yield Case.of(module, args, f"program{index}", toolchain, threads=1 + index % 2)

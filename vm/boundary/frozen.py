@@ -15,18 +15,17 @@ import attrs
 from twinvm.ir.types import FunctionType, TensorType, Type
 from twinvm.ir.values.descent import Descent
 from twinvm.vm.boundary.interface import Interface
-from twinvm.vm.runtime.layout import BORROWS_ELEMENTS, WORD, Object
+from twinvm.vm.runtime.layout import BORROWS_ELEMENTS, OFF_HEAP, WORD, Object
 from twinvm.vm.runtime.run import Run, tag_of, words_at, words_of
-
-_FROZEN = -1
-"""The size class that marks one. The word before its header is the `id` of its `Frozen`."""
 
 
 class Frozen:
+    """The word before the object's header is the `id` of this."""
+
     __slots__ = ("_memory", "address", "keeps")
 
     def __init__(self, tag: int, words: Sequence[int], keeps: object = None) -> None:
-        header = memoryview(bytes(Object(tag=tag, size_class=_FROZEN))).cast("Q")
+        header = memoryview(bytes(Object(tag=tag, size_class=OFF_HEAP))).cast("Q")
         contents = [id(self), *header, *words]
         self._memory = (c_uint64 * len(contents))(*contents)
         self.address = addressof(self._memory) + WORD
@@ -35,7 +34,7 @@ class Frozen:
 
     @staticmethod
     def at(address: int) -> Frozen | None:
-        if Object.from_address(address).size_class != _FROZEN:
+        if Object.from_address(address).size_class != OFF_HEAP:
             return None
         frozen: Frozen = ctypes.cast(words_at(address - WORD, 1)[0], py_object).value
         return frozen

@@ -1,6 +1,6 @@
 """Chooses how a function is exported: in a workspace if it can be, and otherwise with a heap."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import attrs
 
@@ -8,21 +8,25 @@ from twinvm.base.errors import ArgumentError, CompileError
 from twinvm.base.floatenv import ieee_environment
 from twinvm.base.nesting import room_to_nest
 from twinvm.ir import dims
+from twinvm.ir.dtypes import Array
 from twinvm.ir.module import Module
 from twinvm.ir.ops.custom_calls import ExternalCall
 from twinvm.ir.ops.printing import PRINT
 from twinvm.ir.target import Target
-from twinvm.ir.types import TensorType, components
+from twinvm.ir.types import AdtType, TensorType, components, type_symbols
 from twinvm.ir.walk import all_bindings
 from twinvm.vm.bytecode.program import Function
 from twinvm.vm.codegen.selection import Tables, select_instructions
 from twinvm.vm.compiler import Compilation
 from twinvm.vm.decisions import Decision
+from twinvm.vm.export.constructors import SYMBOLS, CType
 from twinvm.vm.export.dataflow import DataflowWriter
-from twinvm.vm.export.flatten import Flattened, Port, flatten
-from twinvm.vm.export.header import header_text, identifier
+from twinvm.vm.export.flatten import Flattened, flatten
+from twinvm.vm.export.header import Header
 from twinvm.vm.export.hosted import HostedWriter
-from twinvm.vm.export.linking import link
+from twinvm.vm.export.linking import ENTRY, link
+from twinvm.vm.export.names import identifier
+from twinvm.vm.export.ports import Port, Spreader, TensorPort
 from twinvm.vm.export.targets import check_machine, has_heap
 from twinvm.vm.export.workspace import obstacle_to_dataflow, plan_dataflow
 from twinvm.vm.kernels.emit.code import kernel_code
@@ -45,6 +49,8 @@ class Export:
     outputs: tuple[Port, ...]
     workspace_size: int | None
     """None if the function takes no workspace, and uses the heap."""
+    spreader: Spreader
+    data_types: Mapping[AdtType, CType]
 
 
 @room_to_nest()
@@ -58,6 +64,7 @@ def export_function(
     opt_level: int = 2,
     threads: int = 1,
     sizes: Mapping[str, int] | None = None,
+    initial_state: Sequence[Array] = (),
 ) -> Export:
     target, name = target or Target(), identifier(name)
     machine = machine_for(target.triple, target.cpu)
@@ -88,13 +95,21 @@ def export_function(
 
     large = (each.symbol for each in codes if not each.kernel.is_small)
     effort = max([Effort.NORMAL, *(each.effort for each in codes)])
-    text = link(pieces, constants, alignment, f"{name}_run", large)
-    code = compile_unit(Unit(text, effort), machine)
-    uses_threads = threads > 1 or workspace_size is None
-    header = header_text(
-        name, flat, f"{machine.triple}, {machine.cpu}", workspace_size, uses_threads
+    endings = {ENTRY: "run", **(SYMBOLS if flat.data_types else {})}
+    symbols = {own: f"{name}_{ending}" for own, ending in endings.items()}
+    code = compile_unit(Unit(link(pieces, constants, alignment, symbols, large), effort), machine)
+    made_for = f"{machine.triple}, {machine.cpu}"
+    header = Header(name, flat, made_for, workspace_size, threads, initial_state)
+    return Export(
+        name,
+        header.text(),
+        code,
+        flat.inputs,
+        flat.outputs,
+        workspace_size,
+        flat.spreader,
+        header.types,
     )
-    return Export(name, header, code, flat.inputs, flat.outputs, workspace_size)
 
 
 def _refuse_externals(module: Module) -> None:
@@ -112,19 +127,18 @@ def _refuse_externals(module: Module) -> None:
 
 def _batch_sizes(flat: Flattened) -> list[str]:
     """The symbols that stand for the first axis of an input that has others, all of them static."""
-    shapes = [port.type.shape for port in flat.inputs if port.type.rank > 1]
-    batched = [shape[0] for shape in shapes if not dims.symbols_of(*shape[1:])]
+    shapes = [port.type.shape for port in flat.inputs if isinstance(port, TensorPort)]
+    batched = [shape[0] for shape in shapes if shape[1:] and not dims.symbols_of(*shape[1:])]
     return [name for size in batched if (name := dims.symbol_name(size))]
 
 
 def _with_known_results(flat: Flattened, optimized: Module) -> Flattened:
     """A result that was inferred with a `?` may have turned out to have a static shape."""
     found = components(optimized.functions[flat.entry].body.result.type)
-    outputs = [
-        known if not port.is_static and known.is_static else port
-        for port, type_ in zip(flat.outputs, found, strict=True)
-        if isinstance(type_, TensorType) and (known := Port(port.path, type_))
-    ]
+    outputs = list(flat.outputs)
+    for index, type_ in enumerate(found):
+        if isinstance(type_, TensorType) and not type_symbols(type_):
+            outputs[index] = TensorPort(outputs[index].path, type_)
     return attrs.evolve(flat, outputs=tuple(outputs))
 
 
@@ -138,5 +152,7 @@ def _fits_a_workspace(flat: Flattened, entry: Function, machine: Machine) -> boo
     raise CompileError(
         f"only static dataflow can be exported for {machine.triple}, and {cause}",
         obstacle.span if obstacle else entry.span,
-        "`--dim NAME=SIZE` fixes the size of an input" if open_ports else None,
+        "`--dim NAME=SIZE` fixes the size of an input"
+        if any(isinstance(port, TensorPort) for port in open_ports)
+        else None,
     )

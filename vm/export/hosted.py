@@ -1,16 +1,20 @@
 """The LLVM text of any function: the native tier's own code and runtime, behind an entry for C."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 
 import attrs
 
+from twinvm.base.search import reachable
 from twinvm.ir import dtypes
 from twinvm.ir.dtypes import Array
+from twinvm.ir.types import AdtType, TensorType, Type, erased
 from twinvm.ir.values.limits import Limits
 from twinvm.vm.boundary.settings import stack_settings
 from twinvm.vm.bytecode.records import Record
-from twinvm.vm.export.flatten import Flattened, Port
+from twinvm.vm.export.flatten import Flattened
 from twinvm.vm.export.linking import ENTRY, constant_symbol, declare_constants
+from twinvm.vm.export.ports import DataPort, TensorPort
 from twinvm.vm.export.status import Status, status_of
 from twinvm.vm.llvm.text import CONTEXT, NULL, FunctionText, Reg, integer, listed, pointer
 from twinvm.vm.native.functions import entry_symbol
@@ -22,8 +26,6 @@ from twinvm.vm.runtime.source import HOSTED, expand, field, platform_parts, runt
 _LARGEST_STACK = 4 << 30
 
 _SUPPORT = """
-declare ptr @malloc(i64)
-
 define i32 @{entry}({params}) nounwind {{
   %context = alloca [$Context x i8], align 16
   call void @llvm.memset.p0.i64(ptr %context, i8 0, i64 $Context, i1 false)
@@ -67,15 +69,15 @@ class HostedWriter:
         )
         heading = f"internal i32 @export.run({listed([CONTEXT, *params])}) nounwind"
         run = self._run().definition(heading)
-        own = expand("\n".join([support, *self._tables(threads), run]), machine)
-        runtime = runtime_text((*HOSTED, *platform_parts(machine)), machine)
+        own = expand("\n".join([support, *self._tables(threads), *self._layouts(), run]), machine)
+        runtime = runtime_text((*HOSTED, "kept", *platform_parts(machine)), machine)
         return [runtime + own + self.translation.whole_text()]
 
     def _parameters(self) -> Iterator[Reg]:
         for kind, ports in (("input", self.function.inputs), ("output", self.function.outputs)):
             for number, port in enumerate(ports):
                 yield (data := pointer(f"%{kind}{number}"))
-                if not port.is_static:
+                if isinstance(port, TensorPort) and not port.is_static:
                     yield _shape_of(data)
 
     def _tables(self, threads: int) -> Iterator[str]:
@@ -115,10 +117,41 @@ class HostedWriter:
         ]
         yield _structure("export.settings", settings)
 
+    @cached_property
+    def _layout_names(self) -> dict[Type, str]:
+        """For every type inside the results that C is given pointers to."""
+
+        def children(type_: Type) -> list[Type]:
+            return [child for record in self._records(type_) for child in _children(record)]
+
+        roots = [erased(port.type) for port in self.function.outputs if isinstance(port, DataPort)]
+        return {each: f"export.layout.{n}" for n, each in enumerate(reachable(roots, children))}
+
+    def _layouts(self) -> Iterator[str]:
+        """As `kept.ll` reads them."""
+        names = self._layout_names
+        for type_, name in names.items():
+            if isinstance(type_, TensorType):
+                yield _structure(name, [f"i64 {dtypes.itemsize(type_.dtype)}", f"i64 {type_.rank}"])
+                continue
+            rows = {f"{name}.{tag}": record for tag, record in enumerate(self._records(type_))}
+            yield _structure(name, ["i64 0", *(f"ptr @{row}" for row in rows)])
+            for row, record in rows.items():
+                children = (f"ptr @{names[child]}" for child in _children(record))
+                yield _structure(row, [f"i64 {len(record.fields)}", *children])
+
+    def _records(self, type_: Type) -> list[Record]:
+        """One for each tag."""
+        interface = self.translation.interface
+        if isinstance(type_, AdtType):
+            tags = range(len(interface.types[type_.name].constructors))
+            return [interface.records.of(type_, tag) for tag in tags]
+        return [] if isinstance(type_, TensorType) else [interface.records.of(type_)]
+
     def _run(self) -> FunctionText:
         text, function = FunctionText(), self.function
         outputs = {pointer(f"%output{n}"): port for n, port in enumerate(function.outputs)}
-        allocated = [output for output, port in outputs.items() if not port.is_static]
+        allocated = {output: port for output, port in outputs.items() if not port.is_static}
 
         def call_runtime(name: str, *symbols: str) -> None:
             status = text.call(name, [CONTEXT, *(pointer(f"@{each}") for each in symbols)], "i32")
@@ -129,13 +162,26 @@ class HostedWriter:
         call_runtime("tw_begin", "export.settings")
         arguments = text.load("ptr", field(CONTEXT, "arguments"))
         for number, port in enumerate(function.inputs):
-            _pass_in(text, port, pointer(f"%input{number}"), text.at(arguments, number, "i64"))
+            given, word = pointer(f"%input{number}"), text.at(arguments, number, "i64")
+            if isinstance(port, TensorPort):
+                _pass_in(text, port, given, word)
+                continue
+            with text.failing_if(text.compare("icmp eq", given, NULL)):
+                text.ret(integer(Status.NULL_VALUE, "i32"))
+            text.store(given, word)
         entry = entry_symbol(self.translation.interface.tag(function.entry))
         call_runtime("tw_run", entry, "export.closure")
         words = field(text.load("ptr", field(CONTEXT, "result")), "words")
         record = Record.of([port.type for port in function.outputs])
         for (output, port), position in zip(outputs.items(), record.positions, strict=True):
-            _pass_out(text, port, text.at(words, position, "i64"), output)
+            word = text.at(words, position, "i64")
+            if isinstance(port, TensorPort):
+                _pass_out(text, port, word, output)
+                continue
+            text.store(text.load("ptr", word), output)
+            its_layout = pointer(f"@{self._layout_names[erased(port.type)]}")
+            is_kept = text.call("keep_result", [CONTEXT, output, its_layout], "i1")
+            text.leave_if(text.compare("icmp eq", is_kept, 0), "refused")
         text.ret(integer(Status.OK, "i32"))
 
         text.start("ended")
@@ -143,14 +189,20 @@ class HostedWriter:
         text.start("misfit")
         text.ret(integer(Status.SHAPE_ERROR, "i32"))
         text.start("refused")
-        for output in allocated:
-            text.call("free", [text.load("ptr", output)])
+        for output, port in allocated.items():
+            text.call(
+                "tw_let_go" if isinstance(port, DataPort) else "free", [text.load("ptr", output)]
+            )
             text.store(NULL, output)
         text.ret(integer(Status.OUT_OF_MEMORY, "i32"))
         return text
 
 
-def _pass_in(text: FunctionText, port: Port, data: Reg, word: Reg) -> None:
+def _children(record: Record) -> list[Type]:
+    return [erased(record.fields[index]) for index in record.order[: record.children]]
+
+
+def _pass_in(text: FunctionText, port: TensorPort, data: Reg, word: Reg) -> None:
     type_ = port.type
     if not type_.shape:
         text.copy(word, data, integer(dtypes.itemsize(type_.dtype)))
@@ -169,7 +221,7 @@ def _pass_in(text: FunctionText, port: Port, data: Reg, word: Reg) -> None:
     text.store(tensor, word)
 
 
-def _pass_out(text: FunctionText, port: Port, word: Reg, output: Reg) -> None:
+def _pass_out(text: FunctionText, port: TensorPort, word: Reg, output: Reg) -> None:
     rank, item_size = port.type.rank, integer(dtypes.itemsize(port.type.dtype))
     if not rank:
         text.copy(output, word, item_size)

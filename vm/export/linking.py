@@ -1,6 +1,6 @@
-"""Joins pieces of LLVM text into one module that defines a single global symbol."""
+"""Joins pieces of LLVM text into one module that defines only the symbols that C is to see."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import llvmlite.binding as llvm
 
@@ -24,10 +24,10 @@ def link(
     pieces: Iterable[str],
     constants: Sequence[Array],
     alignment: int,
-    symbol: str,
+    symbols: Mapping[str, str],
     kept_apart: Iterable[str],
 ) -> str:
-    """All else becomes internal, so that any number of exports can share a program.
+    """All but `symbols`, which are renamed, becomes internal, so exports can share a program.
 
     LLVM would then inline whatever has one caller, so the functions `kept_apart` are marked.
     """
@@ -39,12 +39,13 @@ def link(
             raise InternalError(f"the exported LLVM text is malformed: {error}") from None
         for name in kept_apart:
             module.get_function(name).add_function_attribute("noinline")
-        entry = module.get_function(ENTRY)
+        public = {symbol: module.get_function(name) for name, symbol in symbols.items()}
         for value in (*module.functions, *module.global_variables):
-            if not value.is_declaration and value.name != ENTRY:
+            if not value.is_declaration and value.name not in symbols:
                 value.linkage = "internal"
                 value.name = f"twinvm.{value.name}"
-        entry.name = symbol
+        for symbol, function in public.items():
+            function.name = symbol
         lines = str(module).splitlines()
     # The constants join last: LLVM would only be printing and parsing them once more.
     declared = set(declare_constants(constants))

@@ -13,6 +13,7 @@ class Status(enum.IntEnum):
     RUN_ERROR = 4
     TOO_DEEP = 5
     OUT_OF_MEMORY = 6
+    NULL_VALUE = 7
 
 
 FAILURES = {

@@ -22,6 +22,8 @@ BORROWS_ELEMENTS = -2
 HOST_CLOSURE = 0
 """The tag of a closure that stands for a Python callable."""
 NO_POISON = -1
+OFF_HEAP = -1
+"""The size class of an immortal object whose memory is the host's, and outlives any run."""
 
 _Pointer = c_uint64
 
@@ -71,6 +73,23 @@ class Memo(Structure):
         ("older_memo", _Pointer),
         ("memo_function", _Pointer),
         ("branches", _Pointer * 2),
+    )
+
+
+class Keeping(Structure):
+    """Comes before each object that a C program holds."""
+
+    _fields_ = (("keepers", c_int64), ("next_dead", _Pointer))
+
+
+class Task(Structure):
+    """A part of an export's result that is still to be copied off the heap."""
+
+    _fields_ = (
+        ("_object", Object),
+        ("task_slot", _Pointer),
+        ("task_layout", _Pointer),
+        ("next_task", _Pointer),
     )
 
 

@@ -119,7 +119,7 @@ def test_subnormals_survive_a_host_that_flushes_them(tmp_path):
         case("fixed", "def @main(%x: float32) { %x * 0.5f }", 1e-40),
         case("open", "def @main(%x: Tensor[(?), float32]) { %x * 0.5f }", [1e-40]),
     ]
-    assert all(each.expected.value > 0 for each in cases)
+    assert all(each.expected.value[0] > 0 for each in cases)
     assert differences(cases, flushing, tmp_path) == {}
 
 
@@ -193,7 +193,10 @@ def test_a_batch_is_one_where_there_is_no_heap():
     ("text", "options", "cause"),
     [
         ("def @main(%f: fn (int32) -> int32) { %f(1) }", {}, "%f: it holds a callback"),
-        ("def @main(%x: int32) { (%x, [%x]) }", {}, r"result of @main: it holds a data type, List"),
+        ("def @main() { [fn () { 1 }] }", {}, "result of @main: it holds a callback"),
+        ("type T[A] { E, T(T[(A,)]) }\ndef @main(%t: T[bool]) { 1 }", {}, "types have"),
+        ("type T { T(T) }\ndef @main(%t: T) { 1 }", {}, "records that nest"),
+        ("def @main(%x: List[int8]) { 1 }", {"target": MICROCONTROLLER}, "is not static"),
         ("def @main(%x: Tensor[(n), int8]) { %x }", {"target": MICROCONTROLLER}, "is not static"),
         (
             "def @main(%c: bool) { if (%c) { 1 } else { 2 } }",
