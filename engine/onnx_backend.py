@@ -4,6 +4,7 @@ Ranks and axes are static in twinvm. Where a model leaves an input's rank open, 
 integer input, it is compiled once for each rank or value that it is run with.
 """
 
+import itertools
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, Literal
 
@@ -41,13 +42,17 @@ class _Prepared(BackendRep):
         self._open_types: set[str] = set()
         self._open_values: set[str] = set()
         self._programs: dict[Hashable, Program] = {}
+        self._runs = itertools.count()
         try:
             self._program({})
         except NeedsMore as error:
             self._note(error)
 
     def run(self, inputs: Any, **kwargs: Any) -> Any:
-        """The outputs, by position or name, for inputs in a list or a mapping."""
+        """The outputs, by position or name, for inputs in a list or a mapping.
+
+        Random operators draw from `seed`, which is by default the number of runs so far.
+        """
         given = self._by_name(inputs)
         while True:
             try:
@@ -55,7 +60,9 @@ class _Prepared(BackendRep):
                 break
             except NeedsMore as error:
                 self._note(error)
-        result = program(*(_argument(given[name], type_) for name, type_ in self._inputs.items()))
+        arguments = [_argument(given[name], type_) for name, type_ in self._inputs.items()]
+        seed = kwargs.get("seed", next(self._runs))
+        result = program(*[*arguments, seed][: len(program["main"].signature.names)])
         names = [each.name for each in self._model.graph.output]
         results = map(_result, [result] if len(names) == 1 else result)
         return namedtupledict("Outputs", names)(*results)

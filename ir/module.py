@@ -17,6 +17,8 @@ OUTPUT_NAMES = "output_tensor_names"
 """The attribute of `@main` in which importers, Relay's included, name its results."""
 INITIAL_STATE = "initial_state"
 """The function that gives the first state of a model that was loaded with `state="carry"`."""
+CLASS_LABELS = "class_labels"
+"""The attribute of `@main` that has the strings for which a classifier's results stand."""
 INSTANCE_OF = "instance_of"
 """The attribute that marks a generic function's copy for particular types, and names it."""
 
@@ -44,8 +46,16 @@ class Module:
     @property
     def output_names(self) -> tuple[str, ...]:
         """The names of the results of `@main`, if it came from a model file."""
+        return self._names(OUTPUT_NAMES)
+
+    @property
+    def class_labels(self) -> tuple[str, ...]:
+        """The labels of a model file that are strings. `@main` gives positions among these."""
+        return self._names(CLASS_LABELS)
+
+    def _names(self, attribute: str) -> tuple[str, ...]:
         main = self.functions.get("main")
-        names = main.attributes.get(OUTPUT_NAMES) if main else None
+        names = main.attributes.get(attribute) if main else None
         return tuple(map(str, names)) if isinstance(names, list | tuple) else ()
 
     def __str__(self) -> str:

@@ -30,7 +30,7 @@ class Asker:
         try:
             found = engine.run(model, {**self.inputs, **feeds})
             if len(found) == len(names):
-                return dict(zip(names, found, strict=True))
+                return self.graph.results(names, found)
             reason = f"it gives {len(found)} outputs instead of {len(names)}"
         except (NotImplementedError, EngineFailure) as error:
             reason = str(error).partition("\n")[0]

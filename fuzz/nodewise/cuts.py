@@ -9,9 +9,10 @@ _MOST_PRODUCTS_IN_A_ROW = 2
 
 
 def cuts(graph: Graph, inputs: Given) -> list[list[str]]:
-    varying = graph.varying(inputs)
+    varying = graph.varying(inputs) | graph.random
     visible = [name for name in graph.visible(graph.nodes) if name in varying]
-    both = (set(_before_sums(graph)), set(_after_weights(graph, varying)))
+    drawn = graph.visible(node for node in graph.nodes if node.role == "random")
+    both = ({*drawn, *_before_sums(graph)}, {*drawn, *_after_weights(graph, varying)})
     distinct = dict.fromkeys(tuple(name for name in visible if name in each) for each in both)
     return list(map(list, distinct))
 

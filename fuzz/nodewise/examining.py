@@ -40,6 +40,7 @@ _AS_FAR = 8
 @ieee_environment()
 def examine(graph: Graph, inputs: Given, engine: OnnxEngine) -> EngineReport:
     """`engine` must be isolated, so that whatever goes wrong in it is an `EngineFailure`."""
+    inputs = {name: value for name, value in inputs.items() if name != graph.seed}
     examination = _Examination(graph, inputs, engine)
     try:
         outputs = engine.run(graph.content, inputs)
@@ -50,7 +51,7 @@ def examine(graph: Graph, inputs: Given, engine: OnnxEngine) -> EngineReport:
     if len(outputs) != len(graph.outputs):
         count = f"it gives {len(outputs)} outputs instead of {len(graph.outputs)}"
         return EngineReport(engine.name, failure=count)
-    return examination.report(dict(zip(graph.outputs, outputs, strict=True)))
+    return examination.report(graph.results(graph.outputs, outputs))
 
 
 @attrs.define
@@ -117,12 +118,15 @@ class _Examination(Asker):
             again = self.engine.run(self.graph.content, self.inputs)
         except (NotImplementedError, EngineFailure) as error:
             return f"on a second run, {error}"
-        pairs = zip(self.graph.outputs, again, strict=False)
+        pairs = self._repeatable(self.graph.results(self.graph.outputs, again))
         differences = (first_difference(first[name], found, name=name) for name, found in pairs)
         return next((f"on a second run, {each}" for each in differences if each), None)
 
+    def _repeatable(self, shown: Given) -> list[tuple[str, object]]:
+        return [(name, found) for name, found in shown.items() if name not in self.graph.random]
+
     def _varying(self, every: Given) -> Culprit | None:
-        for name, found in self.shown(every).items():
+        for name, found in self._repeatable(self.shown(every)):
             node = self.graph.makers.get(name)
             if node and (difference := first_difference(every[name], found, name=name)):
                 return Culprit(node.name, node.operator, "varies", f"on a second run, {difference}")
@@ -175,6 +179,9 @@ class _Examination(Asker):
     def _fault_in_the_whole(self, as_it_is: Given, whole: dict[str, Judgement]) -> Culprit | None:
         """Corrects `whole` for each output that is not wrong on a closer look."""
         graph = self.graph
+        for name in [name for name, each in whole.items() if each.fault and name in graph.random]:
+            self.notes[f"random numbers decide {name!r}"] = None
+            whole[name] = Judgement(open=whole[name].elements)
         suspects = [name for name, each in whole.items() if each.fault and name in graph.makers]
         if not suspects:
             return None

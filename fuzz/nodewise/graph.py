@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import attrs
 import numpy as np
@@ -17,8 +17,8 @@ from twinvm.ir.dtypes import Array
 
 Given: TypeAlias = Mapping[str, Array | list[Array]]
 """Tensors and sequences by name, as a user or an engine gave them."""
-Role: TypeAlias = Literal["product", "reduction", "dequantize"]
-"""What matters of a node in guessing where an engine's fusions begin and end."""
+Role: TypeAlias = Literal["product", "reduction", "dequantize", "random"]
+"""What matters of a node in choosing the tensors that an engine is to show."""
 Compute: TypeAlias = Callable[[Sequence[Known]], Sequence[Known]]
 
 
@@ -51,6 +51,18 @@ class Graph:
     feeding: Callable[[Sequence[Node], Given], tuple[bytes, Given]] | None = None
     """The file, with some nodes' results for its outputs, and those of their operands that are
     given for further inputs, under new names; and these inputs."""
+    reading: Callable[[str, Any], Any] = lambda name, found: found
+    """What an engine gives under a name, in the form that twinvm gives it."""
+    seed: str | None = None
+    """The input that twinvm adds for random nodes. No other engine takes it."""
+
+    def results(self, names: Sequence[str], found: Sequence[Any]) -> Given:
+        return {name: self.reading(name, each) for name, each in zip(names, found, strict=False)}
+
+    @cached_property
+    def random(self) -> set[str]:
+        """The tensors that depend on random numbers, which each engine draws in its own way."""
+        return self.varying(n for node in self.nodes if node.role == "random" for n in node.outputs)
 
     @cached_property
     def makers(self) -> Mapping[str, Node]:

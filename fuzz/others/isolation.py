@@ -146,6 +146,8 @@ def _answer(run: _Run, request: _Request) -> Value:
 def _plain(leaf: Value) -> Value:
     if hasattr(leaf, "__array__"):
         return np.asarray(leaf)
+    if isinstance(leaf, dict):  # A row of `ZipMap`.
+        return {key: _plain(each) for key, each in leaf.items() if type(key) in (int, str)}
     if callable(leaf):
         return callable  # All functions count as one value, and this one pickles.
     return leaf if isinstance(leaf, bool | int | float | None) else repr(leaf)

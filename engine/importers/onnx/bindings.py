@@ -80,6 +80,11 @@ class Block:
 class Bindings:
     taken: set[str]
     """The names of symbols so far."""
+    seed: Expr
+    """The input from which random nodes get their keys. `@main` takes it if there are `draws`."""
+    draws: Counter[str] = attrs.field(factory=Counter)
+    turns: list[Expr] = attrs.field(factory=list)
+    """The index of each loop around the node that is being translated."""
     knowledge: Knowledge = attrs.field(factory=Knowledge)
     _open: list[Block] = attrs.field(factory=list)
     _variables: dict[Term, Expr] = attrs.field(factory=dict)

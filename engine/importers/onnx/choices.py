@@ -12,6 +12,9 @@ _FLAGS = """align_corners allowzero antialias ceil_mode center_point_box count_i
     scan_input_directions scan_output_directions"""
 _ALIGNMENTS = """half_pixel half_pixel_symmetric pytorch_half_pixel align_corners asymmetric
     tf_half_pixel_for_nn tf_crop_and_resize"""
+_FUSED = """Clip Elu HardSigmoid HardSwish LeakyRelu Relu Selu Sigmoid Softplus Softsign Tanh
+    ThresholdedRelu"""
+_MODES = "BRANCH_LEQ BRANCH_LT BRANCH_GTE BRANCH_GT BRANCH_EQ BRANCH_NEQ LEAF"
 
 # By the attribute's name, or by the operator's too. Where "" is listed, ONNX Runtime reads it.
 _CHOICES: dict[str, Sequence[int | str]] = {
@@ -26,8 +29,14 @@ _CHOICES: dict[str, Sequence[int | str]] = {
     "qk_matmul_output_mode": (0, 1, 2, 3),
     "reduction": ("none", "add", "mul", "max", "min", "mean", ""),
     "round_mode": ("up", "down", "nearest"),
+    "aggregate_function": ("SUM", "AVERAGE", "MIN", "MAX"),
+    "kernel_type": ("LINEAR", "POLY", "RBF", "SIGMOID"),
+    "metric": ("sqeuclidean", "euclidean"),
+    "norm": ("MAX", "L1", "L2"),
+    "post_transform": ("NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT"),
     "BitShift.direction": ("LEFT", "RIGHT"),
     "DepthToSpace.mode": ("DCR", "CRD"),
+    **dict.fromkeys(["FusedConv.activation", "FusedGemm.activation"], _FUSED.split()),
     "GridSample.mode": ("nearest", "linear", "cubic", "bilinear", "bicubic"),
     "LpNormalization.p": (1, 2),
     "NegativeLogLikelihoodLoss.reduction": ("none", "sum", "mean"),
@@ -39,12 +48,17 @@ _CHOICES: dict[str, Sequence[int | str]] = {
     "SoftmaxCrossEntropyLoss.reduction": ("none", "sum", "mean"),
     "SpaceToDepth.mode": ("DCR", "CRD"),
     "TensorScatter.mode": ("linear", "circular"),
+    "TreeEnsemble.aggregate_function": range(4),
+    "TreeEnsemble.post_transform": range(5),
+    **dict.fromkeys(
+        ["TreeEnsembleClassifier.nodes_modes", "TreeEnsembleRegressor.nodes_modes"], _MODES.split()
+    ),
     "Upsample.mode": ("nearest", "linear", "bilinear"),
 }
 _LEAST = {
     **dict.fromkeys(["blocksize", "dilations", "group", "hidden_size", "kernel_shape", "p"], 1),
     **dict.fromkeys(["num_groups", "num_outputs", "offset_group", "size", "strides"], 1),
-    **dict.fromkeys(["output_height", "output_width"], 1),
+    **dict.fromkeys(["output_height", "output_width", "kv_num_heads", "n_targets", "targets"], 1),
     **dict.fromkeys(["batch_dims", "block_size", "output_padding", "sampling_ratio"], 0),
 }
 

@@ -20,6 +20,7 @@ from twinvm.importers.onnx.bindings import Bindings, type_of
 from twinvm.importers.onnx.choices import check_choice
 from twinvm.importers.onnx.containers import from_lists, sequence_library, to_lists
 from twinvm.importers.onnx.idioms import recognised
+from twinvm.importers.onnx.labels import with_labels, without_strings
 from twinvm.importers.onnx.node import CONVERTERS, Node, NotConstant, Subgraph
 from twinvm.importers.onnx.precision import Precision, Value, changed, held, rounded, unrounded
 from twinvm.importers.onnx.protos import Unsupported
@@ -29,6 +30,7 @@ from twinvm.importers.onnx.survey import (
     Schema,
     domain_of,
     formal_at,
+    full_name,
     needed,
     opsets_of,
     subgraphs,
@@ -73,6 +75,8 @@ def translate(
     definitions, opsets = Definitions.of(model), opsets_of(model)
     computed = [name for node in graph.node for name in node.output if name]
     selection = Selection.of(options.outputs, [each.name for each in graph.output], computed)
+    model, labels = without_strings(model, selection.names)
+    graph = model.graph
     nodes = needed(graph.node, selection.names)
     stored = weights_of(graph, nodes, options.weights)
     nodes = [each for each in nodes if stored.keys().isdisjoint(each.output)]
@@ -81,7 +85,7 @@ def translate(
     declared.update(
         n for shape in (options.shapes or {}).values() for n in shape if isinstance(n, str)
     )
-    bindings = Bindings(declared)
+    bindings = Bindings(declared, var(seed_name(graph), "int64"))
     translator = _Translator(source, path, definitions, bindings, options.float16 == "strict")
     with translator.blaming("the model", ""):
         if opsets.get("", 0) > onnx.defs.onnx_opset_version():
@@ -106,7 +110,16 @@ def translate(
 
         block, results = bindings.in_block(body)
         main = block.close(selection.result(results))
-        return selection.module(list(params.values()), main, sequence_library(), weights)
+        seed = [bindings.seed] if bindings.draws else []
+        module = selection.module([*params.values(), *seed], main, sequence_library(), weights)
+        return with_labels(module, labels)
+
+
+def seed_name(graph: onnx.GraphProto) -> str:
+    name, taken = "seed", {each.name for each in graph.input}
+    while name in taken:
+        name += "_"
+    return name
 
 
 @attrs.frozen
@@ -218,14 +231,14 @@ class _Translator:
         defaults = {k: (each.default_value, frame) for k, each in schema.attributes.items()}
         attributes = {k: v for k, v in defaults.items() if v[0].name} | given
         precision = Precision(schema, inputs, self.bindings, self.is_strict)
-        if not domain and node.op_type in CONVERTERS.by_name:
+        if converter := CONVERTERS.by_name.get(full_name(node)):
             decoded = {
                 key: self._decoded(each, at, precision) for key, (each, at) in attributes.items()
             }
             view = Node(
                 node.op_type, schema.since_version, decoded, list(node.output), self.bindings
             )
-            results = CONVERTERS.by_name[node.op_type](view, *precision.operands())
+            results = converter(view, *precision.operands())
             return precision.results(
                 [results] if isinstance(results, Expr) else results, attributes
             )

@@ -114,7 +114,10 @@ def loop(
     types = list(map(type_of, state))
 
     def iteration(params: list[Expr]) -> Step:
-        return step(index, *map(bindings.bind, params))
+        bindings.turns.append(index)
+        done = step(index, *map(bindings.bind, params))
+        bindings.turns.pop()
+        return done
 
     # A size that an iteration changes is `?` for all of them, which may change other sizes in turn.
     while True:

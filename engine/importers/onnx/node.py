@@ -18,7 +18,7 @@ Converter: TypeAlias = Callable[..., Expr | Sequence[Expr]]
 """Takes the node and then its inputs, with None for those left out, and gives its outputs."""
 
 CONVERTERS = ConverterTable[Converter]()
-"""For operators of the default domain. The others run as ONNX's own functions define them."""
+"""By name, after its domain unless that is the default. The others run as ONNX's functions."""
 converts = CONVERTERS.converts
 
 

@@ -12,6 +12,7 @@ from twinvm.base.discovery import import_all
 from twinvm.importers.onnx import operators
 from twinvm.importers.onnx.node import CONVERTERS
 from twinvm.importers.onnx.protos import Unsupported
+from twinvm.importers.onnx.schemas import DECLARED
 
 import_all(operators)
 
@@ -26,6 +27,11 @@ MOST_NODES = 1_000_000
 
 def domain_of(proto: onnx.NodeProto | onnx.OperatorSetIdProto | onnx.FunctionProto) -> str:
     return "" if proto.domain == "ai.onnx" else proto.domain
+
+
+def full_name(node: onnx.NodeProto) -> str:
+    domain = domain_of(node)
+    return f"{domain}.{node.op_type}" if domain else node.op_type
 
 
 def opsets_of(proto: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
@@ -86,15 +92,20 @@ class Definitions:
         domain = domain_of(node)
         if own := self.functions.get((domain, node.op_type, node.overload)):
             return own
-        schema = _schema(node.op_type, opsets.get(domain, 0), domain)
+        name, opset = full_name(node), opsets.get(domain, 0)
+        if name in DECLARED:
+            return DECLARED[name]
+        if name == "LayerNormalization":  # ONNX Runtime's optimiser writes it into any opset.
+            opset = max(opset, 17)
+        schema = _schema(node.op_type, opset, domain)
         if schema is None:
             return None
         if not domain:
             oldest = _schema(node.op_type, OLDEST_OPSET, domain)
             if not (oldest or schema).since_version <= schema.since_version <= NEWEST_OPSET:
                 return None
-            if node.op_type in CONVERTERS.by_name:
-                return schema
+        if name in CONVERTERS.by_name:
+            return schema
         return schema if schema.has_function or schema.has_context_dependent_function else None
 
     def unsupported(self, nodes: Iterable[onnx.NodeProto], opsets: Opsets) -> list[str]:
@@ -127,10 +138,8 @@ class Definitions:
         return uses
 
     def _describe(self, node: onnx.NodeProto, opsets: Opsets) -> str:
-        domain = domain_of(node)
-        if not domain and node.op_type in CONVERTERS.by_name:
-            return f"{node.op_type} of opset {opsets.get(domain, 'none')}"
-        name = f"{domain}.{node.op_type}" if domain else node.op_type
+        if (name := full_name(node)) in CONVERTERS.by_name:
+            return f"{name} of opset {opsets.get(domain_of(node), 'none')}"
         return name if isinstance(name, str) and name.isprintable() else repr(name)
 
 

@@ -40,10 +40,17 @@ def continuous(interpolate: Compute, args: Sequence[Known]) -> list[Known]:
     return [bounded(result.value, result.type_name, radius)]
 
 
+def drawn_within(draw: Compute, centre: float, radius: float, args: Sequence[Known]) -> list[Known]:
+    """Random numbers have a range, so that a model which scales them to nothing can be judged."""
+    x = _tensor(draw(args)[0])
+    slack = FLOAT_FORMATS[x.type_name].epsilon * (abs(centre) + radius)
+    return [bounded(np.full(x.shape, centre), x.type_name, np.asarray(radius + slack))]
+
+
 def within_a_step(
     compute: Compute, quantized: Sequence[bool], args: Sequence[Known]
 ) -> list[Known]:
-    """TFLite leaves it to each kernel how a quantised result is rounded."""
+    """TFLite, and ONNX Runtime in its own operators, leave the last rounding to each kernel."""
     results = zip(map(_tensor, compute(args)), quantized, strict=True)
     return [
         Bounded(x.value, x.dtype, np.asarray(x.radii + 1), leeway=1) if is_quantized else x

@@ -1,8 +1,10 @@
 """An ONNX model as a graph for the judge. Each node is imported alone, at the sizes it meets."""
 
+import re
 from collections.abc import Hashable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import attrs
 import numpy as np
@@ -14,19 +16,29 @@ from twinvm.fuzz.bounds.bounded import Bounded, Known, Undecided
 from twinvm.fuzz.bounds.evaluation import BoundedProgram
 from twinvm.fuzz.nodewise.graph import Compute, Given, Graph, Node, Role, role_of
 from twinvm.importers.onnx import protos
-from twinvm.importers.onnx.graphs import NeedsMore, translate
+from twinvm.importers.onnx.graphs import NeedsMore, seed_name, translate
+from twinvm.importers.onnx.labels import without_strings
 from twinvm.importers.onnx.survey import names_read, needed, subgraphs
 from twinvm.importers.options import LoadOptions
 from twinvm.ir import dims
 from twinvm.ir.types import LIST, AdtType, TensorType, Type
-from twinvm.tools.against.allowances import continuous, multiplied_out, with_float32_constants
+from twinvm.tools.against.allowances import (
+    continuous,
+    drawn_within,
+    multiplied_out,
+    with_float32_constants,
+    within_a_step,
+)
 
 _ROLES: dict[Role, str] = {
     "product": "Attention|Conv|Einsum|Gemm|GRU|LSTM|MatMul|RNN",
     "reduction": "(?<!Batch)Normalization|LRN|Pool|Reduce|Resize|Softmax",
     "dequantize": "DequantizeLinear",
 }
-_QUANTIZERS = ("DynamicQuantizeLinear", "QLinearConv", "QLinearMatMul", "QuantizeLinear")
+_QUANTIZERS = "QGemm|QLinear|Quantize"
+_RANDOM = "Bernoulli|Multinomial|Random"
+_MOST_DEVIATIONS = 10
+_ANY_SEED = Bounded(np.array(0, "int64"), np.dtype("int64"), np.array(np.inf))
 _LARGEST_FILE = 2**31 - 1
 
 
@@ -36,12 +48,25 @@ def onnx_graph(source: Path | bytes) -> Graph:
     content = _self_contained(model, path) if path else source
     assert isinstance(content, bytes)
     graph, stored = model.graph, {}
-    for each in (*graph.initializer, *graph.sparse_initializer):
+    outputs = [each.name for each in graph.output]
+    ours, labels = without_strings(model, outputs)
+    for each in (*ours.graph.initializer, *graph.sparse_initializer):
         name = each.name if isinstance(each, onnx.TensorProto) else each.values.name
         stored[name] = protos.array_of(each, path)
     declared = {each.name: each for each in (*graph.value_info, *graph.output)}
-    outputs = [each.name for each in graph.output]
-    nodes = [_node(each, model) for each in needed(graph.node, outputs)]
+    nodes = [_node(each, ours) for each in needed(ours.graph.node, outputs)]
+    columns = {x.output[0]: _keys(x) for x in graph.node if x.op_type == "ZipMap"}
+
+    def reading(name: str, found: Any) -> Any:
+        if name in columns and isinstance(found, list) and all(isinstance(x, dict) for x in found):
+            rows = [[row.get(key, np.nan) for key in columns[name]] for row in found]
+            return np.array(rows, "float32").reshape(len(rows), len(columns[name]))
+        if labels and isinstance(found, np.ndarray) and found.dtype.kind in "OU":
+            positions = {label: k for k, label in enumerate(labels)}
+            return np.array([positions.get(x, -1) for x in found.flat], "int64").reshape(
+                found.shape
+            )
+        return found
 
     def returning(names: Sequence[str]) -> bytes:
         del graph.output[:]
@@ -52,7 +77,11 @@ def onnx_graph(source: Path | bytes) -> Graph:
         results = [name for node in chosen for name in node.outputs]
         return _fed(onnx.load_from_string(returning(results)), set(results), given)
 
-    return Graph(nodes, outputs, stored, content, returning, feeding=feeding)
+    return Graph(nodes, outputs, stored, content, returning, (), feeding, reading, seed_name(graph))
+
+
+def _keys(zip_map: onnx.NodeProto) -> list[int | str]:
+    return [key for x in zip_map.attribute for key in (*x.ints, *map(bytes.decode, x.strings))]
 
 
 def _fed(model: onnx.ModelProto, results: set[str], given: Given) -> tuple[bytes, Given]:
@@ -109,8 +138,29 @@ def _node(node: onnx.NodeProto, model: onnx.ModelProto) -> Node:
     is_resize = node.op_type in ("Resize", "Upsample") and b"tf_crop_and_resize" not in choices
     if is_resize and choices & {b"linear", b"cubic"}:
         compute = partial(continuous, compute)
-    role = role_of(node.op_type, _ROLES)
+    if node.domain == "com.microsoft" and node.op_type.startswith("QLinear"):
+        compute = partial(within_a_step, compute, [True])
+    if node.op_type.startswith("Random"):
+        compute = partial(drawn_within, compute, *_range_of(node))
+    role = "random" if _draws(node, model) else role_of(node.op_type, _ROLES)
     return Node(node.name or outputs[0], node.op_type, inputs, outputs, compute, role)
+
+
+def _range_of(random: onnx.NodeProto) -> tuple[float, float]:
+    """A centre and a radius."""
+    given = {"low": 0.0, "high": 1.0, "mean": 0.0, "scale": 1.0}
+    given.update((each.name, each.f) for each in random.attribute)
+    if "Uniform" in random.op_type:
+        return (given["high"] + given["low"]) / 2, abs(given["high"] - given["low"]) / 2
+    return given["mean"], _MOST_DEVIATIONS * abs(given["scale"])
+
+
+def _draws(node: onnx.NodeProto, model: onnx.ModelProto) -> bool:
+    if re.match(_RANDOM, node.op_type) or (node.op_type == "Dropout" and any(node.input[2:])):
+        return True
+    called = (x for x in model.functions if (x.domain, x.name) == (node.domain, node.op_type))
+    bodies = [each.node for each in (*subgraphs(node), *called)]
+    return any(_draws(inner, model) for body in bodies for inner in body)
 
 
 @attrs.define
@@ -140,10 +190,10 @@ class _Alone:
                     raise
                 self._fixed |= error.values
                 return self(args)
-            self._programs[key] = BoundedProgram(
-                module, self.model.graph.node[0].op_type in _QUANTIZERS
-            )
-        return self._programs[key](args)
+            saturates = re.search(_QUANTIZERS, self.model.graph.node[0].op_type)
+            self._programs[key] = BoundedProgram(module, bool(saturates))
+        program = self._programs[key]
+        return program([*args, _ANY_SEED][: len(program.module.functions["main"].params)])
 
 
 def _type_of(value: Known) -> Type:

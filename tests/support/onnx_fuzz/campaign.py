@@ -63,14 +63,14 @@ def run_campaign(seed, cases, operators=(), vm_every=97):
                 fault = f"{type(error).__name__}: {error}"
             if fault:
                 node = case.node
-                tally.differences[number] = f"{node.op_type}-{node.version}: {fault}"
+                tally.differences[number] = f"{node.name}-{node.version}: {fault}"
     return tally
 
 
 def _judge(case, peer, on_the_vm, tally):
     """What is wrong, if anything. The rest is counted in `tally`."""
     try:
-        run = run_reference if case.node.op_type in _NEWER_THAN_THE_PEER.split() else peer.run
+        run = run_reference if case.node.name in _NEWER_THAN_THE_PEER.split() else peer.run
         expected = run(case.model, case.feed)
     except PeerRefuses:
         return _accepts_nonsense(case)
@@ -86,7 +86,7 @@ def _judge(case, peer, on_the_vm, tally):
         if disagreement := first_difference(found, results_of(case, "vm")):
             return f"the engines disagree: {disagreement}"
     if (fault := difference(found, expected)) is None:
-        tally.agreed[case.node.op_type] += 1
+        tally.agreed[case.node.name] += 1
     elif name := listed_difference(Trial(case, found, expected, peer)):
         tally.listed[name] += 1
     else:

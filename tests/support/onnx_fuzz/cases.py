@@ -1,27 +1,18 @@
 """A numbered case: one node in a model, with each operand stored, fed or computed."""
 
 import random
-from functools import cache
 
 import attrs
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from tests.support.onnx_fuzz.drafts import RECIPES, Draft, code_of, schema_at
-from tests.support.onnx_fuzz.recipes import arithmetic, images, layers, movement, structures
-from twinvm.importers.onnx.survey import NEWEST_OPSET, OLDEST_OPSET
+from tests.support.onnx_fuzz import recipes
+from tests.support.onnx_fuzz.drafts import RECIPES, Draft, code_of
+from tests.support.onnx_fuzz.schemas import opsets_by_version
+from twinvm.base.discovery import import_all
 
-__all__ = [
-    "Case",
-    "arithmetic",
-    "case_for",
-    "case_of",
-    "images",
-    "layers",
-    "movement",
-    "structures",
-]
+import_all(recipes)
 
 # Operators with many attributes get more turns.
 _INTRICATE = """Resize Resize Resize Resize Upsample Conv ConvTranspose AveragePool MaxPool LpPool
@@ -44,7 +35,7 @@ def case_for(seed, number, operators=()):
     rng = random.Random(f"{seed}/{number}")
     turns = operators or [*sorted(RECIPES), *_INTRICATE.split()]
     op_type = turns[number % len(turns)]
-    node = Draft(op_type, rng.choice(rng.choice(_opsets_by_version(op_type))), rng)
+    node = Draft(op_type, rng.choice(rng.choice(opsets_by_version(op_type))), rng)
     RECIPES[op_type](node)
     if node.chance(0.06):
         node.spoil()
@@ -53,15 +44,6 @@ def case_for(seed, number, operators=()):
 
 def case_of(node):
     return _Graph(node).case()
-
-
-@cache
-def _opsets_by_version(op_type):
-    versions = {}
-    for opset in range(OLDEST_OPSET, NEWEST_OPSET + 1):
-        if schema := schema_at(op_type, opset):
-            versions.setdefault(schema.since_version, []).append(opset)
-    return list(versions.values())
 
 
 class _Graph:
@@ -76,13 +58,15 @@ class _Graph:
         while names and not names[-1]:
             names.pop()
         outputs = [f"y{k}" for k in range(node.outputs)]
-        self.nodes.append(helper.make_node(node.op_type, names, outputs))
+        self.nodes.append(helper.make_node(node.op_type, names, outputs, domain=node.domain))
         for name, value in node.attributes.items():
             kind = int(node.schema.attributes[name].type)
             self.nodes[-1].attribute.append(helper.make_attribute(name, value, attr_type=kind))
         results = [onnx.ValueInfoProto(name=name) for name in outputs]
         graph = helper.make_graph(self.nodes, "g", self.inputs, results, self.initializers)
-        opsets = [helper.make_opsetid("", node.opset)]
+        opsets = [
+            helper.make_opsetid(*each) for each in ({"": 21} | {node.domain: node.opset}).items()
+        ]
         return Case(node, helper.make_model(graph, opset_imports=opsets, ir_version=10), self.feed)
 
     def _chance(self, probability=0.5):

@@ -2,11 +2,12 @@
 
 import math
 import random
-from functools import cache
 
 import attrs
 import numpy as np
 import onnx
+
+from tests.support.onnx_fuzz.schemas import schema_at
 
 RECIPES = {}
 """By operator, the function that gives a draft its operands and the attributes tied to them."""
@@ -49,13 +50,6 @@ def code_of(dtype):
     return onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
 
 
-@cache
-def schema_at(op_type, opset):
-    """None where the operator is not yet, or no longer, part of ONNX."""
-    schema = onnx.defs.get_schema(op_type, opset) if onnx.defs.has(op_type, opset) else None
-    return None if schema is None or schema.deprecated else schema
-
-
 @attrs.frozen
 class Operand:
     value: np.ndarray | list[np.ndarray]
@@ -66,9 +60,10 @@ class Operand:
 
 
 class Draft:
-    def __init__(self, op_type, opset, rng: random.Random):
-        self.op_type, self.opset, self.rng = op_type, opset, rng
-        self.schema = schema_at(op_type, opset)
+    def __init__(self, name, opset, rng: random.Random):
+        self.name, self.opset, self.rng = name, opset, rng
+        self.domain, _, self.op_type = name.rpartition(".")
+        self.schema = schema_at(name, opset)
         self.version = self.schema.since_version
         self.operands, self.attributes, self.dtypes = [], {}, {}
         self.outputs = rng.randint(self.schema.min_output, len(self.schema.outputs))
@@ -171,6 +166,9 @@ class Draft:
         values = np.array(values).astype(self.dtype())
         self.operands.append(Operand(values, role, wrapper))
         return values
+
+    def replace(self, position, values):
+        self.operands[position] = attrs.evolve(self.operands[position], value=np.asarray(values))
 
     def data(self, shape, edges=False):
         return self.add(self.values(shape, edges), "data")

@@ -17,7 +17,6 @@ REFUSALS = {
     "An attribute with a value that ONNX does not define": lambda node, said: (
         f"`{node.spoilt}`" in said
     ),
-    "`Dropout` in training": lambda node, said: "may be in training mode" in said,
     "`Squeeze` needs `axes`": lambda node, said: "would drop a symbolic size" in said,
     "last axis must be static": lambda node, said: "needs a last axis of size 1" in said,
     "A pooling window must fit": lambda node, said: (
@@ -45,7 +44,7 @@ def listed_refusal(node, error):
 
 def listed_difference(trial, used=()):
     for name, (operators, explains) in DIFFERENCES.items():
-        if trial.node.op_type in operators and name not in used:
+        if trial.node.name in operators and name not in used:
             others = partial(listed_difference, used=(*used, name))
             with np.errstate(all="ignore"):
                 if explains(attrs.evolve(trial, explain=others)):
@@ -272,6 +271,12 @@ def _lowest_window(trial):
     if ours.dtype.kind != "f" or ours.shape != theirs.shape:
         return False
     return trial.agrees_except((ours == -np.inf) & (theirs <= np.finfo(ours.dtype).min))
+
+
+@_listed("`Bernoulli`", "Bernoulli")
+def _opposite_chance(trial):
+    chances = trial.operands[0]
+    return np.all(trial.found[0] == chances) and trial.peer_agrees_given({0: 1 - chances})
 
 
 @_listed("`NonZero` of a scalar", "NonZero")

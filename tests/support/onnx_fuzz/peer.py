@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import warnings
 
+import numpy as np
 from onnx.reference import ReferenceEvaluator
 
 _PATIENCE_SECONDS = 20
@@ -52,6 +53,12 @@ class Peer:
             self._process = None
 
 
+def _unzipped(result):
+    """The rows of a `ZipMap` as a matrix."""
+    is_zipped = isinstance(result, list) and result and isinstance(result[0], dict)
+    return np.array([[*row.values()] for row in result], "float32") if is_zipped else result
+
+
 def _serve(pipe):
     os.environ["ALLOW_RELEASED_ONNX_OPSET_ONLY"] = "0"  # Or it would refuse the newest opset.
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # Where it would describe its crashes.
@@ -65,7 +72,7 @@ def _serve(pipe):
         model, feed = pipe.recv()
         try:
             session = onnxruntime.InferenceSession(model, options, enable_fallback=False)
-            answer = session.run(None, feed)
+            answer = list(map(_unzipped, session.run(None, feed)))
         except Exception as error:
             answer = str(error)
         pipe.send(answer)

@@ -73,5 +73,5 @@ class Trial:
         node.attributes = {k: v for k, v in (node.attributes | attributes).items() if v is not None}
         node.operands = list(node.operands)
         for position, value in (operands or {}).items():
-            node.operands[position] = attrs.evolve(node.operands[position], value=np.asarray(value))
+            node.replace(position, value)
         return case_of(node)

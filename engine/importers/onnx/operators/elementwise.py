@@ -3,7 +3,7 @@
 from functools import reduce
 
 from twinvm.importers.onnx.node import Node, converts
-from twinvm.importers.onnx.protos import Unsupported, dtype_for
+from twinvm.importers.onnx.protos import dtype_for
 from twinvm.ir.builder.expressions import Expr, const
 from twinvm.ir.builder.operators import op
 from twinvm.ir.dtypes import FLOAT, FLOAT_FORMATS
@@ -68,16 +68,6 @@ def _variadic(node: Node, *inputs: Expr) -> Expr:
 @converts("Identity")
 def _identity(node: Node, x: Expr) -> Expr:
     return x
-
-
-@converts("Dropout")
-def _dropout(
-    node: Node, x: Expr, ratio: Expr | None = None, training: Expr | None = None
-) -> list[Expr]:
-    is_off = training is None or node.known(training) == [0]
-    if not is_off and (ratio is None or node.known(ratio) != [0]):
-        raise Unsupported("may be in training mode, which is random")
-    return [x, op.ones(x.shape, "bool" if node.version >= 10 else x.dtype)]
 
 
 @converts("Cast")

@@ -13,6 +13,8 @@ from twinvm.ir.builder.expressions import Expr
 from twinvm.ir.builder.operators import op
 
 Activation: TypeAlias = Callable[[Expr], Expr]
+Product: TypeAlias = Callable[[Expr, Expr], Expr]
+"""Of an operand, and a matrix that has a row for each result."""
 
 # Each function, and the defaults of the `alpha` and `beta` that it takes.
 _ACTIVATIONS: dict[str, tuple[Callable[..., Expr], tuple[float, ...]]] = {
@@ -46,28 +48,29 @@ class _Cell:
     bias: Expr
     peepholes: Expr | None
     activations: Sequence[Activation]
+    product: Product
 
     def _gate(self, index: int, total: Expr) -> Expr:
         limit = self.node["clip"]
         return self.activations[index](total if limit is None else op.clip(total, -limit, limit))
 
     def rnn(self, x: Expr, h: Expr) -> list[Expr]:
-        return [self._gate(0, x + op.nn.dense(h, self.recurrence) + self.bias)]
+        return [self._gate(0, x + self.product(h, self.recurrence) + self.bias)]
 
     def gru(self, x: Expr, h: Expr) -> list[Expr]:
         size = h.shape[1]
         x_gates, x_new = op.split(x, [2 * size], 1)
         r_gates, r_new = op.split(self.recurrence, [2 * size])
         b_gates, b_new = op.split(self.bias, [2 * size])
-        update, reset = op.split(self._gate(0, x_gates + op.nn.dense(h, r_gates) + b_gates), 2, 1)
+        update, reset = op.split(self._gate(0, x_gates + self.product(h, r_gates) + b_gates), 2, 1)
         if self.node["linear_before_reset"]:
-            remembered = reset * (op.nn.dense(h, r_new) + b_new)
+            remembered = reset * (self.product(h, r_new) + b_new)
         else:
-            remembered = op.nn.dense(reset * h, r_new) + b_new
+            remembered = self.product(reset * h, r_new) + b_new
         return [(1 - update) * self._gate(1, x_new + remembered) + update * h]
 
     def lstm(self, x: Expr, h: Expr, c: Expr) -> list[Expr]:
-        i, o, f, new = op.split(x + op.nn.dense(h, self.recurrence) + self.bias, 4, 1)
+        i, o, f, new = op.split(x + self.product(h, self.recurrence) + self.bias, 4, 1)
 
         def gate(total: Expr, peephole: int, cell: Expr) -> Expr:
             if self.peepholes is not None:
@@ -96,8 +99,20 @@ def _activations(node: Node) -> Iterator[Activation]:
     return map(activation, names)
 
 
+def _plain_products(direction: int) -> tuple[Product, Product]:
+    return lambda x, matrix: op.matmul(x, op.transpose(matrix)), op.nn.dense
+
+
 @converts("RNN", "GRU", "LSTM")
-def _layer(node: Node, x: Expr, weights: Expr, recurrence: Expr, *rest: Expr | None) -> list[Expr]:
+def layer(
+    node: Node,
+    x: Expr,
+    weights: Expr,
+    recurrence: Expr,
+    *rest: Expr | None,
+    products: Callable[[int], tuple[Product, Product]] = _plain_products,
+) -> list[Expr]:
+    """`products` says how each direction multiplies by `weights`, and by `recurrence`."""
     biases, lengths, first_h, first_c, peepholes = [*rest, *[None] * 5][:5]
     if node["hidden_size"] not in (None, size := recurrence.shape[2]) and isinstance(size, int):
         raise ValueError(f"its `hidden_size` is {node['hidden_size']}, but its weights' is {size}")
@@ -114,10 +129,11 @@ def _layer(node: Node, x: Expr, weights: Expr, recurrence: Expr, *rest: Expr | N
         input_bias, bias = map(node.bind, op.split(both, 2))
         functions = [next(activations) for _ in _DEFAULT_ACTIVATIONS[node.op_type]]
         peeps = None if peepholes is None else own(peepholes)
-        cell = _Cell(node, own(recurrence), bias, peeps, functions)
+        of_inputs, of_state = products(k)
+        cell = _Cell(node, own(recurrence), bias, peeps, functions, of_state)
         firsts = [first_h, first_c][: 1 + (node.op_type == "LSTM")]
         state = [zeros if each is None else own(each, layout) for each in firsts]
-        shares = op.matmul(steps, op.transpose(own(weights))) + input_bias
+        shares = of_inputs(steps, own(weights)) + input_bias
         runs.append(_run(cell, shares, state, lengths, is_backward))
     outputs, *finals = zip(*runs, strict=True)
     results = [moved(op.stack(outputs, 1), 2, 0) if layout else op.stack(outputs, 1)]

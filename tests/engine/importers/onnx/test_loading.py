@@ -68,13 +68,13 @@ def test_a_failure_names_the_node(tmp_path):
 
 UNSUPPORTED = """(float[2] x) => (float[2] y) {
     fine = Neg(x)
-    a = RandomUniformLike(fine)
-    b = RandomUniformLike(a)
+    a = ImageDecoder(fine)
+    b = ImageDecoder(a)
     y = acme.Frobnicate(b) }"""
 
 
 def test_unsupported_operators_are_listed_at_once_with_counts(tmp_path):
-    listed = r"RandomUniformLike \(2 uses\)\n  acme.Frobnicate \(1 use\)"
+    listed = r"ImageDecoder \(2 uses\)\n  acme.Frobnicate \(1 use\)"
     with pytest.raises(tw.LoadError, match=listed):
         load(tmp_path, UNSUPPORTED)
 

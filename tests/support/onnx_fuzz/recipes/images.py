@@ -44,7 +44,7 @@ def _window(node, rank=None):
     return kernel, [max(1, extent + node.between(-1, 7 - 2 * rank)) for extent in extents]
 
 
-def _window_counts(node, kernel, space):
+def window_counts(node, kernel, space):
     rank = len(kernel)
     pads = np.reshape(node["pads"] or [0] * 2 * rank, (2, rank)).sum(0)
     extents = (np.array(kernel) - 1) * (node["dilations"] or 1) + 1
@@ -95,9 +95,13 @@ def conv_transpose(node):
         node.set("output_shape", sizes.tolist())
 
 
+def pooled_shape(node):
+    return [node.size(2), node.size(2), *_window(node)[1]]
+
+
 @recipe("AveragePool LpPool MaxPool")
 def pool(node):
-    node.data([node.size(2), node.size(2), *_window(node)[1]], edges=node.op_type == "MaxPool")
+    node.data(pooled_shape(node), edges=node.op_type == "MaxPool")
     node.maybe("p", 1, 2, 3)
 
 
@@ -111,7 +115,7 @@ def global_pool(node):
 def unpool(node):
     kernel, space = _window(node)
     planes = node.between(1, 2, 2)
-    x = node.data([*planes, *_window_counts(node, kernel, space)])
+    x = node.data([*planes, *window_counts(node, kernel, space)])
     node.add(np.reshape(node.rng.sample(range(x.size), x.size), x.shape), "data")
     node.optional([*planes, *space])
 
@@ -119,7 +123,7 @@ def unpool(node):
 @recipe("Col2Im")
 def columns_to_image(node):
     kernel, space = _window(node)
-    count = math.prod(_window_counts(node, kernel, space))
+    count = math.prod(window_counts(node, kernel, space))
     node.data([node.size(2), node.size(2) * math.prod(kernel), count])
     node.add(space)
     node.add(kernel)
@@ -129,7 +133,7 @@ def columns_to_image(node):
 def deformable_conv(node):
     kernel, space = _window(node, rank=2)
     groups, parts = node.maybe("group", 1, 2), node.maybe("offset_group", 1, 2)
-    batch, taps, counts = node.size(2), math.prod(kernel), _window_counts(node, kernel, space)
+    batch, taps, counts = node.size(2), math.prod(kernel), window_counts(node, kernel, space)
     node.data([batch, groups * parts, *space])
     weights = node.data([groups * node.between(1, 2), parts, *kernel])
     node.data([batch, parts * taps * 2, *counts])
