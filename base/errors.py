@@ -1,5 +1,6 @@
 """Every error that twinvm raises. An error is data; `diagnostics` renders it."""
 
+import re
 import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -16,6 +17,8 @@ class Error(Exception):
     """Other places that bear on it, each with a remark."""
 
     def __init__(self, message: str, span: Span = NOWHERE, help: str | None = None) -> None:
+        if span.label and span.form:  # A model has its own operator, not those that it became.
+            message = re.sub(r"^`[@\w.]+`", lambda _: f"`{span.form}`", message)
         super().__init__(message, span, help)
         self.message = message
         self.span = span

@@ -21,7 +21,10 @@ class Span:
     length: int = 1
     label: str = ""
     form: str = ""
-    """The syntax, such as `&&`, that the node here was made for. Errors speak of that instead."""
+    """The syntax, such as `&&`, or the model's operator that the node here was made for.
+
+    Errors speak of that instead.
+    """
 
     def of_form(self, form: str) -> "Span":
         return attrs.evolve(self, form=form)

@@ -428,6 +428,8 @@ class _Op:
         'The same bits read as `dtype`, of the same width. Every NaN is the positive quiet NaN.'
     def repeat(self, x: ExprLike, repeats: SupportsIndex | DimExpr, axis: SupportsIndex | None = None) -> Expr:
         'Each slice along `axis`, `repeats` times in a row. With no axis, `x` is flattened first.'
+    def require(self, condition: ExprLike, message: str = 'was given False') -> Expr:
+        'The scalar `condition`, which must be true. If not, a `ShapeError` gives `message`.'
     def reshape(self, x: ExprLike, newshape: _Several[SupportsIndex | Expr | DimExpr], allowzero: bool = False) -> Expr:
         'The same elements, in row-major order, in a new shape.'
     def reshape_like(self, x: ExprLike, like: ExprLike, lhs_begin: SupportsIndex = 0, lhs_end: SupportsIndex | None = None, rhs_begin: SupportsIndex = 0, rhs_end: SupportsIndex | None = None) -> Expr:

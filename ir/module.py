@@ -19,6 +19,8 @@ INITIAL_STATE = "initial_state"
 """The function that gives the first state of a model that was loaded with `state="carry"`."""
 CLASS_LABELS = "class_labels"
 """The attribute of `@main` that has the strings for which a classifier's results stand."""
+LEFT_OUT = "left_out"
+"""The attribute of `@main` that says, after each one's name, why a function was not imported."""
 INSTANCE_OF = "instance_of"
 """The attribute that marks a generic function's copy for particular types, and names it."""
 

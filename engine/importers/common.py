@@ -11,7 +11,7 @@ from twinvm.base.errors import ArgumentError, LoadError, counted, suggest
 from twinvm.importers.options import Outputs, Shapes, Weights
 from twinvm.ir import dims, dtypes
 from twinvm.ir.builder.control import Function
-from twinvm.ir.builder.expressions import Expr
+from twinvm.ir.builder.expressions import Expr, ExprLike
 from twinvm.ir.builder.modules import module_using
 from twinvm.ir.dims import Dim
 from twinvm.ir.dtypes import Array
@@ -19,6 +19,8 @@ from twinvm.ir.module import OUTPUT_NAMES, Module
 
 Converter = TypeVar("Converter")
 
+RUN_WHAT_PRECEDES = "to run the model up to there, choose tensors with `outputs=` or `--tensor`"
+"""The way forward when a node is refused."""
 _MOST_LISTED = 10
 WEIGHT_DTYPES = (*dtypes.FLOAT, "int8", "uint8")
 """Those that `weights="*"` takes. Models keep their sizes, axes and indices in wider integers."""
@@ -64,13 +66,14 @@ class Selection:
     def module(
         self,
         inputs: Sequence[Expr],
-        body: Expr | tuple[Expr, ...],
+        body: ExprLike,
         library: Module | None = None,
         weights: Mapping[str, Array] | None = None,
-        **others: Expr,
+        others: Mapping[str, Expr] | None = None,
     ) -> Module:
         """The checked module whose `@main` computes `body` and remembers its outputs' names."""
-        built = module_using(library or Module({}), {"main": Function(inputs, body), **others})
+        written = {"main": Function(inputs, body), **(others or {})}
+        built = module_using(library or Module({}), written)
         main = attrs.evolve(built.functions["main"], attributes={OUTPUT_NAMES: self.names})
         functions = {**built.functions, "main": main}
         return attrs.evolve(built, functions=functions, weights=dict(weights or {}))
@@ -110,7 +113,7 @@ def refuse_unsupported(source: str, uses: Iterable[str]) -> None:
             f"\n  {name} ({counted(count, 'use')})" for name, count in counts.most_common()
         )
         noun = "an operator that is" if len(counts) == 1 else f"{len(counts)} operators that are"
-        raise LoadError(f"{source} uses {noun} not supported:{listed}")
+        raise LoadError(f"{source} uses {noun} not supported:{listed}", help=RUN_WHAT_PRECEDES)
 
 
 def needs_name(size: Dim) -> bool:

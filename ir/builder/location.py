@@ -3,7 +3,7 @@
 import inspect
 import linecache
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from functools import lru_cache
 from itertools import islice
@@ -13,16 +13,21 @@ import attrs
 
 from twinvm.base.source import NOWHERE, Source, Span
 
-_labelled: ContextVar[tuple[str, Source | None]] = ContextVar("label", default=("", None))
+_labelled: ContextVar[str | Span] = ContextVar("label", default="")
 
 
-@contextmanager
-def label(name: str, source: str | None = None) -> Iterator[None]:
+def label(name: str, source: str | None = None) -> AbstractContextManager[None]:
     """Errors and profiles give this name to what is built inside.
 
     With `source`, such as a model's file name, they give that instead of the line of Python.
     """
-    token = _labelled.set((name, None if source is None else Source(source)))
+    return at(name if source is None else Span(Source(source), label=name))
+
+
+@contextmanager
+def at(place: str | Span) -> Iterator[None]:
+    """What is built inside has this span, or has this label on its line of Python."""
+    token = _labelled.set(place)
     try:
         yield
     finally:
@@ -30,9 +35,8 @@ def label(name: str, source: str | None = None) -> Iterator[None]:
 
 
 def here() -> Span:
-    name, source = _labelled.get()
-    if source:
-        return Span(source, label=name)
+    if isinstance(name := _labelled.get(), Span):
+        return name
     frame = inspect.currentframe()
     while frame and frame.f_globals.get("__package__") == __package__:
         frame = frame.f_back

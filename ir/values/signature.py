@@ -9,7 +9,7 @@ import attrs
 
 from twinvm.base.diagnostics import printable
 from twinvm.base.errors import ArgumentError, MemoryLimitError, counted, suggest
-from twinvm.ir.module import Module
+from twinvm.ir.module import LEFT_OUT, Module
 from twinvm.ir.types import FunctionType, TupleType, Type, display_name, type_symbols
 from twinvm.ir.values.conversion import Converter, Measured
 from twinvm.ir.values.data import Value
@@ -74,10 +74,17 @@ def written_signature(module: Module, name: str) -> Signature:
     if not (function := module.functions.get(name) or module.generics.get(name)):
         known = [f"@{each}" for each in own_functions(module)]
         listing = f"it has: {', '.join(known[:20])}" if known else "it defines no function to call"
-        advice = suggest(f"@{name}", known) or listing
+        advice = _why_left_out(module, name) or suggest(f"@{name}", known) or listing
         raise ArgumentError(f"the program has no function @{name}", help=advice)
     names = tuple(param.name for param in function.params)
     return Signature(f"@{name}", names, function.type, module, function.dim_params)
+
+
+def _why_left_out(module: Module, name: str) -> str | None:
+    main = module.functions.get("main")
+    notes = main.attributes.get(LEFT_OUT) if main else None
+    listed = map(str, notes) if isinstance(notes, list | tuple) else ()
+    return next((note for note in listed if note.startswith(f"@{name} ")), None)
 
 
 def closure_signature(module: Module, type_: Type) -> Signature:

@@ -134,7 +134,7 @@ class Tensor:
 
 @attrs.frozen
 class Operator:
-    """`options` is the name of their table, less "Options", and its fields."""
+    """`options` is the name of their table, less "Options", or "struct"; and its fields."""
 
     name: str
     inputs: list
@@ -150,6 +150,8 @@ class Graph:
     """By default, the tensors marked as inputs."""
     outputs: list | None = None
     """By default, those of the last operator."""
+    signatures: dict = attrs.Factory(dict)
+    """For each one's name, its inputs and its outputs by name."""
 
     def tensors(self):
         used = [
@@ -176,9 +178,27 @@ def serialized(*graphs):
     subgraphs = [_subgraph(graph, names, buffers) for graph in graphs]
     codes = list(map(_operator_code, names))
     model = table("Model", version=3, operatorCodes=codes, subgraphs=subgraphs, buffers=buffers)
+    model.signatureDefs = [
+        _signature(graph, index, name)
+        for index, graph in enumerate(graphs)
+        for name in graph.signatures
+    ]
     builder = flatbuffers.Builder()
     builder.Finish(model.Pack(builder), b"TFL3")
     return bytes(builder.Output())
+
+
+def _signature(graph, index, key):
+    inputs, outputs = (
+        [
+            table("TensorMap", name=name, tensorIndex=graph.tensors().index(x))
+            for name, x in side.items()
+        ]
+        for side in graph.signatures[key]
+    )
+    return table(
+        "SignatureDef", signatureKey=key, subgraphIndex=index, inputs=inputs, outputs=outputs
+    )
 
 
 def _operator_code(name):
@@ -203,7 +223,9 @@ def _subgraph(graph, names, buffers):
     for each in graph.operators:
         made = table("Operator", opcodeIndex=names.index(each.name), inputs=indices(each.inputs))
         made.outputs, made.intermediates = indices(each.outputs), indices(each.intermediates)
-        if not hasattr(schema.BuiltinOperator, each.name):
+        if each.options[:1] == ("struct",):
+            made.customOptions = list(np.int32(list(each.options[1].values())).tobytes())
+        elif not hasattr(schema.BuiltinOperator, each.name):
             made.customOptions = list(flexbuffers.Dumps(each.options[1] if each.options else {}))
         elif each.options:
             kind, fields = each.options

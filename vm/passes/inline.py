@@ -67,6 +67,7 @@ class Inliner:
             return None  # The call is what gives those sizes a name.
         size = self._size(function)
         is_alone = isinstance(callee, Global) and self._mention_counts[callee.name] == 1
+        is_alone = is_alone and function is not self._functions.get("main")  # That one stays.
         is_affordable = size <= self._fuel and (size <= _LARGEST_COPY or is_alone)
         if not is_affordable or self._is_recursive(callee, function):
             return None

@@ -8,23 +8,20 @@ import numpy as np
 
 from twinvm.base.discovery import import_all
 from twinvm.base.errors import ArgumentError, LoadError, TypeCheckError
-from twinvm.importers.common import Selection, needs_name
+from twinvm.base.source import Source, Span
+from twinvm.importers.common import RUN_WHAT_PRECEDES, needs_name
 from twinvm.importers.tflite import operators
 from twinvm.importers.tflite.folding import as_expr, converted
 from twinvm.importers.tflite.model import DAMAGE, Graph, Operator, Tensor
 from twinvm.importers.tflite.node import CONVERTERS, Node, Operand, Result
-from twinvm.importers.tflite.operators.control import settled
 from twinvm.importers.tflite.state import Budget
 from twinvm.ir import dims
-from twinvm.ir.builder.control import Function, Scope
+from twinvm.ir.builder.control import Scope
 from twinvm.ir.builder.expressions import Expr, ascribe, const, var
-from twinvm.ir.builder.location import here, label
-from twinvm.ir.builder.modules import module
+from twinvm.ir.builder.location import at, here
 from twinvm.ir.builder.operators import op
 from twinvm.ir.dims import Dim
-from twinvm.ir.dtypes import Array
-from twinvm.ir.module import INITIAL_STATE, Module
-from twinvm.ir.types import TensorType, TupleType
+from twinvm.ir.types import TensorType
 
 import_all(operators)
 
@@ -47,68 +44,30 @@ def unsupported_uses(main: Graph) -> Iterator[str]:
 class Importer:
     _source: str
     _budget: Budget
-    _shapes: Mapping[str, Sequence[Dim | None]] = attrs.Factory(dict)
-    """By the name of an input, a shape in place of its own."""
-    _weights: Sequence[Tensor] = ()
-    """The stored tensors that become parameters, after the inputs."""
+    _shapes: Mapping[Tensor, Sequence[Dim | None]] = attrs.Factory(dict)
+    """For some inputs, a shape in place of their own."""
     _numbers: Iterator[int] = attrs.field(init=False, factory=lambda: count(1))
 
-    def main(self, graph: Graph, selection: Selection) -> Module:
-        graph = attrs.evolve(graph, inputs=(*graph.inputs, *self._weights))
-        inputs, scope = self._parameters(graph.inputs), Scope()
-        body = scope.ret(selection.result(self._run(graph, inputs, scope)))
-        return selection.module(inputs, body, weights=self._stored_weights())
+    def parameters(self, tensors: Mapping[str, Tensor]) -> dict[str, Expr]:
+        return {name: self._parameter(name, x, k) for k, (name, x) in enumerate(tensors.items())}
 
-    def carrying(self, graph: Graph, start: Graph, selection: Selection) -> Module:
-        """The last inputs and outputs of `graph` are a state, whose first value `start` gives."""
-        first, own = self._inline(start, []), len(graph.inputs) - len(start.outputs)
-        tensors = (*graph.inputs[:own], *self._weights, *graph.inputs[own:])
-        graph, own = attrs.evolve(graph, inputs=tensors), own + len(self._weights)
-        inputs, name = self._parameters(graph.inputs[:own]), "state"
-        while name in {each.name for each in graph.inputs[:own]}:
-            name += "_"
-
-        def call(kept: TupleType) -> tuple[Sequence[Expr], tuple[Expr, Expr]]:
-            state, scope = var(name, kept), Scope()
-            cells = zip(graph.inputs[own:], state, strict=True)
-            results = self._run(graph, [*inputs, *(self._named(scope, *c) for c in cells)], scope)
-            result, after = results[: len(selection.names)], results[len(selection.names) :]
-            return after, (state, scope.ret((selection.result(result), tuple(after))))
-
-        kept, (state, body) = settled(first, call)
-        result, after = body
-        both = (result, ascribe(after, kept))
-        built = selection.module([*inputs, state], both, weights=self._stored_weights())
-        initial = module({INITIAL_STATE: Function([], ascribe(first, kept))})
-        return attrs.evolve(built, functions={**built.functions, **initial.functions})
-
-    def _stored_weights(self) -> dict[str, Array]:
-        return {each.name: each.data for each in self._weights if each.data is not None}
-
-    def _parameters(self, tensors: Sequence[Tensor]) -> list[Expr]:
-        if len(set(tensors)) < len(tensors):
-            raise LoadError("the model lists an input twice", here())
-        return [self._parameter(each, k) for k, each in enumerate(tensors)]
-
-    def _parameter(self, tensor: Tensor, position: int) -> Expr:
+    def _parameter(self, name: str, tensor: Tensor, position: int) -> Expr:
         if not tensor.is_supported or tensor.kind == "complex64":
-            raise LoadError(
-                f"the input {tensor.name!r} has the unsupported type {tensor.kind}", here()
-            )
+            raise LoadError(f"the input {name!r} has the unsupported type {tensor.kind}", here())
         suffix = f"_{position}" if position else ""
         stated = [None if size < 0 else size for size in tensor.signature]
         shape = [
             self._symbol((f"axis{axis}" if axis else "batch") + suffix) if size is None else size
-            for axis, size in enumerate(self._shapes.get(tensor.name, stated))
+            for axis, size in enumerate(self._shapes.get(tensor, stated))
         ]
-        return var(tensor.name, shape=shape, dtype=tensor.dtype)
+        return var(name, shape=shape, dtype=tensor.dtype)
 
-    def _inline(self, graph: Graph, args: Sequence[Expr]) -> Expr:
+    def inline(self, graph: Graph, args: Sequence[Expr]) -> Expr:
         scope = Scope()
-        named = [self._named(scope, *pair) for pair in zip(graph.inputs, args, strict=True)]
-        return scope.ret(tuple(self._run(graph, named, scope)))
+        named = [self.named(scope, *pair) for pair in zip(graph.inputs, args, strict=True)]
+        return scope.ret(tuple(self.run(graph, named, scope)))
 
-    def _run(self, graph: Graph, inputs: Sequence[Expr], scope: Scope) -> list[Expr]:
+    def run(self, graph: Graph, inputs: Sequence[Expr], scope: Scope) -> list[Expr]:
         values = {
             tensor: Operand(tensor, x) for tensor, x in zip(graph.inputs, inputs, strict=True)
         }
@@ -119,11 +78,12 @@ class Importer:
             return values[tensor]
 
         for operator in graph.operators:
-            with label(operator.outputs[0].name if operator.outputs else "", self._source):
+            name = operator.outputs[0].name if operator.outputs else ""
+            with at(Span(Source(self._source), label=name, form=operator.name)):
                 given = tuple(operand(each) if each else None for each in operator.inputs)
                 for tensor, result in self._results(operator, given):
                     if isinstance(result, Expr):
-                        values[tensor] = Operand(tensor, self._named(scope, tensor, result))
+                        values[tensor] = Operand(tensor, self.named(scope, tensor, result))
                     else:
                         values[tensor] = Operand(tensor, as_expr(result, tensor.dtype), result)
         return [operand(each).expr for each in graph.outputs]
@@ -131,13 +91,13 @@ class Importer:
     def _results(
         self, operator: Operator, inputs: tuple[Operand | None, ...]
     ) -> list[tuple[Tensor, Result]]:
-        node = Node(operator, inputs, self._inline)
+        node = Node(operator, inputs, self.inline)
         self._budget.spend()
         try:
             results = converted(node, CONVERTERS.by_name[node.name])
             pairs = list(zip(operator.outputs, results, strict=True))
         except (TypeCheckError, ArgumentError) as error:
-            node.refuse(f"cannot be imported: {error.message}")
+            raise LoadError(error.message, here(), RUN_WHAT_PRECEDES) from None
         except DAMAGE as error:
             node.refuse(f"has inputs, outputs or options that do not fit together: {error}")
         for tensor, result in pairs:
@@ -145,7 +105,7 @@ class Importer:
                 node.refuse(f"gives {result.dtype} here, where the model expects {tensor.dtype}")
         return pairs
 
-    def _named(self, scope: Scope, tensor: Tensor, value: Expr) -> Expr:
+    def named(self, scope: Scope, tensor: Tensor, value: Expr) -> Expr:
         """Bind `value`, with a symbol for each size that depends on data or is a long formula."""
         if any(map(needs_name, value.shape)):
             shape = tuple(map(self._measured, value.shape))

@@ -25,7 +25,16 @@ DAMAGE = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError, s
 """What reading a file raises when its parts do not fit together."""
 
 DETECTION = "CUSTOM 'TFLite_Detection_PostProcess'"
-"""The one custom operator that we read. It ends the SSD detectors."""
+"""The custom operator that ends the SSD detectors."""
+
+_POOL_FIELDS = ("filter_width", "filter_height", "fused_activation_function")
+MEDIAPIPE = {
+    "CUSTOM 'Convolution2DTransposeBias'": (),
+    "CUSTOM 'MaxPoolingWithArgmax2D'": _POOL_FIELDS,
+    "CUSTOM 'MaxUnpooling2D'": _POOL_FIELDS,
+}
+"""Their options are a C struct of integers: the padding, two strides, and then these."""
+_C_PADDINGS = {1: tflite.Padding.SAME, 2: tflite.Padding.VALID}
 
 # Complex numbers travel as the bits of both halves, which lets every operator move them.
 _CARRIERS = {**{dtype: dtype for dtype in dtypes.ALL}, "int4": "int8", "complex64": "uint64"}
@@ -99,10 +108,20 @@ class Operator:
 
 
 @attrs.frozen(eq=False)
+class Signature:
+    """A graph as its callers know it, with their names for its inputs and outputs."""
+
+    name: str
+    inputs: Mapping[str, Tensor]
+    outputs: Mapping[str, Tensor]
+
+
+@attrs.frozen(eq=False)
 class Graph:
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
     operators: tuple[Operator, ...]
+    signatures: tuple[Signature, ...] = ()
 
     def computing(self, outputs: Sequence[Tensor], given: Sequence[Tensor] = ()) -> "Graph":
         """The part that computes `outputs`, when the tensors `given` are further inputs."""
@@ -123,8 +142,11 @@ def read_model(content: bytes, source: str) -> tuple[Graph, ...]:
         model = tflite.Model.GetRootAs(content)
         buffers = [_bytes(each, content) for each in _items(model.Buffers, model.BuffersLength)]
         names = list(map(_operator_name, _items(model.OperatorCodes, model.OperatorCodesLength)))
-        graphs = _items(model.Subgraphs, model.SubgraphsLength)
-        main, *others = (_graph(each, buffers, names) for each in graphs)
+        signatures = defaultdict(list)
+        for each in _items(model.SignatureDefs, model.SignatureDefsLength):
+            signatures[each.SubgraphIndex()].append(each)
+        graphs = enumerate(_items(model.Subgraphs, model.SubgraphsLength))
+        main, *others = (_graph(each, buffers, names, signatures[k]) for k, each in graphs)
     except DAMAGE as error:
         raise LoadError(f"{source} is truncated or damaged: {error}") from None
     return main, *others
@@ -169,7 +191,9 @@ def _text(raw: bytes | None) -> str:
     return (raw or b"").decode(errors="replace")
 
 
-def _graph(graph: Any, buffers: Sequence[Array], operator_names: Sequence[str]) -> Graph:
+def _graph(
+    graph: Any, buffers: Sequence[Array], operator_names: Sequence[str], signatures: Sequence[Any]
+) -> Graph:
     tensors: dict[int, Tensor] = {}
     taken: set[str] = set()
     for index, raw in enumerate(_items(graph.Tensors, graph.TensorsLength)):
@@ -188,11 +212,23 @@ def _graph(graph: Any, buffers: Sequence[Array], operator_names: Sequence[str]) 
             tuple(None if k == -1 else tensors[k] for k in _integers(raw.InputsAsNumpy())),
             listed(raw.OutputsAsNumpy()),
             listed(raw.IntermediatesAsNumpy()),
-            _custom_options(raw) if name == DETECTION else _options(raw),
+            _custom_options(raw, name) if name.startswith("CUSTOM") else _options(raw),
         )
         for raw in _items(graph.Operators, graph.OperatorsLength)
     )
-    return Graph(listed(graph.InputsAsNumpy()), listed(graph.OutputsAsNumpy()), operators)
+
+    def named(item: Callable[[int], Any], length: Callable[[], int]) -> dict[str, Tensor]:
+        return {_text(each.Name()): tensors[each.TensorIndex()] for each in _items(item, length)}
+
+    ways_in = tuple(
+        Signature(
+            _text(raw.SignatureKey()),
+            named(raw.Inputs, raw.InputsLength),
+            named(raw.Outputs, raw.OutputsLength),
+        )
+        for raw in signatures
+    )
+    return Graph(listed(graph.InputsAsNumpy()), listed(graph.OutputsAsNumpy()), operators, ways_in)
 
 
 def _tensor(raw: Any, name: str, buffers: Sequence[Array]) -> Tensor:
@@ -228,9 +264,13 @@ def _elements(stored: Array, kind: str) -> Array:
     return stored.astype("bool") if kind == "bool" else stored.view(_CARRIERS[kind])
 
 
-def _custom_options(operator: Any) -> Mapping[str, Any]:
-    stated = flexbuffers.Loads(_vector(operator.CustomOptionsAsNumpy(), "uint8").tobytes())
-    return defaultdict(int, stated)
+def _custom_options(operator: Any, name: str) -> Mapping[str, Any]:
+    stored = _vector(operator.CustomOptionsAsNumpy(), "uint8").tobytes()
+    if name not in MEDIAPIPE:
+        return defaultdict(int, flexbuffers.Loads(stored) if name == DETECTION else {})
+    fields = ("stride_w", "stride_h", *MEDIAPIPE[name])
+    padding, *values = struct.unpack_from(f"<{1 + len(fields)}i", stored)
+    return defaultdict(int, zip(fields, values, strict=True), padding=_C_PADDINGS[padding])
 
 
 def _options(operator: Any) -> Mapping[str, Any]:

@@ -6,7 +6,7 @@ from typing import Any, NoReturn, TypeAlias
 import attrs
 
 from twinvm.base.errors import LoadError
-from twinvm.importers.common import ConverterTable
+from twinvm.importers.common import RUN_WHAT_PRECEDES, ConverterTable
 from twinvm.importers.tflite.model import Graph, Operator, Tensor
 from twinvm.ir.builder.expressions import Expr
 from twinvm.ir.builder.location import here
@@ -94,7 +94,7 @@ class Node:
             self.refuse("is not supported on quantised tensors")
 
     def refuse(self, reason: str) -> NoReturn:
-        raise LoadError(f"{self.name} {reason}", here())
+        raise LoadError(f"{self.name} {reason}", here(), RUN_WHAT_PRECEDES)
 
 
 Converter: TypeAlias = Callable[[Node], Result | Sequence[Result]]

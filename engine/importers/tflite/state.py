@@ -4,7 +4,7 @@ A file keeps state in two kinds of cell. A variable tensor is updated by the rec
 that reads it. A resource variable is reached through a handle, which we follow at import.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import TypeAlias
 
 import attrs
@@ -48,32 +48,67 @@ class Budget:
 
 @attrs.frozen
 class PureModel:
+    """One call of a graph."""
+
     main: Graph
-    changes: Mapping[Tensor, Tensor]
-    """From each changing cell as a call finds it to the cell as the call leaves it."""
+    first: Mapping[Cell, Tensor]
+    """Each cell that it uses, as it finds it."""
+    last: Mapping[Cell, Tensor]
+    """Each cell that it changes, as it leaves it."""
+    unassigned: Sequence[Resource]
+    """The variables that it reads before it gives them a value."""
 
-    def kept_state(self) -> dict[Tensor, Tensor]:
-        """Those of `changes` that can reach an output, in this call or in a later one."""
-        kept: dict[Tensor, Tensor] = {}
-        while True:
-            graph = self.main.computing([*self.main.outputs, *kept.values()])
+    def computing(self, kept: Collection[Cell]) -> Graph:
+        """The part that the results, and the next values of these cells, depend on."""
+        changed = (self.last[cell] for cell in kept if cell in self.last)
+        return self.main.computing([*self.main.outputs, *changed])
+
+    def carrying(self, kept: Mapping[Cell, Tensor]) -> Graph:
+        """With the cells as further inputs and outputs, even those that it has no use for."""
+        before = {cell: self.first.get(cell) or attrs.evolve(x) for cell, x in kept.items()}
+        after = (self.last.get(cell, each) for cell, each in before.items())
+        return self.main.computing([*self.main.outputs, *after], given=list(before.values()))
+
+    def require_assigned(self, elsewhere: Collection[Cell] = ()) -> None:
+        for cell in self.unassigned:
+            if cell not in elsewhere:
+                name = cell[1].decode(errors="replace")
+                raise LoadError(f"the variable {name!r} is read before it is assigned", here())
+
+
+def kept_state(models: Sequence[PureModel]) -> dict[Cell, Tensor]:
+    """The cells that change and can reach an output, now or in a later call, as they start."""
+    starts = {cell: x for model in models for cell, x in model.first.items()}
+    starts |= {cell: x for model in models for cell, x in model.first.items() if not x.is_state}
+    changing = {cell for model in models for cell in model.last}
+    kept: dict[Cell, Tensor] = {}
+    while True:
+        read = set()
+        for model in models:
+            graph = model.computing(kept)
             used = {*graph.outputs, *(x for each in graph.operators for x in each.inputs)}
-            reached = {old: new for old, new in self.changes.items() if old in used}
-            if len(reached) == len(kept):
-                return kept
-            kept = reached
+            read |= {cell for cell, old in model.first.items() if old in used}
+        reached = {cell: x for cell, x in starts.items() if cell in read & changing}
+        if len(reached) == len(kept):
+            return kept
+        kept = reached
 
 
-def without_effects(graphs: Sequence[Graph], budget: Budget) -> PureModel:
+def initial_state(models: Sequence[PureModel], kept: Mapping[Cell, Tensor]) -> Graph:
+    operators = tuple(each for model in models for each in model.main.operators)
+    return Graph((), (), operators).computing(list(kept.values()))
+
+
+def without_effects(entry: Graph, graphs: Sequence[Graph], budget: Budget) -> PureModel:
     walk = _Walk(graphs, budget, depth=0)
     try:
-        walk.run(graphs[0])
+        walk.run(entry)
     except DAMAGE as error:
         message = f"the model's subgraphs or variables do not fit together: {error}"
         raise LoadError(message, here()) from None
-    outputs = tuple(map(walk.value_of, graphs[0].outputs))
-    changes = {old: walk.last[cell] for cell, old in walk.first.items() if cell in walk.written}
-    return PureModel(Graph(graphs[0].inputs, outputs, tuple(walk.operators)), changes)
+    main = Graph(entry.inputs, tuple(map(walk.value_of, entry.outputs)), tuple(walk.operators))
+    last = {cell: walk.last[cell] for cell in walk.first if cell in walk.written}
+    return PureModel(main, walk.first, last, walk.unassigned)
 
 
 @attrs.define
@@ -89,6 +124,7 @@ class _Walk:
     """The cells that the graph takes over. One that nothing supplies is zero."""
     last: dict[Cell, Tensor] = attrs.Factory(dict)
     written: set[Cell] = attrs.Factory(set)
+    unassigned: list[Resource] = attrs.Factory(list)
 
     def run(self, graph: Graph) -> None:
         self.last.update({each: each for each in graph.inputs if each.is_state})
@@ -144,9 +180,8 @@ class _Walk:
         if value := next(iter(assigned), None):
             self._emit(operator, [self.value_of(value)], [self._write(cell, value)])
             return
-        if not self.depth and cell not in self.last:
-            name = cell[1].decode(errors="replace")
-            raise LoadError(f"the variable {name!r} is read before it is assigned", here())
+        if cell not in self.last:
+            self.unassigned.append(cell)
         [output] = operator.outputs
         self._emit(operator, [self._read(cell, output)], [self._target(output)])
 

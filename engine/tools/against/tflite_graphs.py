@@ -13,6 +13,7 @@ from twinvm.fuzz.bounds.evaluation import BoundedProgram
 from twinvm.fuzz.nodewise.graph import Compute, Graph, Node, Role, role_of
 from twinvm.importers.common import Selection
 from twinvm.importers.tflite import model
+from twinvm.importers.tflite.functions import Entry, module_of
 from twinvm.importers.tflite.graphs import Importer
 from twinvm.importers.tflite.model import Operator, Tensor, read_model
 from twinvm.importers.tflite.state import Budget, without_effects
@@ -37,7 +38,7 @@ def tflite_graph(path: Path) -> Graph:
     content, source = path.read_bytes(), str(path)
     graphs = read_model(content, source)
     with label("", source):
-        main = without_effects(graphs, Budget(graphs)).main
+        main = without_effects(graphs[0], graphs, Budget(graphs)).main
     main = main.computing(main.outputs)
     raw = tflite.Model.GetRootAs(content).Subgraphs(0)
     numbers = {each.name: raw.Outputs(k) for k, each in enumerate(graphs[0].outputs)}
@@ -120,8 +121,9 @@ class _Alone:
         parameters = tuple(each for each in own.values() if each.data is None)
         alone = model.Graph(parameters, operator.outputs, (operator,))
         selection = Selection(tuple(each.name for each in operator.outputs), is_tuple=True)
+        entry = Entry(alone, {str(k): each for k, each in enumerate(parameters)}, selection)
         with label("", self.source):
-            module = Importer(self.source, Budget(self.graphs)).main(alone, selection)
+            module = module_of(Importer(self.source, Budget(self.graphs)), {"main": entry})
         return BoundedProgram(module, any(each.is_quantized for each in operator.outputs))
 
 

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from twinvm.base.errors import ShapeError
 from twinvm.fuzz.operators.cases import Case, Draw
 from twinvm.fuzz.operators.registry import formula, recipe
 from twinvm.ir import dtypes
@@ -28,3 +29,7 @@ def _where_call(draw: Draw) -> Case:
     dtype = draw.choice(draw.dtype, *dtypes.ALL)
     sides = [draw.tensor(draw.broadcastable(condition.shape), dtype) for _ in range(2)]
     return draw.call(condition, *sides)
+
+
+recipe("require")(lambda draw: draw.call(draw.fixed(not draw.should_fail(ShapeError), "bool")))
+formula("require")(lambda condition, message: condition)

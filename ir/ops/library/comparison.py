@@ -2,9 +2,12 @@
 
 import math
 
+from twinvm.base.errors import ShapeError
 from twinvm.ir.dtypes import FLOAT, NUMERIC
+from twinvm.ir.ops.checks import check
 from twinvm.ir.ops.library.floats import bits_of
 from twinvm.ir.ops.registry import operator
+from twinvm.ir.ops.shapes import scalar
 from twinvm.ir.ops.tensor import Tensor, select
 
 
@@ -72,3 +75,11 @@ def signbit(x: Tensor) -> Tensor:
 def where(condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
     """`x` where `condition` is true or not 0, and `y` elsewhere. All three broadcast."""
     return select(condition.cast("bool"), x, y)
+
+
+@operator("require", ("bool",))
+def require(condition: Tensor, *, message: str = "was given False") -> Tensor:
+    """The scalar `condition`, which must be true. If not, a `ShapeError` gives `message`."""
+    condition = scalar(condition, "`condition`")
+    check(condition, ShapeError, message)
+    return condition

@@ -170,6 +170,35 @@ def pool(m):
     m.add([x], m.same(x), "Pool2D", **options, **window(m, "HW", dilates=False))
 
 
+@recipe("Convolution2DTransposeBias")
+def mediapipe_transposed_convolution(m):
+    m.resolver = OpResolverType.BUILTIN  # Only XNNPACK has MediaPipe's operators.
+    real, strides, is_valid = Tensor("float32"), m.sizes(2, 3), m.chance()
+    taps, (taken, made) = [stride + m.between(0, 2) for stride in strides], m.sizes(2, 4)
+    x = m.input(real, [m.between(1, 2), *m.sizes(2, 4), taken])
+    axes = zip(x.shape[1:3], strides, taps, strict=True)
+    sizes = [(size - 1) * step + (count if is_valid else step) for size, step, count in axes]
+    inputs = [x, m.constant(real, [made, *taps, taken]), m.constant(real, [made])]
+    result = real.like(shape=(x.shape[0], *sizes, made))
+    m.add(inputs, result, "struct", padding=1 + is_valid, width=strides[1], height=strides[0])
+
+
+@recipe("MaxPoolingWithArgmax2D", "MaxUnpooling2D")
+def mediapipe_pool_and_unpool(m):
+    """XNNPACK keeps positions as the bits of integers, so they are compared by their effect."""
+    m.resolver = OpResolverType.BUILTIN
+    real, height, width = Tensor("float32"), m.between(2, 3), m.between(1, 3)
+    batch, rows, columns, channels = shape = tuple(m.sizes(4, 3))
+    whole = (batch, rows * height, columns * width, channels)
+    x = m.input(real, whole, -4, 4)
+    fields = [m.pick(1, 2), width, height, width, height, *[0] * 5]
+    options = {f"field{k}": each for k, each in enumerate(fields)}
+    made = [real.like(shape=shape), real.like(shape=shape)]
+    best, places = m.step("MaxPoolingWithArgmax2D", [x], made, "struct", **options)
+    restored = m.step("MaxUnpooling2D", [best, places], real.like(shape=whole), "struct", **options)
+    m.outputs += [best, restored]
+
+
 @recipe("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR")
 def resize(m):
     x = m.input(m.kind(), [m.between(1, 2), *m.sizes(2, 12), m.between(1, 3)])

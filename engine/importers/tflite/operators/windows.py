@@ -33,7 +33,7 @@ def _channels(x: Operand) -> int:
     return x.shape[-1] if isinstance(x.shape[-1], int) else x.tensor.shape[-1]
 
 
-def _steps(node: Node, x: Operand) -> tuple[list[int], list[int]]:
+def steps_of(node: Node, x: Operand) -> tuple[list[int], list[int]]:
     """The strides and the dilation."""
     strides = [node.options[f"stride_{axis}"] for axis in _space(x)]
     if min(strides) < 1:
@@ -45,7 +45,7 @@ def _extents(window: Sequence[Dim], dilation: Sequence[int]) -> list[Dim]:
     return [(taps - 1) * step + 1 for taps, step in zip(window, dilation, strict=True)]
 
 
-def _padding(
+def padding_of(
     node: Node, sizes: Sequence[Dim], extents: Sequence[Dim], strides: Sequence[int]
 ) -> list[Dim]:
     """Every axis's start, and then every end, which gets the odd one."""
@@ -73,12 +73,12 @@ def _conv(node: Node) -> Expr:
     x, weights = node[0], node[1]
     layout = {"CONV_2D": "OHWI", "DEPTHWISE_CONV_2D": "IHWO", "CONV_3D": "DHWIO"}[node.name]
     sizes = dict(zip(layout.lower(), weights.shape, strict=True))
-    strides, dilation = _steps(node, x)
+    strides, dilation = steps_of(node, x)
     extents = _extents([sizes[axis] for axis in _space(x)], dilation)
     multiply = partial(
         op.nn[f"conv{x.rank - 2}d"],
         strides=strides,
-        padding=_padding(node, x.shape[1:-1], extents, strides),
+        padding=padding_of(node, x.shape[1:-1], extents, strides),
         dilation=dilation,
         groups=_channels(x) // sizes["i"],
         data_layout=f"N{_space(x).upper()}C",
@@ -89,13 +89,18 @@ def _conv(node: Node) -> Expr:
 
 @converts("TRANSPOSE_CONV", "CONV_3D_TRANSPOSE")
 def _transpose_conv(node: Node) -> Expr:
-    shape, weights, x = node[0].sizes, node[1], node[2]
-    if shape is None:
+    if (shape := node[0].sizes) is None:
         node.refuse("needs an output shape that follows from constants and other shapes")
-    layout = "OHWI" if node.name == "TRANSPOSE_CONV" else "DHWOI"
-    strides, dilation = _steps(node, x)
+    return transposed_conv(node, shape, node[2], node[1], node.optional(3))
+
+
+def transposed_conv(
+    node: Node, shape: Sequence[Dim], x: Operand, weights: Operand, bias: Operand | None
+) -> Expr:
+    layout = "DHWOI" if node.name == "CONV_3D_TRANSPOSE" else "OHWI"
+    strides, dilation = steps_of(node, x)
     extents = _extents([weights.shape[layout.lower().index(axis)] for axis in _space(x)], dilation)
-    before = _padding(node, shape[1:-1], extents, strides)[: len(strides)]
+    before = padding_of(node, shape[1:-1], extents, strides)[: len(strides)]
     axes = zip(x.shape[1:-1], strides, extents, before, shape[1:-1], strict=True)
     excess = [(size - 1) * stride + extent - cut - kept for size, stride, extent, cut, kept in axes]
     multiply = partial(
@@ -107,14 +112,14 @@ def _transpose_conv(node: Node) -> Expr:
         data_layout=f"N{_space(x).upper()}C",
         kernel_layout=layout,
     )
-    return _layer(node, multiply, x, weights, node.optional(3))
+    return _layer(node, multiply, x, weights, bias)
 
 
 @converts("AVERAGE_POOL_2D", "MAX_POOL_2D", "L2_POOL_2D")
 def _pool(node: Node) -> Expr:
     x, window = node[0].expr, [node.options["filter_height"], node.options["filter_width"]]
-    strides, _ = _steps(node, node[0])
-    padding = _padding(node, x.shape[1:-1], window, strides)
+    strides, _ = steps_of(node, node[0])
+    padding = padding_of(node, x.shape[1:-1], window, strides)
     geometry = {"pool_size": window, "strides": strides, "padding": padding, "layout": "NHWC"}
     if node.name == "L2_POOL_2D":
         return activated(node, op.sqrt(op.nn.avg_pool2d(op.square(x), **geometry)))

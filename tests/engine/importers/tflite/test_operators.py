@@ -7,7 +7,7 @@ from tflite_cases import RECIPES
 from tflite_cases.departures import DEPARTURES
 from tflite_cases.judging import AGREED, DIFFERED, PAGE, described, trial
 
-from twinvm.importers.tflite.model import DETECTION
+from twinvm.importers.tflite.model import DETECTION, MEDIAPIPE
 from twinvm.importers.tflite.node import CONVERTERS
 from twinvm.importers.tflite.state import RESOLVED
 
@@ -48,5 +48,5 @@ def test_the_docs_give_evidence_for_every_departure():
 
 def test_the_docs_list_every_operator_that_we_import():
     listed = re.findall(r"\b[A-Z][A-Z0-9_]+\b", PAGE.split("| Family |")[1].split("##")[0])
-    assert sorted(listed) == sorted(IMPORTED - {DETECTION})
+    assert sorted(listed) == sorted(IMPORTED - {DETECTION, *MEDIAPIPE})
     assert f"These {len(listed)} builtin operators" in PAGE
