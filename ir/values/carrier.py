@@ -12,7 +12,7 @@ import attrs
 
 from twinvm.ir import dims
 from twinvm.ir.nodes import field_types
-from twinvm.ir.types import AdtType, TensorType, TupleType, Type, leaves
+from twinvm.ir.types import AdtType, TensorType, TupleType, Type, components, leaves
 from twinvm.ir.values.conversion import Measured, Path, path_text
 from twinvm.ir.values.data import Value
 from twinvm.ir.values.routes import Route
@@ -59,6 +59,10 @@ class Carrier(ABC):
     def _opened(self, value: Handle, type_: Type) -> tuple[int, int, Sequence[Handle]]:
         """The identity, tag and fields of a tuple or of a constructor's value."""
 
+    def quick_step(self, state: State, args: Sequence[object]) -> tuple[list[Value], State] | None:
+        """`step`, if the engine can take the arguments as they are and do all the checks itself."""
+        return None
+
     def copy(self, state: State) -> State:
         return self.hold(self.read(state), state.types)
 
@@ -95,6 +99,13 @@ class Carrier(ABC):
         assert isinstance(type_, AdtType)
         types = self.route.function.module.types
         return field_types(types, types[type_.name].constructors[tag], type_)
+
+
+def needs_no_search(wanted: Type, known: Type) -> bool:
+    """Whether types alone settle the sizes inside data types, so that `measure` opens none."""
+    if isinstance(wanted, TupleType):
+        return all(map(needs_no_search, wanted.fields, components(known)))
+    return isinstance(wanted, TensorType) or not _unproven(wanted, known)
 
 
 def _inside(path: Path, type_: Type, index: int) -> Path:

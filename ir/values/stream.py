@@ -17,7 +17,12 @@ from twinvm.ir.values.conversion import Converter
 from twinvm.ir.values.data import Value
 from twinvm.ir.values.program import Callee, Program
 from twinvm.ir.values.routes import Route, keeps_state
-from twinvm.ir.values.signature import Signature, bind_arguments, global_signature
+from twinvm.ir.values.signature import (
+    Signature,
+    arrange_arguments,
+    bind_arguments,
+    global_signature,
+)
 
 T = TypeVar("T")
 
@@ -125,12 +130,12 @@ class Stream:
     def _step(
         self, args: Sequence[object], keywords: Mapping[str, object], made: list[State]
     ) -> Value:
-        state = self._whole_state()
-        inputs, symbols = bind_arguments(
-            self._route.step, args, keywords, self._carrier.measure(state)
-        )
         check_cancellation()  # It may have come while this waited for its turn.
-        outputs, state = self._carrier.step(state, inputs, symbols)
+        state, carrier, signature = self._whole_state(), self._carrier, self._route.step
+        args = arrange_arguments(signature, args, keywords)
+        outputs, state = carrier.quick_step(state, args) or carrier.step(
+            state, *bind_arguments(signature, args, {}, carrier.measure(state))
+        )
         made.append(state)
         self._state = state
         return outputs[0] if len(outputs) == 1 else tuple(outputs)

@@ -208,7 +208,7 @@ def test_a_limit_or_a_cancellation_leaves_no_half_state(program):
     assert_whole_or_refused(stream, [5])
 
 
-@pytest.mark.parametrize("engine", ["interp", "poisoned"])
+@pytest.mark.parametrize("engine", ["interp", "vm", "poisoned"])
 def test_ctrl_c_on_entering_any_function_leaves_no_half_state(engine):
     stream = tw.Stream(program_on(engine)["put"], {"table": 0}, {"table": [[0, 0]]})
     stream(0, [1, 1])
@@ -227,7 +227,33 @@ def test_ctrl_c_on_entering_any_function_leaves_no_half_state(engine):
             sys.settrace(None)
             break
         assert_whole_or_refused(stream, [[[0, 0]]])
-    assert 20 < nth < 9_999
+    assert 10 < nth < 9_999
+
+
+def test_quick_and_slow_steps_mix_and_leave_nothing_behind():
+    row = np.int32([1, 2])
+    stream = tw.Stream(program_on("vm")["push"], {1: 0, 2: 1}, {"xs": [], "last": (0, row)})
+    table = tw.Stream(program_on("vm")["put"], {0: 0}, {"table": np.zeros((900, 2), "int32")})
+
+    def blocks_after(count):
+        for _ in range(count):
+            table(np.array(3, "int32"), row)
+            with pytest.raises(tw.ArgumentError):
+                table(np.array(3, "int32"), row[:1])
+        return table._carrier._runner.in_a_run(blocks)
+
+    def blocks(crossing):
+        crossing.run.resume_heap(table._state.memory)
+        found = len(crossing.run.blocks()), crossing.run.context.used
+        table._state.memory = crossing.run.park_heap()
+        return found
+
+    assert blocks_after(3) == blocks_after(100)
+    stream(row)
+    stream._carrier._shortcut, shortcut = None, stream._carrier._shortcut
+    assert shortcut and plain(stream(2 * row)) == [1, 2]
+    stream._carrier._shortcut = shortcut
+    assert plain((stream(row), stream.state["xs"][1])) == ([2, 4], [[2], [4]])
 
 
 def test_threads_take_turns(program):

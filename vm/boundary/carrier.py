@@ -7,14 +7,16 @@ that fails takes the heap with it, as any run does.
 from collections.abc import Mapping, Sequence
 from functools import partial
 
+from twinvm.base.errors import MemoryLimitError
 from twinvm.ir.dtypes import Array
 from twinvm.ir.types import TupleType, Type
-from twinvm.ir.values.carrier import Carrier, State
+from twinvm.ir.values.carrier import Carrier, State, needs_no_search
 from twinvm.ir.values.conversion import concrete_type
 from twinvm.ir.values.data import Value
 from twinvm.ir.values.routes import Route
 from twinvm.vm.boundary.audit import audit
 from twinvm.vm.boundary.runner import Runner
+from twinvm.vm.boundary.shortcut import step_shortcut
 from twinvm.vm.boundary.values import Crossing
 from twinvm.vm.bytecode.operands import is_counted
 from twinvm.vm.runtime.run import Run, count_of, shape_of, tag_of, words_of
@@ -29,6 +31,8 @@ class HeapCarrier(Carrier):
         self._kept: set[int] = set()
         """The inputs that a step has been seen to put in its state, which are copied ever after.
         Copying them all would make each step pay for a table that it only looks into."""
+        is_plain = all(map(needs_no_search, route.state.values(), self._types))
+        self._shortcut = step_shortcut(route, runner) if is_plain else None
 
     def hold(self, values: Sequence[Value], types: Sequence[Type]) -> State:
         def copied_in(crossing: Crossing) -> State:
@@ -40,9 +44,27 @@ class HeapCarrier(Carrier):
     def read(self, state: State) -> list[Value]:
         return self._runner.in_a_run(lambda it: it.outward(state.handles, state.types, last=False))
 
+    def quick_step(self, state: State, args: Sequence[object]) -> tuple[list[Value], State] | None:
+        if self._shortcut is None:
+            return None
+        route = self.route
+        state.is_spent = True
+        try:
+            result = self._shortcut(*route.arguments(args, state.handles), state.memory)
+        except MemoryError:
+            raise MemoryLimitError("there is no memory to take the step") from None
+        if result is NotImplemented:
+            state.is_spent = False
+            return None
+        results = result if type(result) is tuple else (result,)
+        after = State(route.state_among(results), self._types, state.memory)
+        return route.outputs_among(results), after
+
     def step(
         self, state: State, inputs: Sequence[Value], symbols: Mapping[str, int]
     ) -> tuple[list[Value], State]:
+        if taken := self.quick_step(state, inputs):
+            return taken
         outputs, after, kept = self._runner.in_a_run(partial(self._step, state, inputs, symbols))
         if kept:
             self._kept |= kept

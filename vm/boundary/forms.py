@@ -12,6 +12,7 @@ from twinvm.ir.dims import Dim
 from twinvm.ir.types import LIST, AdtType, TensorType, TupleType, Type, display_name
 from twinvm.ir.values.data import Data
 from twinvm.vm.boundary.interface import Interface
+from twinvm.vm.bytecode.operands import is_counted
 from twinvm.vm.runtime import layout
 from twinvm.vm.runtime.layout import Form
 from twinvm.vm.runtime.run import NUMPY_DTYPES
@@ -44,10 +45,14 @@ class Forms:
                 self._data(form, type_)
         return addressof(self._forms[type_])
 
-    def of_parameters(self, types: Sequence[Type]) -> int:
-        """Like a tuple's, but in the order in which an entry finds them."""
-        parts, positions = self._words([*map(self.of, types)]), self._words(range(len(types)))
-        return self.keep(Form(length=len(types), parts=parts, positions=positions))
+    def carried(self, type_: Type) -> int:
+        form = Form(layout.CARRIED_FORM, id(int), length=is_counted(type_), parts=self.of(type_))
+        return self.keep(form)
+
+    def tuple_of(self, fields: Sequence[int], positions: Sequence[int]) -> int:
+        """From the forms of its fields, and the word in which each lies."""
+        parts, words = self._words(fields), self._words(positions)
+        return self.keep(Form(layout.TUPLE_FORM, length=len(fields), parts=parts, positions=words))
 
     def keep(self, memory: Any) -> int:
         self._memory.append(memory)
@@ -58,9 +63,10 @@ class Forms:
         form.kind, form.length = layout.TENSOR_FORM, type_.rank
         form.dtype, form.item_size = id(dtype), dtype.itemsize
         sizes = [size for dim in type_.shape if (size := self._size(dim)) is not None]
-        # A bool array's bytes may be other than 0 and 1.
-        if len(sizes) == type_.rank and type_.dtype != "bool":
-            form.python_class, form.parts = id(np.ndarray), self._words(sizes)
+        if len(sizes) == type_.rank:
+            form.parts = self._words(sizes)
+        if type_.dtype != "bool":  # Such an array's bytes may be other than 0 and 1.
+            form.python_class = id(np.ndarray)
 
     def _size(self, dim: Dim) -> int | None:
         if isinstance(dim, int):

@@ -10,8 +10,8 @@ declare ptr @PyLong_FromVoidPtr(ptr)
 declare ptr @PyList_AsTuple(ptr)
 declare ptr @PyObject_CallFunctionObjArgs(ptr, ...)
 
-; The closure to call, which holds the symbols, or null.
-define internal ptr @take_arguments(ptr %intake, ptr %plan, ptr %args, i64 %count) alwaysinline nounwind {
+; The closure to call, which holds the symbols, or null. The arguments may take `%most` bytes.
+define internal ptr @take_arguments(ptr %intake, ptr %plan, ptr %args, i64 %count, i64 %most) nounwind {
 entry:
   %context = load ptr, ptr %intake->into
   %symbols = load ptr, ptr %intake->symbols
@@ -20,7 +20,7 @@ entry:
   call void @llvm.memset.p0.i64(ptr %symbols, i8 -1, i64 %symbol_bytes, i1 false)
   ; Arguments do not count towards the limit.
   %limit = load i64, ptr %context->memory_limit
-  store i64 -1, ptr %context->memory_limit
+  store i64 %most, ptr %context->memory_limit
   %parameters = load ptr, ptr %plan->parameters
   %arguments = load ptr, ptr %context->arguments
   %taken = call i1 @take_fields(ptr %intake, ptr %args, i64 %count, ptr %parameters, ptr %arguments, i64 0)
@@ -65,7 +65,8 @@ entry:
 choose:
   %kind = load i64, ptr %form->kind
   %inner = add i64 %depth, 1
-  switch i64 %kind, label %tensor [ i64 $TUPLE_FORM, label %tuple  i64 $LIST_FORM, label %list  i64 $DATA_FORM, label %data ]
+  switch i64 %kind, label %tensor [ i64 $TUPLE_FORM, label %tuple  i64 $LIST_FORM, label %list  i64 $DATA_FORM, label %data
+                                    i64 $CARRIED_FORM, label %carried ]
 tensor:
   %took_tensor = call i1 @take_tensor(ptr %intake, ptr %value, ptr %form, ptr %out)
   ret i1 %took_tensor
@@ -78,6 +79,9 @@ list:
 data:
   %took_data = call i1 @take_data(ptr %intake, ptr %value, ptr %form, ptr %out, i64 %inner)
   ret i1 %took_data
+carried:
+  %took_carried = call i1 @take_carried(ptr %intake, ptr %value, ptr %form, ptr %out)
+  ret i1 %took_carried
 no:
   ret i1 false
 }
@@ -91,7 +95,6 @@ entry:
   %shape = load ptr, ptr %array->array_shape
   %wanted_dtype = load ptr, ptr %form->dtype
   %wanted_rank = load i64, ptr %form->length
-  %wanted_shape = load ptr, ptr %form->parts
   %rank = zext i32 %ndim to i64
   %layout = and i32 %flags, $ARRAY_DENSE_AND_ALIGNED
   %right_dtype = icmp eq ptr %dtype, %wanted_dtype
@@ -99,11 +102,45 @@ entry:
   %right_layout = icmp eq i32 %layout, $ARRAY_DENSE_AND_ALIGNED
   %right_type = and i1 %right_dtype, %right_rank
   %right = and i1 %right_type, %right_layout
-  br i1 %right, label %loop, label %no
+  br i1 %right, label %check_shape, label %no
+check_shape:
+  %fits = call i1 @shape_fits(ptr %intake, ptr %shape, ptr %form)
+  br i1 %fits, label %choose, label %no
+choose:
+  %context = load ptr, ptr %intake->into
+  %item_size = load i64, ptr %form->item_size
+  %copying = load i64, ptr %intake->copies
+  %wants_copy = icmp ne i64 %copying, 0
+  %has_elements = icmp ne i64 %rank, 0
+  %copies = and i1 %wants_copy, %has_elements
+  br i1 %copies, label %copy, label %borrow
+copy:
+  %copied = call i64 @copy_array(ptr %context, ptr %array, i64 %rank, i64 %item_size)
+  br label %taken
+borrow:
+  %borrowed = call i64 @tw_from_array(ptr %context, ptr %array, i64 %item_size)
+  br label %taken
+taken:
+  %word = phi i64 [ %copied, %copy ], [ %borrowed, %borrow ]
+  store i64 %word, ptr %out
+  %status = load i32, ptr %context->status
+  %made = icmp eq i32 %status, $OK
+  ret i1 %made
+no:
+  ret i1 false
+}
+
+; No shape fits a form that has no sizes.
+define internal i1 @shape_fits(ptr %intake, ptr %shape, ptr %form) nounwind {
+entry:
+  %rank = load i64, ptr %form->length
+  %wanted_shape = load ptr, ptr %form->parts
+  %has_sizes = icmp ne ptr %wanted_shape, null
+  br i1 %has_sizes, label %loop, label %no
 loop:
   %axis = phi i64 [ 0, %entry ], [ %after, %check_axis ]
   %more = icmp ult i64 %axis, %rank
-  br i1 %more, label %check_axis, label %borrow
+  br i1 %more, label %check_axis, label %yes
 check_axis:
   %place = getelementptr i64, ptr %shape, i64 %axis
   %wanted_place = getelementptr i64, ptr %wanted_shape, i64 %axis
@@ -112,14 +149,8 @@ check_axis:
   %fits = call i1 @size_fits(ptr %intake, i64 %size, i64 %wanted)
   %after = add i64 %axis, 1
   br i1 %fits, label %loop, label %no
-borrow:
-  %context = load ptr, ptr %intake->into
-  %item_size = load i64, ptr %form->item_size
-  %word = call i64 @tw_from_array(ptr %context, ptr %array, i64 %item_size)
-  store i64 %word, ptr %out
-  %status = load i32, ptr %context->status
-  %made = icmp eq i32 %status, $OK
-  ret i1 %made
+yes:
+  ret i1 true
 no:
   ret i1 false
 }

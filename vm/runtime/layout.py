@@ -218,14 +218,17 @@ class PythonTuple(Structure):
     )
 
 
-TENSOR_FORM, TUPLE_FORM, LIST_FORM, DATA_FORM = range(4)
+TENSOR_FORM, TUPLE_FORM, LIST_FORM, DATA_FORM, CARRIED_FORM = range(5)
 ANY_SIZE = -1
 FIRST_SYMBOL = -2
 """In a form's sizes, symbols are numbered downwards from this."""
 
 
 class Form(Structure):
-    """A type or a constructor, as the shortcut reads it."""
+    """A type or a constructor, as the shortcut reads it.
+
+    That of a carried value has its type's form for `parts`, and a `length` of 1 if it is counted.
+    """
 
     _fields_ = (
         ("kind", c_int64),
@@ -245,7 +248,13 @@ class Form(Structure):
 class Intake(Structure):
     """The shortcut's state while it converts arguments."""
 
-    _fields_ = (("into", _Pointer), ("symbols", _Pointer), ("seen", _Pointer))
+    _fields_ = (
+        ("into", _Pointer),
+        ("symbols", _Pointer),
+        ("seen", _Pointer),
+        ("copies", c_int64),
+        ("parked", _Pointer),  # Where a step's heap came from, once it has.
+    )
 
 
 class Shortcut(Structure):
@@ -257,4 +266,6 @@ class Shortcut(Structure):
         ("symbol_count", c_int64),
         ("parameters", _Pointer),
         ("result_form", _Pointer),  # Null if the result is more than tensors and tuples.
+        ("is_step", c_int64),  # Of a stream, whose arguments and results are copied.
+        ("result_is_counted", c_int64),
     )

@@ -26,9 +26,28 @@ prepare:
   store ptr %context, ptr %intake->into
   store ptr %symbols, ptr %intake->symbols
   store ptr null, ptr %intake->seen
-  %closure = call ptr @take_arguments(ptr %intake, ptr %plan, ptr %args, i64 %count)
+  store ptr null, ptr %intake->parked
+  %step = load i64, ptr %plan->is_step
+  store i64 %step, ptr %intake->copies
+  %is_step = icmp ne i64 %step, 0
+  br i1 %is_step, label %take_step, label %take_call
+take_step:
+  %step_closure = call ptr @take_step_arguments(ptr %intake, ptr %plan, ptr %args, i64 %count)
+  br label %taken
+take_call:
+  %call_closure = call ptr @take_arguments(ptr %intake, ptr %plan, ptr %args, i64 %count, i64 -1)
+  br label %taken
+taken:
+  %closure = phi ptr [ %step_closure, %take_step ], [ %call_closure, %take_call ]
   %declined = icmp eq ptr %closure, null
-  br i1 %declined, label %decline, label %run
+  br i1 %declined, label %give_up, label %run
+give_up:
+  %parked = load ptr, ptr %intake->parked
+  %too_late = icmp ne ptr %parked, null
+  br i1 %too_late, label %no_memory, label %decline
+no_memory:
+  call ptr @PyErr_NoMemory()
+  br label %close
 decline:
   call void @Py_IncRef(ptr @_Py_NotImplementedStruct)
   br label %close
@@ -42,7 +61,11 @@ succeeded:
   br i1 %intricate, label %leave_to_python, label %convert
 convert:
   %word = load i64, ptr %context->result
-  %value = call ptr @to_python(ptr %context, i64 %word, ptr %form)
+  %may_take = select i1 %is_step, i32 0, i32 1
+  %value = call ptr @to_python(ptr %context, i64 %word, ptr %form, i32 %may_take)
+  br i1 %is_step, label %park, label %close
+park:
+  call void @end_step(ptr %intake, ptr %plan)
   br label %close
 leave_to_python:
   store ptr %symbols, ptr %context->request
@@ -51,23 +74,27 @@ leave_to_python:
   %finished = call ptr @call_python(ptr %finish, i64 %address)
   br label %close
 close:
-  %result = phi ptr [ @_Py_NotImplementedStruct, %decline ], [ null, %run ], [ %value, %convert ], [ %finished, %leave_to_python ]
+  %result = phi ptr [ @_Py_NotImplementedStruct, %decline ], [ null, %no_memory ], [ null, %run ],
+                    [ %value, %convert ], [ %value, %park ], [ %finished, %leave_to_python ]
   call void @close(ptr %context)
   %seen = load ptr, ptr %intake->seen
   call void @Py_DecRef(ptr %seen)
   ret ptr %result
 }
 
-; A tensor, or a tuple of such values.
-define internal ptr @to_python(ptr %context, i64 %word, ptr %form) nounwind {
+; A tensor or a carried value, or a tuple of such values.
+define internal ptr @to_python(ptr %context, i64 %word, ptr %form, i32 %may_take) nounwind {
 entry:
-  %dtype = load ptr, ptr %form->dtype
+  %kind = load i64, ptr %form->kind
   %length = load i64, ptr %form->length
-  %is_tuple = icmp eq ptr %dtype, null
-  br i1 %is_tuple, label %make_tuple, label %make_array
+  switch i64 %kind, label %make_array [ i64 $TUPLE_FORM, label %make_tuple  i64 $CARRIED_FORM, label %carried ]
+carried:
+  %integer = call ptr @give_carried(i64 %word, ptr %form)
+  ret ptr %integer
 make_array:
+  %dtype = load ptr, ptr %form->dtype
   %item_size = load i64, ptr %form->item_size
-  %array = call ptr @tw_to_array(ptr %context, i64 %word, ptr %dtype, i64 %length, i64 %item_size, i32 1)
+  %array = call ptr @tw_to_array(ptr %context, i64 %word, ptr %dtype, i64 %length, i64 %item_size, i32 %may_take)
   ret ptr %array
 make_tuple:
   %record = inttoptr i64 %word to ptr
@@ -82,7 +109,7 @@ convert:
   %field_form = call ptr @field_form(ptr %form, i64 %i)
   %slot = call ptr @field_slot(ptr %form, i64 %i, ptr %record->words)
   %field_word = load i64, ptr %slot
-  %field = call ptr @to_python(ptr %context, i64 %field_word, ptr %field_form)
+  %field = call ptr @to_python(ptr %context, i64 %field_word, ptr %field_form, i32 %may_take)
   %no_field = icmp eq ptr %field, null
   br i1 %no_field, label %refuse, label %insert
 insert:

@@ -25,7 +25,7 @@ PORTABLE = (*INLINED, "objects", "once", "serial", "externals")
 """The parts that need no operating system."""
 HOSTED = (*PORTABLE, "heap", "blocks", "threads", "runs")
 """A whole runtime, given `platform_parts` too."""
-IN_PYTHON = (*HOSTED, "ticker", "python", "numpy", "parking", "intake", "shortcut")
+IN_PYTHON = (*HOSTED, "ticker", "python", "numpy", "intake", "shortcut", "streams")
 
 MOST_SPARE = 2 << 30
 """Bytes of freed blocks that are kept for reuse."""
@@ -57,6 +57,7 @@ _CONSTANTS = {
     "TICK_MICROSECONDS": 40_000,
     "TICKS_BEFORE_SLEEP": 75,
     "DEEPEST_SHORTCUT": 500,
+    "MOST_COPIED": 256 << 10,
     "READ_WRITE": 3,
     "ARRAY_DENSE_AND_ALIGNED": 0x101,
     "ARRAY_WRITEABLE": 0x400,

@@ -69,6 +69,7 @@ def argsort(writer: KernelWriter) -> None:
     orders = writer.scratch((rows, 2, length), "int64")
     with writer.parallel([rows], length * _SORT_COST) as (row,):
         with writer.loop(length) as position:
+            writer.poll_if_long(length)
             writer.store(orders, row * 2 * length + position, position)
         half, run = writer.variable(0, "int64"), writer.variable(1, "int64")
         unsorted = writer.variable(writer.apply(prim.less, run, length), "bool")
@@ -83,6 +84,7 @@ def argsort(writer: KernelWriter) -> None:
             writer.assign(unsorted, writer.apply(prim.less, run, length))
         source = (row * 2 + writer.bind(half)) * length
         with writer.loop(length) as position:
+            writer.poll_if_long(length)
             writer.store(output, row * length + position, writer.load(orders, source + position))
 
 
