@@ -226,9 +226,7 @@ class CFunction(ExternalFunction):
             if status:
                 raise RunError(f"`{self.__name__}` failed with status {status}")
 
-        scalars = [
-            constant(np.asarray(attributes[k]).astype(t), t) for k, t in self._dtypes.items()
-        ]
+        scalars = [constant(np.asarray(attributes[k]), t) for k, t in self._dtypes.items()]
         return External(self.__name__, call, address), scalars
 
 

@@ -20,7 +20,7 @@ from twinvm.fuzz.generation.programs import generate
 from twinvm.fuzz.others.engines import ExternalEngine, OtherEngine
 from twinvm.fuzz.others.lookup import BUILT_IN, find_engine
 from twinvm.fuzz.others.trials import OnnxReader, OnnxSetup
-from twinvm.ir.dtypes import ALL
+from twinvm.ir.dtypes import ALL, IN_NUMPY
 from twinvm.ir.module import Module
 from twinvm.ir.ops.catalogue import built_in_operators, find_operator
 from twinvm.ir.ops.registry import has_registrations
@@ -57,12 +57,15 @@ def run_campaign(
     for name, value in {"count": count, "seconds": seconds, "jobs": jobs}.items():
         if value is not None and not value >= (name == "jobs"):
             raise ArgumentError(f"`{name}` cannot be {value}")
+    setups = _setups(engines)
+    if not dtypes and setups:  # Few engines can be handed the others.
+        dtypes = IN_NUMPY
     palette = Palette(_checked_dtypes(dtypes), finite=finite, static_shapes=static_shapes)
     focus = _checked_operators(operators, palette)
     if seconds is None:
         seconds = DEFAULT_SECONDS if count is None else math.inf
     return conduct(
-        CampaignPlan(seed, focus, graphs_only, _setups(engines), palette),
+        CampaignPlan(seed, focus, graphs_only, setups, palette),
         count=count,
         seconds=seconds,
         jobs=jobs,

@@ -5,17 +5,25 @@ import math
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
+import attrs
 import numpy as np
 
 from twinvm.base.errors import LoadError
 from twinvm.base.files import read_text, reporting, writing
 from twinvm.base.source import Source, Span
+from twinvm.ir import dtypes
 from twinvm.ir.values.data import Data, Value, repeated_parts, tensors
+from twinvm.ir.values.foreign import for_npy, from_npy
 
 ARRAY_SUFFIXES = (".npy", ".npz", ".safetensors")
 _MOST_REPEATED = 1_000_000
+_SAFETENSORS_DTYPES = {each.suffix.upper(): name for name, each in dtypes.FORMATS.items()} | {
+    "BOOL": "bool",
+    "F8_E4M3": "float8_e4m3fn",
+    "F8_E5M2": "float8_e5m2",
+}
 
 
 def read_data(path: Path) -> object:
@@ -34,7 +42,7 @@ def write_result(path: Path, result: Value) -> None:
             f"{path} would have to repeat more than {_MOST_REPEATED:,} shared parts of the result"
         )
         raise LoadError(message, help="call the program from Python, where they stay shared")
-    arrays: dict[str, Any] = {str(index): array for index, array in enumerate(tensors(result))}
+    arrays: dict[str, Any] = {str(k): for_npy(array) for k, array in enumerate(tensors(result))}
     is_single = path.suffix.lower() == ".npy"
     if is_single and len(arrays) != 1:
         message = f"{path} can hold one tensor, and the result has {len(arrays)}"
@@ -50,7 +58,9 @@ def _read_numpy(path: Path) -> object:
     with path.open("rb") as file:
         try:
             loaded = np.load(file)
-            return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
+            if isinstance(loaded, np.ndarray):
+                return from_npy(loaded)
+            return {name: from_npy(array) for name, array in loaded.items()}
         except Exception as error:  # A damaged header or archive raises all manner of things.
             is_pickle = "pickle" in str(error)
             cause = "it is no NumPy file, or holds Python objects" if is_pickle else error
@@ -58,16 +68,31 @@ def _read_numpy(path: Path) -> object:
 
 
 def _read_safetensors(path: Path) -> object:
-    from safetensors import SafetensorError
-    from safetensors.numpy import load_file
+    from safetensors import SafetensorError, deserialize
 
     try:
-        arrays = load_file(path)
-    except (SafetensorError, TypeError, AttributeError) as error:  # The last two: foreign dtypes.
+        arrays = {name: _tensor(**fields) for name, fields in deserialize(path.read_bytes())}
+    except SafetensorError as error:
         raise LoadError(f"cannot read {path}: {error}") from None
     # The format keeps no order, so go by name, with x2 before x10.
     names = sorted(arrays, key=lambda name: re.sub(r"\d+", lambda n: n[0].zfill(20), name))
     return {name: arrays[name] for name in names}
+
+
+def _tensor(dtype: str, shape: list[int], data: bytes) -> object:
+    if dtype not in _SAFETENSORS_DTYPES:
+        return _Unreadable(dtype)
+    return np.frombuffer(data, _SAFETENSORS_DTYPES[dtype]).reshape(shape)
+
+
+@attrs.frozen
+class _Unreadable:
+    """A tensor that is an error only if it is used."""
+
+    dtype: str
+
+    def __array__(self, *_: object, **__: object) -> NoReturn:
+        raise TypeError(f"its dtype is {self.dtype}, which twinvm does not have")
 
 
 def _read_json(path: Path) -> object:

@@ -205,12 +205,16 @@ class _OpNn:
 class _OpQnn:
     def dequantize(self, x: ExprLike, scale: ExprLike, zero_point: ExprLike, out_dtype: Literal['float16', 'float32'] | None = None, axis: SupportsIndex = -1) -> Expr:
         '`(x - zero_point) * scale`, computed in float32, which is also the default `out_dtype`.'
+    def dequantize_packed(self, packed: ExprLike, scale: ExprLike, zero_point: ExprLike, bits: SupportsIndex = 4, signed: bool = False, block_size: SupportsIndex = 32) -> Expr:
+        '`(qnn.unpack(packed) - zero_point) * scale`, rounded to the float dtype of `scale`.'
     def quantize(self, x: ExprLike, scale: ExprLike, zero_point: ExprLike, out_dtype: Literal['int8', 'uint8', 'int16', 'uint16', 'int32'], axis: SupportsIndex = -1, rounding: Literal['TONEAREST', 'TOEVEN'] = 'TONEAREST') -> Expr:
         '`round(x / scale) + zero_point`, saturated. Ties go away from zero, or to even.'
     def requantize(self, x: ExprLike, input_scale: ExprLike, input_zero_point: ExprLike, output_scale: ExprLike, output_zero_point: ExprLike, axis: SupportsIndex = -1, rounding: Literal['None', 'UPWARD', 'TONEAREST'] = 'None', compute_dtype: Literal['None', 'int64', 'float32', 'float64'] = 'None', out_dtype: Literal['int8', 'uint8', 'int16', 'uint16', 'int32'] | None = None) -> Expr:
         'The same values at another scale and zero point, saturated.'
     def rescale(self, x: ExprLike, multiplier: _Several[SupportsIndex], shift: _Several[SupportsIndex], axis: SupportsIndex = -1, rounding: Literal['TONEAREST', 'UPWARD'] = 'TONEAREST') -> Expr:
         "`x * multiplier * 2^(shift - 31)`, rounded twice as in TFLite's kernels."
+    def unpack(self, packed: ExprLike, bits: SupportsIndex = 4, signed: bool = False) -> Expr:
+        'The integers of 2, 4 or 8 `bits` in each byte, lowest first, along the last axis.'
 
 class _OpRandom:
     def bits(self, key: ExprLike, shape: _Several[SupportsIndex | Expr | DimExpr] = (), dtype: DTypeLike = 'uint32') -> Expr:

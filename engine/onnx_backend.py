@@ -18,6 +18,7 @@ from twinvm.base.floatenv import ieee_environment
 from twinvm.base.nesting import room_to_nest
 from twinvm.importers.onnx import protos
 from twinvm.importers.onnx.graphs import NeedsMore, inputs_of, translate
+from twinvm.importers.onnx.small_integers import SMALL_INTEGERS
 from twinvm.importers.onnx.survey import NEWEST_OPSET
 from twinvm.importers.options import LoadOptions
 from twinvm.ir import dims, dtypes
@@ -64,7 +65,7 @@ class _Prepared(BackendRep):
         seed = kwargs.get("seed", next(self._runs))
         result = program(*[*arguments, seed][: len(program["main"].signature.names)])
         names = [each.name for each in self._model.graph.output]
-        results = map(_result, [result] if len(names) == 1 else result)
+        results = map(_result, [result] if len(names) == 1 else result, self._model.graph.output)
         return namedtupledict("Outputs", names)(*results)
 
     def _by_name(self, inputs: Any) -> Mapping[str, Any]:
@@ -118,12 +119,16 @@ def _type_like(value: Any, declared: onnx.TypeProto) -> Type:
 
 
 def _argument(value: Any, declared: onnx.TypeProto) -> Any:
+    if declared.tensor_type.elem_type in SMALL_INTEGERS:
+        return _array(value, declared)
     if not declared.HasField("optional_type"):
         return value
     return Data("None") if value is None else Data("Some", value)
 
 
-def _result(value: Any) -> Any:
+def _result(value: Any, declared: onnx.ValueInfoProto) -> Any:
+    if (code := declared.type.tensor_type.elem_type) in SMALL_INTEGERS:
+        return value.astype(onnx.helper.tensor_dtype_to_np_dtype(code))
     return next(iter(value.fields), None) if isinstance(value, Data) else value
 
 

@@ -4,6 +4,7 @@ import enum
 from typing import Any, TypeAlias
 
 import attrs
+import ml_dtypes  # noqa: F401  It teaches NumPy the names of bfloat16 and the float8s.
 import numpy as np
 import numpy.typing as npt
 
@@ -27,6 +28,7 @@ class Format:
     suffix: str
     """Of a literal in program text."""
     c_type: str
+    dlpack_code: int
 
     @property
     def signed(self) -> DType:
@@ -45,6 +47,8 @@ class FloatFormat(Format):
     fraction_bits: int
     computed_in: DType
     """The dtype that its arithmetic is done in."""
+    has_infinities: bool = True
+    """If not, its greatest exponent holds numbers too, and all ones are its only NaN."""
 
     @property
     def exponent_bits(self) -> int:
@@ -65,34 +69,45 @@ class FloatFormat(Format):
 
     @property
     def largest(self) -> float:
-        return (2 - self.epsilon) * 2.0**self.bias
+        if self.has_infinities:
+            return (2 - self.epsilon) * 2.0**self.bias
+        return (2 - 2 * self.epsilon) * 2.0 ** (self.bias + 1)
 
     @property
-    def infinity_bits(self) -> int:
-        return ((1 << self.exponent_bits) - 1) << self.fraction_bits
+    def sign_bit(self) -> int:
+        return 1 << (self.bits - 1)
+
+    @property
+    def overflow_bits(self) -> int:
+        """What follows the largest number: infinity, or else NaN."""
+        return self.sign_bit - (1 << self.fraction_bits if self.has_infinities else 1)
 
     @property
     def quiet_nan_bits(self) -> int:
-        return self.infinity_bits | 1 << (self.fraction_bits - 1)
+        return self.overflow_bits | 1 << (self.fraction_bits - 1)
 
 
 _TABLE = (
-    Format("bool", Kind.BOOL, 8, "", "bool"),
-    Format("int8", Kind.SIGNED, 8, "i8", "int8_t"),
-    Format("int16", Kind.SIGNED, 16, "i16", "int16_t"),
-    Format("int32", Kind.SIGNED, 32, "i32", "int32_t"),
-    Format("int64", Kind.SIGNED, 64, "i64", "int64_t"),
-    Format("uint8", Kind.UNSIGNED, 8, "u8", "uint8_t"),
-    Format("uint16", Kind.UNSIGNED, 16, "u16", "uint16_t"),
-    Format("uint32", Kind.UNSIGNED, 32, "u32", "uint32_t"),
-    Format("uint64", Kind.UNSIGNED, 64, "u64", "uint64_t"),
-    FloatFormat("float16", Kind.FLOAT, 16, "f16", "uint16_t", 10, computed_in="float32"),
-    FloatFormat("float32", Kind.FLOAT, 32, "f32", "float", 23, computed_in="float32"),
-    FloatFormat("float64", Kind.FLOAT, 64, "f64", "double", 52, computed_in="float64"),
+    Format("bool", Kind.BOOL, 8, "", "bool", 6),
+    Format("int8", Kind.SIGNED, 8, "i8", "int8_t", 0),
+    Format("int16", Kind.SIGNED, 16, "i16", "int16_t", 0),
+    Format("int32", Kind.SIGNED, 32, "i32", "int32_t", 0),
+    Format("int64", Kind.SIGNED, 64, "i64", "int64_t", 0),
+    Format("uint8", Kind.UNSIGNED, 8, "u8", "uint8_t", 1),
+    Format("uint16", Kind.UNSIGNED, 16, "u16", "uint16_t", 1),
+    Format("uint32", Kind.UNSIGNED, 32, "u32", "uint32_t", 1),
+    Format("uint64", Kind.UNSIGNED, 64, "u64", "uint64_t", 1),
+    FloatFormat("float16", Kind.FLOAT, 16, "f16", "uint16_t", 2, 10, "float32"),
+    FloatFormat("float32", Kind.FLOAT, 32, "f32", "float", 2, 23, "float32"),
+    FloatFormat("float64", Kind.FLOAT, 64, "f64", "double", 2, 52, "float64"),
+    FloatFormat("bfloat16", Kind.FLOAT, 16, "bf16", "uint16_t", 4, 7, "float32"),
+    FloatFormat("float8_e4m3fn", Kind.FLOAT, 8, "f8e4m3fn", "uint8_t", 10, 3, "float32", False),
+    FloatFormat("float8_e5m2", Kind.FLOAT, 8, "f8e5m2", "uint8_t", 12, 2, "float32"),
 )
 
 FORMATS = {each.name: each for each in _TABLE}
 FLOAT_FORMATS = {each.name: each for each in _TABLE if isinstance(each, FloatFormat)}
+BY_DLPACK_TYPE = {(each.dlpack_code, each.bits): each.name for each in _TABLE}
 
 
 def _of_kind(kind: Kind) -> tuple[DType, ...]:
@@ -111,9 +126,13 @@ REAL = tuple(name for name, each in FLOAT_FORMATS.items() if each.computed_in ==
 """The floats that have arithmetic of their own."""
 NARROW = tuple(name for name in FLOAT if name not in REAL)
 """The floats that are only stored, moved and cast."""
+ADDED_TO_NUMPY = tuple(name for name in FLOAT if not np.issubdtype(name, np.floating))
+"""Those that come from ml_dtypes."""
+IN_NUMPY = tuple(name for name in ALL if name not in ADDED_TO_NUMPY)
 
 _NAME = {np.dtype(dtype): dtype for dtype in ALL}
 _FLOAT_SCALARS = {np.dtype(dtype).type for dtype in FLOAT} | {np.longdouble}
+_ADDED_SCALARS = {np.dtype(dtype).type for dtype in ADDED_TO_NUMPY}
 
 
 def dtype_of(array: Array) -> DType:
@@ -124,6 +143,10 @@ def dtype_of(array: Array) -> DType:
 def is_float(array: Array | np.generic) -> bool:
     """NumPy's own `kind` is "f" only for the formats that it defines itself."""
     return array.dtype.type in _FLOAT_SCALARS
+
+
+def is_added_to_numpy(value: object) -> bool:
+    return isinstance(value, np.ndarray | np.generic) and value.dtype.type in _ADDED_SCALARS
 
 
 def computed_in(dtype: DType) -> DType:
@@ -141,14 +164,14 @@ def bits(dtype: DType) -> int:
 def lowest(dtype: DType) -> float:
     """The value that no other lies below, and so the identity of `maximum`."""
     if dtype in FLOAT:
-        return -np.inf
+        return -highest(dtype)
     return -(1 << (bits(dtype) - 1)) if dtype in SIGNED else 0
 
 
 def highest(dtype: DType) -> float:
     """The value that no other lies above, and so the identity of `minimum`."""
     if dtype in FLOAT:
-        return np.inf
+        return np.inf if FLOAT_FORMATS[dtype].has_infinities else FLOAT_FORMATS[dtype].largest
     if dtype == "bool":
         return 1
     return (1 << (bits(dtype) - (dtype in SIGNED))) - 1

@@ -4,6 +4,7 @@ import numpy as np
 
 from twinvm.base.floatenv import ieee_environment
 from twinvm.ir.dtypes import Array, dtype_of
+from twinvm.ir.rounding import printable_scalar
 from twinvm.ir.types import TensorType
 
 WIDTH = 100
@@ -22,28 +23,32 @@ def show_tensor(array: Array) -> str:
 
 def elements_text(array: Array) -> str:
     if not array.ndim:
-        return str(array[()])
+        return _text(array[()])
     shown = array
     for axis in range(array.ndim if array.size > IN_FULL else 0):
         if array.shape[axis] > 2 * _EDGE:
             shown = shown.take(range(-_EDGE, _EDGE), axis)
-    # `str` gives the shortest digits that read back as the same bits.
-    width = max(map(len, map(str, shown.flat)), default=0) if array.ndim > 1 else 0
+    width = max(map(len, map(_text, shown.flat)), default=0) if array.ndim > 1 else 0
     return np.array2string(
         array,
         WIDTH,
         separator=", ",
-        formatter={"all": lambda element: str(element).rjust(width)},
+        formatter={"all": lambda element: _text(element).rjust(width)},
         threshold=IN_FULL,
         edgeitems=_EDGE,
     )
+
+
+def _text(element: object) -> str:
+    """The shortest digits that read back as the same bits."""
+    return str(printable_scalar(element))
 
 
 def statistics_text(array: Array) -> str:
     facts = []
     if (finite := array[np.isfinite(array)]).size:
         mean = finite.mean(dtype=np.float64)
-        facts += [f"min {finite.min()!s}", f"max {finite.max()!s}", f"mean {mean:.4g}"]
+        facts += [f"min {_text(finite.min())}", f"max {_text(finite.max())}", f"mean {mean:.4g}"]
     for name, test in (("NaN", np.isnan), ("infinite", np.isinf)):
         if count := np.count_nonzero(test(array)):
             facts.append(f"{count:,} {name}")

@@ -6,10 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from twinvm.ir import dtypes
-from twinvm.ir.dtypes import Array, DType, Kind
+from twinvm.ir.dtypes import Array, DType
 
 CPU = 1
-_CODES = {Kind.SIGNED: 0, Kind.UNSIGNED: 1, Kind.FLOAT: 2, Kind.BOOL: 6}
 
 
 class DLTensor(ctypes.Structure):
@@ -31,7 +30,7 @@ class DLTensor(ctypes.Structure):
 
 def dlpack_type(dtype: DType) -> tuple[int, int]:
     """The code and the number of bits."""
-    return _CODES[dtypes.FORMATS[dtype].kind], dtypes.bits(dtype)
+    return dtypes.FORMATS[dtype].dlpack_code, dtypes.bits(dtype)
 
 
 def call_with_tensors(address: int, arrays: Sequence[Array]) -> int:

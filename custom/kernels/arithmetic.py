@@ -32,6 +32,7 @@ from twinvm.ir.operator import Operator
 from twinvm.ir.ops.catalogue import find_operator
 from twinvm.ir.ops.expansion import expand
 from twinvm.ir.primitives import elementwise, indexing
+from twinvm.ir.rounding import converted
 from twinvm.ir.symbol_names import SymbolSupply
 from twinvm.ir.types import TensorType
 
@@ -83,7 +84,7 @@ class Arithmetic:
         own = kind_of(value).dtype
         if isinstance(value, int | float):
             if dtype in dtypes.FLOAT or not isinstance(value, float):
-                return Literal.of(np.asarray(value, own).astype(dtype or own), dtype or own)
+                return Literal.of(converted(np.asarray(value, own), dtype or own), dtype or own)
             operand: Operand = Literal.of(value, own)
         elif isinstance(value, DimExpr):
             operand = self._code.index(value)

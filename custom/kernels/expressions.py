@@ -52,7 +52,7 @@ BINARY = {
 _ORDERINGS = {ast.Lt: "less", ast.LtE: "less_equal", ast.Gt: "greater", ast.GtE: "greater_equal"}
 _HYBRID_SCRIPT = {
     **{name: f"tw.{name}" for name in ("output_tensor", "parallel", "vectorize", "unroll")},
-    **{name: f"np.{name}" for name in dtypes.ALL},
+    **{name: f"np.{name}" for name in dtypes.IN_NUMPY},
     "allocate": "tw.scratch_tensor",
     "const_range": "tw.unroll",
 }

@@ -197,8 +197,8 @@ class Rounding:
 
     @property
     def underflow(self) -> float:
-        """Hardware may flush subnormals to zero, but not those of a format that is only stored."""
-        is_stored = self.format.name in dtypes.NARROW
+        """Hardware may flush subnormals to zero, but not those that are normal as it computes."""
+        is_stored = self.format.bias < FLOAT_FORMATS[self.format.computed_in].bias
         return self.format.smallest_normal * (self.format.epsilon if is_stored else 1)
 
     def result(self, value: Array, inherited: Array | None, roundings: Array) -> Bounded:
@@ -213,7 +213,8 @@ class Rounding:
         # After an overflow there is an infinity, or with more precision none.
         radius = np.where(abs(value) <= largest, radius, np.inf)
         special = 0 if inherited is None else np.where(np.isfinite(inherited), 0, np.inf)
-        return bounded(value, self.dtype, np.where(np.isfinite(value), radius, special))
+        result = bounded(value, self.dtype, np.where(np.isfinite(value), radius, special))
+        return result if self.format.has_infinities else result.opened(np.isinf(value))
 
     def is_plain(self, x: Array) -> Array:
         """Whether a number has so few digits that no order of steps rounds it, as 3 and 0.25."""

@@ -76,7 +76,8 @@ def _unchained(value: Object) -> Known:
 
 
 def _coarsest(names: Iterable[DType]) -> FloatFormat:
-    formats = (FLOAT_FORMATS[name] for name in names if name in FLOAT_FORMATS)
+    """No engine computes in a float8."""
+    formats = (each for each in map(FLOAT_FORMATS.get, names) if each and each.bits > 8)
     return max(formats, key=lambda each: each.epsilon, default=_FINEST)
 
 

@@ -24,6 +24,7 @@ from twinvm.ir.text.scanner import METADATA
 from twinvm.ir.text.spelling import tensor_text
 from twinvm.ir.values.data import Value, value_text
 from twinvm.ir.values.digests import digest
+from twinvm.ir.values.foreign import for_npy, from_npy
 from twinvm.ir.values.reading import parse_value
 
 FORMAT = 1
@@ -108,7 +109,7 @@ def _holds(folder: Path, finding: Finding) -> bool:
 def _write(finding: Finding, folder: Path, files: Mapping[str, bytes]) -> None:
     """Tensor inputs go in the archive, which `twinvm run` can read, and others in the JSON."""
     arrays: dict[str, Value] = {
-        name: v for name, v in finding.inputs.items() if isinstance(v, np.ndarray)
+        name: for_npy(v) for name, v in finding.inputs.items() if isinstance(v, np.ndarray)
     }
     record = {
         "format": FORMAT,
@@ -151,7 +152,7 @@ def load(folder: Path) -> Finding:
             message = f"{folder} holds a finding of format {record['format']}, not {FORMAT}"
             raise LoadError(message, help="a later release of twinvm made it")
         with np.load(folder / _INPUTS_FILE) as archive:
-            inputs = dict(archive)
+            inputs = {name: from_npy(array) for name, array in archive.items()}
         inputs |= {name: parse_value(text, name) for name, text in record["inputs"].items()}
         program = (folder / PROGRAM_FILE).read_text("utf-8-sig")
         setups = tuple(VmSetup(**fields) for fields in record["setups"])

@@ -5,6 +5,7 @@ import numpy as np
 
 from twinvm.base.floatenv import ieee_environment
 from twinvm.ir.dtypes import Array, is_float
+from twinvm.ir.rounding import printable_scalar
 from twinvm.ir.values.conversion import Path, path_text
 from twinvm.ir.values.data import Data, Value, parts
 from twinvm.ir.values.digests import canonical_bits, outline
@@ -75,4 +76,5 @@ def _in_arrays(
 def _element(array: Array, index: tuple[np.intp, ...]) -> str:
     if array.dtype.kind in "iu":
         return str(array[index])
-    return f"{array[index]!s} (0x{int(canonical_bits(array)[index]):0{2 * array.itemsize}x})"
+    bits = int(canonical_bits(array)[index])
+    return f"{printable_scalar(array[index])!s} (0x{bits:0{2 * array.itemsize}x})"

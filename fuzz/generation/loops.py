@@ -41,7 +41,7 @@ def kernel_program(rng: Random, plain: bool = False) -> tuple[str, dict[str, Arr
 
     A `plain` kernel keeps to what NumPy computes to the same value, so Python can run it too.
     """
-    dtype = rng.choice(dtypes.NUMERIC + dtypes.FLOAT * 2)
+    dtype = rng.choice(dtypes.NUMERIC + dtypes.REAL * 3)
     other = dtype if plain else rng.choice((dtype, dtype, rng.choice(dtypes.ALL)))
     n, m = rng.choice(_SIZES), rng.choice(_SIZES)
     edges = rng.choice((Edges.NONE, Edges.MILD, Edges.ALL))
@@ -283,7 +283,7 @@ class _Writer:
             ]
             forms += [
                 f"{self._pick(*_REAL_FUNCTIONS)}({a} * 0.5)",
-                f"np.{self._pick(*dtypes.NUMERIC)}({a})",
+                f"np.{self._pick(*(d for d in dtypes.NUMERIC if d in dtypes.IN_NUMPY))}({a})",
             ]
         return self.rng.choice(forms)
 

@@ -40,7 +40,7 @@ from twinvm.ir.types import (
 )
 from twinvm.ir.values.data import Data, Value
 
-_COMMON_DTYPES = ("float32",) * 5 + ("int32", "int32", "int8", "int8", "uint8")
+_COMMON_DTYPES = ("float32",) * 7 + ("float64", "int32", "int32", "int32", "int8", "int8", "uint8")
 _DEEPEST_VALUE = 3
 
 

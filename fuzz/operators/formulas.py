@@ -14,6 +14,7 @@ from twinvm.base.source import NOWHERE
 from twinvm.fuzz.operators.cases import Case
 from twinvm.fuzz.operators.values import Edges, edges_in
 from twinvm.ir.dtypes import FLOAT_FORMATS, Array, dtype_of, is_float
+from twinvm.ir.rounding import converted
 
 
 @attrs.frozen
@@ -75,8 +76,8 @@ class Formula:
         return f"gave {found[at]!s} at {list(at)}, where the formula gives {expected[at]!s}"
 
     def _close(self, found: Array, expected: Array, scale: Any) -> Array:
-        rounded = expected.astype(found.dtype)
-        both_nan = np.isnan(found) & np.isnan(expected)
+        rounded = converted(expected, dtype_of(found))
+        both_nan = np.isnan(found) & np.isnan(rounded)
         if not self.ulps:
             same: Array = (found == rounded) & (np.signbit(found) == np.signbit(rounded))
             return np.asarray(same | both_nan)
@@ -84,7 +85,10 @@ class Formula:
         size = np.fmax(np.fmax(np.abs(expected), np.abs(scale)), limits.smallest_normal)
         # Near the largest float, being a little off can mean overflowing.
         top = limits.largest
-        error = np.abs(np.clip(found.astype("float64"), -top, top) - np.clip(expected, -top, top))
+        wide = found.astype("float64")
+        if not limits.has_infinities:
+            wide = np.where(np.isnan(wide), np.copysign(top, expected), wide)
+        error = np.abs(np.clip(wide, -top, top) - np.clip(expected, -top, top))
         within = error <= self.ulps * limits.epsilon * np.fmin(size, top)
         return np.asarray(both_nan | (found == rounded) | (within & np.isfinite(expected)))
 

@@ -13,6 +13,27 @@ def onnxruntime(model, inputs, optimize=True):
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime as ort
 
+    def run_on_bytes(session):
+        """For the element types that NumPy lacks, and so the usual call refuses."""
+        import ctypes
+
+        import numpy
+        from onnx import helper, numpy_helper
+
+        def given(x):
+            code, bits = helper.np_dtype_to_tensor_dtype(x.dtype), x.view(f"u{x.itemsize}")
+            return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(bits, code)
+
+        def read(y):
+            raw = ctypes.string_at(y.data_ptr(), y.tensor_size_in_bytes())
+            return numpy_helper.to_array(
+                helper.make_tensor("", y.element_type(), y.shape(), raw, True)
+            )
+
+        arrays = {name: numpy.array(each, order="C") for name, each in inputs.items()}
+        feeds = {name: given(each) for name, each in arrays.items()}
+        return list(map(read, session.run_with_ort_values(None, feeds)))
+
     options = ort.SessionOptions()
     options.log_severity_level = 4
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
@@ -20,7 +41,12 @@ def onnxruntime(model, inputs, optimize=True):
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     try:
         session = ort.InferenceSession(model, options, ["CPUExecutionProvider"], enable_fallback=0)
-        return session.run(None, dict(inputs))
+        types = " ".join(each.type for each in (*session.get_inputs(), *session.get_outputs()))
+        if not re.search("bfloat16|float8|int[24]", types):
+            return session.run(None, dict(inputs))
+        if re.search("seq|map|optional|string", types):
+            raise NotImplementedError(f"its Python interface does not support {types}")
+        return run_on_bytes(session)
     except Exception as error:
         refusal = "NOT_IMPLEMENTED|not a registered|([Nn]ot |[Nn]ot yet |[Uu]n|[Oo]nly )support"
         if line := re.search(f".*({refusal}).*", str(error)):

@@ -19,6 +19,7 @@ from twinvm.fuzz.others.engines import OnnxEngine
 from twinvm.fuzz.others.parts import Part
 from twinvm.fuzz.others.trials import OnnxReader, Trial
 from twinvm.ir.values.data import Value
+from twinvm.ir.values.foreign import for_npy
 
 MODEL_FILE = "model.onnx"
 _ENGINE_FILE = "engine.pickle"
@@ -39,8 +40,14 @@ here = Path(__file__).parent
 {run}
 
 
-inputs = {{**np.load(here / "inputs.npz"){sequences}}}
-expected = np.load(here / "expected.npz")
+def load(name):
+    import ml_dtypes  # noqa: F401  Its dtypes are stored as the name of a field.
+
+    return {{k: x.view(*x.dtype.names or ()) for k, x in np.load(here / name).items()}}
+
+
+inputs = {{**load("inputs.npz"){sequences}}}
+expected = load("expected.npz")
 outputs, again = ([*run((here / "model.onnx").read_bytes(), inputs)] for _ in range(2))
 tensors, repeated = (
     [np.asarray(x) for each in result for x in (each if isinstance(each, list) else [each])]
@@ -92,7 +99,7 @@ def _archive(expected: Sequence[Known]) -> bytes:
         if tensor is not None:
             value = tensor.value.astype(tensor.dtype)
             moved = np.nan_to_num(abs(value.astype(np.float64) - tensor.wide), posinf=np.inf)
-            arrays |= {f"value_{k}": value, f"radius_{k}": tensor.radii + moved}
+            arrays |= {f"value_{k}": for_npy(value), f"radius_{k}": tensor.radii + moved}
     np.savez(archive := io.BytesIO(), **arrays)
     return archive.getvalue()
 

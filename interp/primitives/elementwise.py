@@ -7,6 +7,7 @@ import numpy as np
 from twinvm.interp.primitives.fused import fma32, fma64
 from twinvm.ir import dtypes
 from twinvm.ir.dtypes import Array, DType, is_float
+from twinvm.ir.rounding import converted
 
 add, subtract, multiply = np.add, np.subtract, np.multiply
 negative, absolute, sqrt = np.negative, np.absolute, np.sqrt
@@ -66,7 +67,7 @@ def combining(combine: str, use: Callable[..., Array], *operands: Array) -> Arra
 
 def cast(x: Array, *, dtype: DType) -> Array:
     if not is_float(x) or dtype not in dtypes.INTEGER:
-        return x.astype(dtype)
+        return converted(x, dtype)
     low, high = dtypes.lowest(dtype), dtypes.highest(dtype)
     wide = x.astype(np.float64)
     below, above = wide <= float(low), wide >= float(high)

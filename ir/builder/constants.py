@@ -8,7 +8,7 @@ from twinvm.base.floatenv import ieee_environment
 from twinvm.ir import dtypes
 from twinvm.ir.builder.location import here
 from twinvm.ir.dtypes import Array, DType, is_float
-from twinvm.ir.values.arrays import UnfitError, resolved, rounded
+from twinvm.ir.values.arrays import UnfitError, array_in, rounded
 
 
 def is_number(value: object) -> bool:
@@ -24,10 +24,10 @@ def constant_array(value: npt.ArrayLike, dtype: DType | None) -> Array:
 
 def _constant_array(value: npt.ArrayLike, dtype: DType | None) -> Array:
     try:
-        array = np.asarray(resolved(value))
+        array = array_in(value)
     except ValueError as error:
         raise ArgumentError(f"a constant must be rectangular: {error}", here()) from None
-    except (TypeError, RuntimeError) as error:
+    except (TypeError, RuntimeError, BufferError) as error:
         raise ArgumentError(f"NumPy cannot read this constant: {error}", here()) from None
     if array.dtype.name not in dtypes.ALL:
         found = f"dtype {array.dtype}" if isinstance(value, np.ndarray) else repr(value)[:80]

@@ -52,8 +52,16 @@ def nodes(
     op_type: str, inputs: Sequence[Tensor | None], types: Sequence[TensorType], **attributes: Any
 ) -> tuple[Tensor, ...]:
     """The outputs of a node that has several."""
-    edges = [None if each is None else each.atom for each in inputs]
-    return tuple(map(tensor, writer().add(op_type, edges, types, **attributes)))
+    computed = [TensorType(each.shape, taken_as(op_type, each.dtype)) for each in types]
+    edges = [None if x is None else x.cast(taken_as(op_type, x.dtype)).atom for x in inputs]
+    outputs = map(tensor, writer().add(op_type, edges, computed, **attributes))
+    return tuple(each.cast(type_.dtype) for each, type_ in zip(outputs, types, strict=True))
+
+
+def taken_as(op_type: str, dtype: DType) -> DType:
+    """Few nodes take bfloat16 or a float8. Those that meet one only move it, which is exact."""
+    is_widened = dtype in dtypes.ADDED_TO_NUMPY and op_type not in ("Cast", "Reshape", REFUSED)
+    return dtypes.computed_in(dtype) if is_widened else dtype
 
 
 def pointwise(

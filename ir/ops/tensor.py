@@ -10,7 +10,6 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import attrs
-import numpy as np
 import numpy.typing as npt
 
 from twinvm.ir import dims, dtypes
@@ -20,6 +19,7 @@ from twinvm.ir.nodes import Constant, PrimCall, Var
 from twinvm.ir.ops.trace import current_trace
 from twinvm.ir.primitives import elementwise, movement
 from twinvm.ir.primitives.primitive import Primitive
+from twinvm.ir.rounding import converted
 from twinvm.ir.types import MAX_RANK, TensorType
 
 
@@ -147,7 +147,7 @@ def emit(primitive: Primitive, *args: Tensor, **attributes: Any) -> Tensor:
 
 
 def constant(value: npt.ArrayLike, dtype: DType) -> Tensor:
-    atom = Constant(np.array(value, dtype, order="C"))
+    atom = Constant(converted(value, dtype))
     return Tensor(atom, atom.type)
 
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeAlias
 
-import numpy as np
+import numpy.typing as npt
 
 from twinvm.base.errors import TypeCheckError
 from twinvm.base.source import Span
@@ -12,6 +12,7 @@ from twinvm.ir.dims import DimExpr
 from twinvm.ir.dtypes import DType
 from twinvm.ir.nodes import Constant, Global, Node, Var
 from twinvm.ir.ops.catalogue import find_operator
+from twinvm.ir.rounding import converted
 from twinvm.ir.syntax import graph
 from twinvm.ir.syntax.graph import Term
 from twinvm.ir.types import PRELUDE, TensorType, Type
@@ -31,8 +32,8 @@ def prelude_call(name: str, span: Span, *args: Term) -> Term:
     return graph.Call(Global(PRELUDE + name, span=span), args, span=span)
 
 
-def constant(value: object, dtype: DType, span: Span) -> Constant:
-    array = np.array(value, dtype)
+def constant(value: npt.ArrayLike, dtype: DType, span: Span) -> Constant:
+    array = converted(value, dtype)
     array.flags.writeable = False
     return Constant(array, span=span)
 

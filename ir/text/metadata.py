@@ -21,11 +21,7 @@ CONSTANT_KEY = "relay.Constant"
 _MAGIC = 0xDD5E40F096B4A13F
 _CPU = 1
 _HEADER = struct.Struct("<QQiiiBBH")  # Magic, 0, device type and id, rank, type code, bits, lanes.
-_TYPE_CODES = {
-    (code, dtypes.bits(dtype)): dtype
-    for code, family in enumerate((dtypes.SIGNED, dtypes.UNSIGNED, dtypes.FLOAT))
-    for dtype in family
-} | {(1, 1): "bool"}
+_TYPE_CODES = dtypes.BY_DLPACK_TYPE | {(1, 1): "bool"}  # Relay's own code for it, which we write.
 _CODE_OF = {dtype: code for code, dtype in _TYPE_CODES.items()}
 _DIRECT_ATTRIBUTES = ("dtype", "upper")
 _DAMAGE = (LookupError, ValueError, TypeError, AttributeError, OverflowError, struct.error)

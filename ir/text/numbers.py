@@ -12,6 +12,7 @@ from twinvm.base.errors import ParseError
 from twinvm.base.source import Span
 from twinvm.ir import dtypes
 from twinvm.ir.dtypes import DType
+from twinvm.ir.rounding import converted, printable_scalar
 from twinvm.ir.text.scanner import NUMBER, Scanner, abridged
 
 SUFFIXES = {dtypes.FORMATS[dtype].suffix: dtype for dtype in dtypes.NUMERIC} | {"f": "float32"}
@@ -52,15 +53,16 @@ class Number:
         """The nearest value of `dtype`, or an error if there is none near."""
         if dtype in dtypes.FLOAT:
             rounded = _round_once(self.digits, dtype)
-            if not math.isinf(rounded) or self.digits.endswith("inf"):
+            if math.isfinite(rounded) or self.digits.removeprefix("-") == str(abs(rounded)):
                 return rounded
-            advice = "write `inf` for infinity"
+            has_infinities = dtypes.FLOAT_FORMATS[dtype].has_infinities
+            advice = "write `inf` for infinity" if has_infinities else _range_text(dtype)
         elif not self.is_integer:
             raise ParseError(f"{dtype} needs an integer, found {abridged(self.digits)}", self.span)
         elif _fits(int(self.digits), dtype):
             return int(self.digits)
         else:
-            advice = f"{dtype} holds {dtypes.lowest(dtype)} to {dtypes.highest(dtype)}"
+            advice = _range_text(dtype)
         raise ParseError(f"{abridged(self.digits)} does not fit in {dtype}", self.span, advice)
 
 
@@ -94,6 +96,7 @@ def digits_text(value: Any) -> str:
     """The shortest digits that read back as `value` at its own dtype."""
     if not dtypes.is_float(value):
         return str(value.item())
+    value = printable_scalar(value)
     positional = value == 0 or 1e-4 <= abs(float(value)) < 1e16
     if positional:
         return np.format_float_positional(value, trim="0")
@@ -104,17 +107,21 @@ def scalar_text(value: np.generic) -> str:
     return digits_text(value) + _SUFFIX_OF.get(value.dtype.name, "")
 
 
+def _range_text(dtype: DType) -> str:
+    return f"{dtype} holds {dtypes.lowest(dtype)} to {dtypes.highest(dtype)}"
+
+
 def _fits(value: int, dtype: DType) -> bool:
     return dtypes.lowest(dtype) <= value <= dtypes.highest(dtype)
 
 
 def _round_once(digits: str, dtype: DType) -> float:
     wide = float(digits)
-    if dtype == "float64" or wide == 0 or not math.isfinite(wide):
+    if dtype == "float64" or wide == 0 or math.isnan(wide):
         return wide
     # Rounding to odd on the way keeps the second rounding from seeing a tie that is not there.
     exact, rounded = Decimal(digits), Decimal.from_float(wide)
-    if exact != rounded and wide / math.ulp(wide) % 2 == 0:
+    if exact != rounded and math.isfinite(wide) and wide / math.ulp(wide) % 2 == 0:
         wide = math.nextafter(wide, math.inf if exact > rounded else -math.inf)
     with np.errstate(all="ignore"):
-        return float(np.dtype(dtype).type(wide))
+        return float(converted(wide, dtype))

@@ -9,6 +9,8 @@ import numpy as np
 from twinvm.base.floatenv import ieee_environment
 from twinvm.ir import dtypes
 from twinvm.ir.dtypes import Array, DType
+from twinvm.ir.rounding import converted
+from twinvm.ir.values.foreign import from_dlpack, from_npy
 
 _KINDS_TAKEN = {"b": "b", "i": "biu", "u": "biu", "f": "biuf"}
 _ODD_KINDS = {"U": "text among its elements", "O": "elements, such as None, that are no numbers"}
@@ -31,7 +33,7 @@ def as_array(value: object, dtype: DType) -> Array:
             return np.array(value, wanted)
     array = value if type(value) is np.ndarray else _read(value, wanted)
     if array.dtype != wanted:
-        array = _cast(array, dtype)
+        array = _cast(from_npy(array, dtype), dtype)
     elif dtype == "bool" and array.view(np.uint8).max(initial=0) > 1:
         array = np.asarray(array.view(np.uint8) != 0)
     flags = array.flags
@@ -41,15 +43,20 @@ def as_array(value: object, dtype: DType) -> Array:
 def rounded(array: Array, dtype: DType) -> Array:
     """A C-contiguous copy in the float `dtype`, which must have room for each finite element."""
     with ieee_environment():
-        result = array.astype(dtype, order="C")
-        if np.isinf(result).any() and (lost := array[np.isinf(result) & np.isfinite(array)]).size:
+        result = converted(array, dtype)
+        if np.isfinite(result).all():
+            return result
+        # A dtype without infinities turns them into NaN.
+        is_kept = np.isfinite(result) | np.isnan(array) | (np.isinf(result) & np.isinf(array))
+        if (lost := array[~is_kept]).size:
             raise UnfitError(f"{lost[0]!s}, which does not fit in {dtype}")
     return result
 
 
-def resolved(value: Any) -> Any:
-    """A PyTorch view may hold a negation that is still to be applied, which DLPack would drop."""
-    return value.resolve_neg() if hasattr(value, "resolve_neg") else value
+def array_in(value: Any) -> Array:
+    """`np.asarray`, but through DLPack for another library's tensor."""
+    is_foreign = hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray)
+    return from_dlpack(value) if is_foreign else from_npy(np.asarray(value))
 
 
 def describe(value: object) -> str:
@@ -66,8 +73,7 @@ def _read(value: Any, wanted: np.dtype[Any]) -> Array:
             raise UnfitError("an array with masked elements")
         return np.asarray(value)
     try:
-        is_foreign = hasattr(value, "__dlpack__")
-        array: Array = np.from_dlpack(resolved(value)) if is_foreign else np.asarray(value)
+        array = array_in(value)
     except (ValueError, TypeError, BufferError, RuntimeError) as error:
         ragged = "inhomogeneous" in str(error)
         reason = "whose rows differ in length" if ragged else f"that NumPy cannot read ({error})"
@@ -98,8 +104,8 @@ def _read_large_integers(value: Any, guess: Array, wanted: np.dtype[Any]) -> Arr
 
 
 def _cast(array: Array, dtype: DType) -> Array:
-    kind = array.dtype.kind
-    if kind not in _KINDS_TAKEN[np.dtype(dtype).kind]:
+    kind = "f" if dtypes.is_float(array) else array.dtype.kind
+    if kind not in _KINDS_TAKEN["f" if dtype in dtypes.FLOAT else np.dtype(dtype).kind]:
         raise UnfitError(
             _ODD_KINDS.get(kind)
             or f"{_NUMBER_KINDS.get(kind, 'elements')} of dtype {array.dtype.name}"

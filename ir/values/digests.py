@@ -13,8 +13,9 @@ from twinvm.ir.values.descent import Descent, descend
 
 
 def canonical_bits(array: Array) -> Array:
-    """The elements as little-endian unsigned integers, with one pattern for every NaN."""
-    array = array.astype(array.dtype.newbyteorder("<"), copy=False)
+    """The elements as unsigned integers, with one pattern for every NaN."""
+    if not array.dtype.isnative:
+        array = array.astype(array.dtype.newbyteorder())
     if is_float(array):
         array = np.where(np.isnan(array), array.dtype.type(np.nan), array)
     return array.view(f"<u{array.itemsize}")

@@ -3,8 +3,6 @@
 import contextlib
 from collections.abc import Sequence
 
-import numpy as np
-
 from twinvm.base.errors import ArgumentError
 from twinvm.base.floatenv import ieee_environment
 from twinvm.base.nesting import room_to_nest
@@ -23,7 +21,7 @@ from twinvm.ir.types import (
     TypeParam,
     leaves,
 )
-from twinvm.ir.values.arrays import describe, resolved
+from twinvm.ir.values.arrays import array_in, describe
 from twinvm.ir.values.signature import Signature
 from twinvm.ir.walk import globals_mentioned
 
@@ -44,8 +42,10 @@ def evident_type(value: object, name: str, advice: str) -> Type:
     if isinstance(value, list) and value:
         return AdtType(LIST, (_widest([evident_type(item, name, advice) for item in value]),))
     if hasattr(value, "__array__"):
-        with contextlib.suppress(TypeError, RuntimeError):  # Given a type, conversion says why.
-            if (array := np.asarray(resolved(value))).dtype.name in dtypes.ALL:
+        with contextlib.suppress(
+            TypeError, RuntimeError, BufferError
+        ):  # Given a type, it says why.
+            if (array := array_in(value)).dtype.name in dtypes.ALL:
                 return TensorType(array.shape, array.dtype.name)
     raise ArgumentError(f"cannot tell the type of `{name}` from {describe(value)}", help=advice)
 

@@ -1,6 +1,7 @@
 """Random kernels, and `tw.fuzz_op`."""
 
 import itertools
+import re
 from random import Random
 from types import SimpleNamespace
 
@@ -108,7 +109,7 @@ def test_an_inexact_implementation_passes_only_within_its_tolerance():
 def test_a_built_in_operator_supplies_its_own_calls():
     tw.register_implementation("abs", lambda x: tw.op.where(x < 0, -x, x), target="npu")
     report = tw.fuzz_op("abs", target="npu", count=12)
-    assert "is -0.0 (0x8000) instead of 0.0" in str(report)
+    assert re.search(r"is -0\.0 \(0x80+\) instead of 0", str(report))
 
 
 def test_a_kernel_is_compared_with_a_reference_on_arrays():

@@ -31,3 +31,11 @@ def test_constants_and_variables_keep_it_too():
 def test_a_tensor_that_numpy_cannot_read_is_refused(take):
     with pytest.raises(tw.ArgumentError):
         take(torch.ones(2, requires_grad=True))
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float8_e4m3fn", "float8_e5m2"])
+def test_a_dtype_that_numpy_lacks_is_taken(dtype):
+    x = torch.tensor([1.5, 0, -0.25, 0]).to(getattr(torch, dtype))[::2]
+    assert tw.interpret(DOUBLE)(x).tolist() == [3, -0.5]
+    found = tw.interpret(tw.module(tw.const(x)))()
+    assert (found.dtype, found.tolist()) == (dtype, [1.5, -0.25])

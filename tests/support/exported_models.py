@@ -5,6 +5,8 @@ import onnx
 import onnxruntime
 
 from twinvm.fuzz.compare.bits import Tolerance, first_difference
+from twinvm.fuzz.others import adapters
+from twinvm.ir.dtypes import FLOAT_FORMATS, NARROW
 from twinvm.ir.onnx.exporter import export_onnx
 
 
@@ -18,13 +20,14 @@ def run_onnxruntime(module, *args):
     exported = export_onnx(module)
     model = exported.model()
     onnx.checker.check_model(model, full_check=True)
-    return session_of(model.SerializeToString()).run(None, exported.feeds(args))
+    return adapters.onnxruntime(model.SerializeToString(), exported.feeds(args))
 
 
 def assert_close(found, expected, least=0):
     """Floats may differ by some roundings of their dtype, and integers by `least`."""
     for actual, wanted in zip(found, expected, strict=True):
-        error = 4e-3 if getattr(wanted, "dtype", None) == "float16" else 2e-5
+        dtype = str(getattr(wanted, "dtype", None))
+        error = 4 * FLOAT_FORMATS[dtype].epsilon if dtype in NARROW else 2e-5
         if least:
             actual = np.where(abs(actual.astype(float) - wanted) <= least, wanted, actual)
         assert not first_difference(wanted, actual, Tolerance(error, error))

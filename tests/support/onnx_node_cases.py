@@ -10,6 +10,7 @@ from onnx.backend.test.loader import load_model_tests
 import twinvm as tw
 from twinvm import onnx_backend
 from twinvm.fuzz.compare.bits import first_difference
+from twinvm.ir.dtypes import is_float
 
 KNOWN_DIFFERENCES = {
     "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
@@ -49,10 +50,13 @@ def compare(found, expected, case):
             compare(*pair, case)
     elif expected is None:
         assert found is None
-    elif expected.dtype.kind in "biuOU":
-        np.testing.assert_array_equal(found, expected, strict=expected.dtype.kind in "biu")
+    elif not is_float(expected):
+        np.testing.assert_array_equal(found, expected, strict=expected.dtype.kind not in "OU")
     else:
-        np.testing.assert_allclose(found, expected, case.rtol, case.atol, strict=True)
+        assert found.dtype == expected.dtype, f"{found.dtype} instead of {expected.dtype}"
+        rtol = max(case.rtol, 2**-6) if expected.dtype == "bfloat16" else case.rtol
+        wide = (each.astype("float64") for each in (found, expected))
+        np.testing.assert_allclose(*wide, rtol, case.atol, strict=True)
 
 
 def refusal(case):

@@ -15,7 +15,7 @@ _UNLIKELY = '!prof !{!"branch_weights", i32 1, i32 2000}'
 
 
 def element_type(dtype: DType) -> str:
-    """A float16 is held as its bits."""
+    """A narrow float is held as its bits."""
     return _ELEMENTS.get(dtype) or f"i{dtypes.bits(dtype)}"
 
 

@@ -20,7 +20,6 @@ from twinvm.vm.runtime.layout import WORD, Status
 from twinvm.vm.runtime.run import Run, words_at
 
 _COUNTS = 2 * WORD
-_DTYPES = {dlpack_type(dtype): dtype for dtype in dtypes.ALL}
 
 
 def write_call(
@@ -96,7 +95,7 @@ def read_operands(run: Run) -> tuple[list[Operand], list[Operand]]:
         Operand(
             each.dl_data,
             tuple(words_at(each.dl_shape, each.dl_ndim)),
-            _DTYPES[each.dl_code, each.dl_bits],
+            dtypes.BY_DLPACK_TYPE[each.dl_code, each.dl_bits],
         )
         for each in tensors
     ]

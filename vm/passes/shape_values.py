@@ -12,6 +12,7 @@ from twinvm.ir.dims import DimExpr
 from twinvm.ir.dtypes import Array
 from twinvm.ir.nodes import Atom, Constant, Expr, MakeTuple, Measure, PrimCall, tensor_type
 from twinvm.ir.primitives import movement
+from twinvm.ir.rounding import converted
 from twinvm.ir.transforms.rewrite import Outcome, Rewriter, Rules
 from twinvm.ir.transforms.shape_arithmetic import (
     elements_of,
@@ -44,7 +45,7 @@ class ShapeValues:
         operands = [self._value(arg, at) for arg in call.args]
         value = follow_primitive(call, type_, operands, evaluate_primitive)
         if all(isinstance(element, int) for element in value.flat):
-            return Constant(value.astype(type_.dtype))
+            return Constant(converted(value, type_.dtype))
         if not type_.shape and call.args and isinstance(value.item(), DimExpr):
             attributes = {"shape": (), "value": value.item()}
             return PrimCall(movement.iota, (), attributes, call.origin, span=call.span)

@@ -22,8 +22,18 @@ from twinvm.importers.onnx.containers import from_lists, sequence_library, to_li
 from twinvm.importers.onnx.idioms import recognised
 from twinvm.importers.onnx.labels import with_labels, without_strings
 from twinvm.importers.onnx.node import CONVERTERS, Node, NotConstant, Subgraph
-from twinvm.importers.onnx.precision import Precision, Value, changed, held, rounded, unrounded
+from twinvm.importers.onnx.precision import (
+    Precision,
+    Unpacked,
+    Value,
+    changed,
+    held,
+    of_element_type,
+    rounded,
+    unrounded,
+)
 from twinvm.importers.onnx.protos import Unsupported
+from twinvm.importers.onnx.small_integers import SMALL_INTEGERS
 from twinvm.importers.onnx.survey import (
     Definitions,
     Opsets,
@@ -100,9 +110,14 @@ def translate(
         weights = {name: translator.array(each, name) for name, each in stored.items()}
         params |= {name: var(name, shape=x.shape, dtype=x.dtype) for name, x in weights.items()}
         given = params | {name: const(value) for name, value in (values or {}).items()}
+        codes = {each.name: each.type.tensor_type.elem_type for each in graph.input}
+        codes.update((each.name, each.data_type) for each in graph.initializer)
 
         def body() -> list[Expr]:
-            inputs = {name: translator.argument(each, name) for name, each in given.items()}
+            inputs = {
+                name: translator.argument(each, name, codes.get(name, 0))
+                for name, each in given.items()
+            }
             results = translator.run(nodes, selection.names, _Frame(opsets).entering(graph, inputs))
             return [
                 rounded(changed(each, partial(to_lists, bindings=bindings))) for each in results
@@ -183,10 +198,10 @@ class _Translator:
         with self.blaming(f"the tensor {name!r}", name):
             return protos.array_of(tensor, self.path)
 
-    def argument(self, given: Expr, name: str) -> Value:
+    def argument(self, given: Expr, name: str, code: int) -> Value:
         """A sequence is widened once, and not by each node that reads an item of it."""
         is_as_given = self.is_strict or isinstance(type_of(given), TensorType)
-        value = given if is_as_given else unrounded(given)
+        value = of_element_type(given, code) if is_as_given else unrounded(given)
         return self._bound(changed(value, from_lists), name)
 
     def _bound(self, value: Value, name: str) -> Value:
@@ -213,9 +228,14 @@ class _Translator:
         if owner is None:
             raise Unsupported(f"reads {name!r}, which nothing before it computes")
         if isinstance(owner[name], onnx.TensorProto | onnx.SparseTensorProto):
-            with label(name, self.source):
-                owner[name] = const(self.array(owner[name], name))
+            with self.blaming(f"the tensor {name!r}", name):
+                owner[name] = self._constant(owner[name])
         return owner[name]
+
+    def _constant(self, tensor: onnx.TensorProto | onnx.SparseTensorProto) -> Value:
+        if isinstance(tensor, onnx.TensorProto) and (small := SMALL_INTEGERS.get(tensor.data_type)):
+            return Unpacked(small.unpacked(protos.stored_in(tensor, self.path), tensor.dims), small)
+        return const(protos.array_of(tensor, self.path))
 
     def _convert(
         self, node: onnx.NodeProto, inputs: list[Value | None], frame: _Frame, name: str
@@ -235,9 +255,8 @@ class _Translator:
             decoded = {
                 key: self._decoded(each, at, precision) for key, (each, at) in attributes.items()
             }
-            view = Node(
-                node.op_type, schema.since_version, decoded, list(node.output), self.bindings
-            )
+            outputs, small = list(node.output), precision.small_result(attributes)
+            view = Node(node.op_type, schema.since_version, decoded, outputs, self.bindings, small)
             results = converter(view, *precision.operands())
             return precision.results(
                 [results] if isinstance(results, Expr) else results, attributes

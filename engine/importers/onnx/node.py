@@ -10,6 +10,7 @@ import onnx
 from twinvm.importers.common import ConverterTable
 from twinvm.importers.onnx.bindings import Bindings
 from twinvm.importers.onnx.protos import Unsupported
+from twinvm.importers.onnx.small_integers import SmallInteger
 from twinvm.ir.builder.expressions import Expr, const
 from twinvm.ir.builder.operators import op
 from twinvm.ir.dims import Dim
@@ -46,6 +47,8 @@ class Node:
     """With ONNX's defaults. Tensors are arrays, and graphs are `Subgraph`s."""
     outputs: Sequence[str]
     bindings: Bindings
+    small_result: SmallInteger | None = None
+    """The type of its first output, if that has fewer than 8 bits."""
 
     def __getitem__(self, name: str) -> Any:
         return self.attributes.get(name)

@@ -1,7 +1,8 @@
-"""Keeps float16 values in float32 between nodes, as ONNX Runtime does on a CPU.
+"""Follows the values that have a wider type in the module than in the model.
 
-Converters write float16 models that overflow if every node rounds. So a node is translated on
-float32 operands, and those of its results that the model takes for float16 are `Unrounded`.
+Converters write float16 models that overflow if every node rounds. So, as on ONNX Runtime's CPU, a
+node is translated on float32 operands, and those of its results that the model takes for float16
+are `Unrounded`. Integers of fewer than 8 bits are `Unpacked`.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -12,6 +13,8 @@ import onnx
 
 from twinvm.importers.onnx.bindings import Bindings, type_of
 from twinvm.importers.onnx.containers import mapped
+from twinvm.importers.onnx.protos import Unsupported
+from twinvm.importers.onnx.small_integers import SMALL_INTEGERS, SmallInteger
 from twinvm.importers.onnx.survey import Schema, formal_at
 from twinvm.ir.builder.expressions import Expr
 from twinvm.ir.dtypes import DType
@@ -33,20 +36,36 @@ class Unrounded:
     wide: Expr
 
 
-Value: TypeAlias = Expr | Unrounded
+@attrs.frozen
+class Unpacked:
+    """Integers that take a byte each in the module."""
+
+    wide: Expr
+    type: SmallInteger
+
+
+Value: TypeAlias = Expr | Unrounded | Unpacked
+
+
+def of_element_type(value: Expr, code: int) -> Value:
+    return Unpacked(value, SMALL_INTEGERS[code]) if code in SMALL_INTEGERS else value
 
 
 def held(value: Value) -> Expr:
-    return value.wide if isinstance(value, Unrounded) else value
+    return value if isinstance(value, Expr) else value.wide
 
 
 def changed(value: Value, change: Callable[[Expr], Expr]) -> Value:
-    return Unrounded(change(value.wide)) if isinstance(value, Unrounded) else change(value)
+    return (
+        change(value) if isinstance(value, Expr) else attrs.evolve(value, wide=change(value.wide))
+    )
 
 
 def rounded(value: Value) -> Expr:
     """`value` at the dtype that the model gives it."""
-    return _recast(value.wide, "float32", "float16") if isinstance(value, Unrounded) else value
+    return (
+        _recast(value.wide, "float32", "float16") if isinstance(value, Unrounded) else held(value)
+    )
 
 
 def unrounded(value: Value) -> Value:
@@ -70,7 +89,7 @@ def _dtype(value: Expr) -> DType | None:
 
 
 def _is_half(value: Value | None) -> bool:
-    return value is not None and (isinstance(value, Unrounded) or _dtype(value) == "float16")
+    return value is not None and (isinstance(value, Unrounded) or _dtype(held(value)) == "float16")
 
 
 @attrs.define
@@ -102,17 +121,22 @@ class Precision:
 
     def entering(self, params: Sequence[Expr]) -> list[Value]:
         """The inputs of a subgraph, which line up with the last ones of its node."""
+        _refuse_small_integers(self.inputs)
         halves = [False] * len(params) + [self._widens and _is_half(each) for each in self.inputs]
         pairs = zip(params, halves[len(self.inputs) :], strict=True)
         return [Unrounded(param) if is_half else param for param, is_half in pairs]
 
     def leaving(self, results: Sequence[Value]) -> list[Expr]:
         """The outputs of a subgraph, which line up with the last results of its node."""
+        _refuse_small_integers(results)
         for k, each in enumerate(results, -len(results)):
             self._returned[k] = self._returned.get(k, False) or _is_half(each)
         return [held(unrounded(each) if self._widens else each) for each in results]
 
     def results(self, computed: Sequence[Expr], attributes: Mapping[str, Any]) -> list[Value]:
+        if small := self.small_result(attributes):
+            return [Unpacked(computed[0], small), *computed[1:]]
+
         def stands_for_half(index: int) -> bool:
             if self._returned:
                 return self._returned.get(index - len(computed), False)
@@ -125,15 +149,34 @@ class Precision:
             for index, each in enumerate(computed)
         ]
 
+    def small_result(self, attributes: Mapping[str, Any]) -> SmallInteger | None:
+        if alike := self._inputs_like_output(0):
+            return alike[0].type if isinstance(alike[0], Unpacked) else None
+        codes = _stated_types(attributes)
+        if self.schema.name in ("Constant", "ConstantOfShape") and "value" in attributes:
+            codes.append(attributes["value"][0].t.data_type)
+        return next((SMALL_INTEGERS[code] for code in codes if code in SMALL_INTEGERS), None)
+
     def _is_half_output(self, index: int, attributes: Mapping[str, Any]) -> bool:
         """Its dtype is that of the inputs of its kind, or an attribute's, or else any input's."""
+        alike, codes = self._inputs_like_output(index), _stated_types(attributes)
+        if any(codes) and not alike:
+            return onnx.TensorProto.FLOAT16 in codes
+        return any(map(_is_half, alike or self.inputs))
+
+    def _inputs_like_output(self, index: int) -> list[Value]:
         kind = formal_at(self.schema.outputs, index).type_str
-        alike = [
+        return [
             each
             for k, each in enumerate(self.inputs)
             if each is not None and formal_at(self.schema.inputs, k).type_str == kind
         ]
-        codes = [attributes[name][0].i for name in _DTYPE_ATTRIBUTES if name in attributes]
-        if any(codes) and not alike:
-            return onnx.TensorProto.FLOAT16 in codes
-        return any(map(_is_half, alike or self.inputs))
+
+
+def _stated_types(attributes: Mapping[str, Any]) -> list[int]:
+    return [attributes[name][0].i for name in _DTYPE_ATTRIBUTES if name in attributes]
+
+
+def _refuse_small_integers(values: Sequence[Value | None]) -> None:
+    if any(isinstance(each, Unpacked) for each in values):
+        raise Unsupported("carries integers of fewer than 8 bits; `Cast` them to INT8 first")

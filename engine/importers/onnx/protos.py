@@ -12,6 +12,7 @@ from onnx import numpy_helper
 
 from twinvm.base.errors import LoadError
 from twinvm.base.files import note_input, reporting
+from twinvm.importers.onnx.small_integers import SMALL_INTEGERS
 from twinvm.ir import dims, dtypes
 from twinvm.ir.dims import Dim
 from twinvm.ir.dtypes import Array, DType
@@ -20,7 +21,7 @@ from twinvm.ir.types import LIST, OPTION, AdtType, Hole, TensorType, Type, erase
 
 _CODES: dict[int, DType] = {
     onnx.helper.np_dtype_to_tensor_dtype(np.dtype(name)): name for name in dtypes.ALL
-}
+} | {code: each.dtype for code, each in SMALL_INTEGERS.items()}
 # What exporters write for a size that they do not know. Two of these need not be equal.
 _PLACEHOLDERS = ("", "None", "-1", "*")
 
@@ -61,12 +62,25 @@ def array_of(tensor: onnx.TensorProto | onnx.SparseTensorProto, model: Path | No
         values, at = array_of(tensor.values, model), array_of(tensor.indices, model)
         array = np.zeros(tensor.dims, values.dtype)
         array.flat[at if at.ndim == 1 else np.ravel_multi_index(tuple(at.T), array.shape)] = values
+    elif small := SMALL_INTEGERS.get(tensor.data_type):
+        array = small.values(stored_in(tensor, model), tensor.dims)
     elif dtype_for(tensor.data_type) and tensor.data_location == onnx.TensorProto.EXTERNAL:
         array = _external(tensor, model)
     else:
         array = numpy_helper.to_array(tensor)
     array.flags.writeable = False
     return array
+
+
+def stored_in(tensor: onnx.TensorProto, model: Path | None) -> Array:
+    """`array_of`, but for integers of fewer than 8 bits the bytes that they are packed into."""
+    small = SMALL_INTEGERS.get(tensor.data_type)
+    if small and min(tensor.dims, default=0) >= 0:
+        as_bytes = onnx.TensorProto()
+        as_bytes.CopyFrom(tensor)
+        as_bytes.data_type, as_bytes.dims[:] = as_bytes.UINT8, [small.bytes_for(tensor.dims)]
+        tensor = as_bytes
+    return array_of(tensor, model)
 
 
 def _external(tensor: onnx.TensorProto, model: Path | None) -> Array:

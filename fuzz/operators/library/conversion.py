@@ -22,11 +22,19 @@ def _cast_call(draw: Draw) -> Case:
 @formula("cast", widens=False)
 def cast(x: Array, *, dtype: DType) -> Any:
     if not is_float(x) or dtype not in dtypes.INTEGER:
-        return x.astype(dtype)
+        return _nearest(x, dtype) if dtype in dtypes.ADDED_TO_NUMPY else x.astype(dtype)
     limits, wide = np.iinfo(dtype), x.astype("float64")
     below, above = wide <= limits.min, wide >= limits.max
     inside = np.where(below | above | np.isnan(wide), 0, wide).astype(dtype)
     return np.where(below, limits.min, np.where(above, limits.max, inside))
+
+
+def _nearest(x: Array, dtype: DType) -> Array:
+    """Rounded to a whole number of its own last place first, so that the cast is exact."""
+    format_, exact = dtypes.FLOAT_FORMATS[dtype], x.astype(np.longdouble)
+    exponent = np.frexp(np.fmax(abs(exact), format_.smallest_normal))[1]
+    unit = np.ldexp(np.longdouble(format_.epsilon), exponent - 1)
+    return np.asarray(np.rint(exact / unit) * unit).astype("float32").astype(dtype)
 
 
 formula("cast_like", widens=False)(lambda x, like: cast(x, dtype=dtype_of(like)))
@@ -41,4 +49,4 @@ def _reinterpret_call(draw: Draw) -> Case:
 
 @formula("reinterpret", widens=False)
 def _reinterpret(x: Array, *, dtype: DType) -> Any:
-    return (np.where(np.isnan(x), np.nan, x) if is_float(x) else x).view(dtype)
+    return (np.where(np.isnan(x), x.dtype.type(np.nan), x) if is_float(x) else x).view(dtype)

@@ -62,7 +62,9 @@ def _arange_call(draw: Draw) -> Case:
     step: float
     if dtype in dtypes.FLOAT:
         start, step = draw.integer(-20, 20) / 4, draw.choice(1, 0.25, -0.5, 3)
-        stop = start + step * (min(length, 500) - draw.choice(0, 0.5))
+        stop = start + step * (
+            min(length, 500 if dtypes.bits(dtype) > 8 else 100) - draw.choice(0, 0.5)
+        )
     else:
         low, high = int(dtypes.lowest(dtype)), int(dtypes.highest(dtype))
         step = draw.choice(1, 1, 3, high // 2, *([-1, -2, low] if low else []))

@@ -98,7 +98,8 @@ def _window_call(draw: Draw) -> Case:
 @formula("sliding_window", widens=False)
 def _sliding_window(x: Array, *, axis: int, window_shape: Sizes, strides: Sizes) -> Array:
     axes: Any = tuple(range(axis % x.ndim, x.ndim))
-    windows = np.lib.stride_tricks.sliding_window_view(x, window_shape, axes)
+    bits = x.view(f"u{x.itemsize}")  # NumPy's stride tricks take only its own dtypes.
+    windows = np.lib.stride_tricks.sliding_window_view(bits, window_shape, axes).view(x.dtype)
     return windows[(*[slice(None)] * axes[0], *(slice(None, None, step) for step in strides))]
 
 

@@ -112,7 +112,10 @@ def where(condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
 
 @exports("cast")
 def cast(x: Tensor, *, dtype: DType) -> Tensor:
-    return x if dtype == x.dtype else node("Cast", x, dtype=dtype, to=np.dtype(dtype))
+    if dtype == x.dtype:
+        return x
+    saturate = False if dtype in FLOAT and dtypes.bits(dtype) == 8 else None
+    return node("Cast", x, dtype=dtype, to=np.dtype(dtype), saturate=saturate)
 
 
 @exports("cast_like")
@@ -125,7 +128,7 @@ def saturating_cast(x: Tensor, *, dtype: DType) -> Tensor:
     """ONNX leaves a cast out of range open, but the operators that use this one count on it."""
     known = None if x.rank else literal(x)
     if x.dtype not in FLOAT or dtype not in INTEGER:
-        return cast(x, dtype=dtype) if known is None else constant(known.astype(dtype), dtype)
+        return cast(x, dtype=dtype) if known is None else constant(known, dtype)
     x = x.cast(dtypes.computed_in(x.dtype))
     low, high = dtypes.lowest(dtype), dtypes.highest(dtype)
     is_low, is_high = x <= float(low), x >= float(high)

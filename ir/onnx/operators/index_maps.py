@@ -7,7 +7,7 @@ from typing import cast
 from twinvm.ir import dims
 from twinvm.ir.dims import Dim, Extremum, Factor, Quotient, Shape, Symbol
 from twinvm.ir.onnx.rules import exports
-from twinvm.ir.onnx.toolkit import are_static, filled, fit, literal, node, pointwise
+from twinvm.ir.onnx.toolkit import are_static, filled, fit, literal, node, pointwise, taken_as
 from twinvm.ir.onnx.writer import SMALL, no_form, tensor, writer
 from twinvm.ir.ops.shapes import flat_index, replaced, vector
 from twinvm.ir.ops.tensor import Tensor, as_tensor, constant, maximum, minimum, select
@@ -76,7 +76,7 @@ def expanded(x: Tensor, shape: Shape) -> Tensor:
     if x.shape == shape:
         return x
     if (known := literal(x)) is not None and known.size == 1:
-        value = known.reshape(1)
+        value = known.reshape(1).astype(taken_as("ConstantOfShape", x.dtype))
         return node("ConstantOfShape", vector(shape), shape=shape, dtype=x.dtype, value=value)
     return node("Expand", x, vector(shape), shape=shape)
 

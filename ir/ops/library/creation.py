@@ -26,6 +26,7 @@ from twinvm.ir.ops.shapes import (
 )
 from twinvm.ir.ops.tensor import Tensor, constant, emit, iota, maximum, select
 from twinvm.ir.primitives import elementwise
+from twinvm.ir.rounding import converted
 
 
 @operator("full")
@@ -132,7 +133,7 @@ def _literal_length(given: tuple[Tensor, ...], dtype: DType) -> Dim | None:
     if len(literals) < 3 or not all(np.can_cast(v.dtype, dtype, "same_kind") for v in literals):
         return None
     with np.errstate(all="ignore"):
-        values = np.array([each.astype(dtype).reshape(()) for each in literals])
+        values = np.array([converted(each, dtype).reshape(()) for each in literals])
         if dtype in FLOAT:
             first, limit, stride = values.astype(dtypes.computed_in(dtype))
             steps = np.ceil((limit - first) / stride)

@@ -5,7 +5,6 @@ from random import Random
 import numpy as np
 import pytest
 from exported_models import assert_close, node_types, run_onnxruntime
-from onnxruntime.capi import onnxruntime_pybind11_state as runtime
 from operator_cases import SHAPE_STYLES, draw_call, module_of
 
 import twinvm as tw
@@ -49,7 +48,7 @@ def test_an_operator_exports(name):
             # An interpolated integer is truncated, so the least rounding can move it by 1.
             least = int(name.startswith(("image.", "nn.upsampling")) and dtype in INTEGER)
             assert_close(run_onnxruntime(module, *args), spread_out(expected), least)
-        except runtime.NotImplemented:
+        except NotImplementedError:
             assert name in NO_FLOAT64_KERNEL, call
 
 

@@ -13,6 +13,7 @@ from twinvm.fuzz.compare.engines import Engine
 from twinvm.fuzz.operators.cases import Size
 from twinvm.fuzz.operators.catalogue import formula_for
 from twinvm.fuzz.operators.values import Edges
+from twinvm.ir.dtypes import ADDED_TO_NUMPY, NARROW
 from twinvm.ir.ops.catalogue import built_in_operators
 from twinvm.vm.options import VmOptions
 
@@ -27,6 +28,8 @@ def test_it_matches_its_formula(operator):
     formula = formula_for(operator)
     assert formula, f"{operator} needs a formula in fuzz/operators/library"
     for dtype, size in itertools.product(operator.accepts, SIZES):
+        if dtype in ADDED_TO_NUMPY and size != Size.ODD:  # Only their casts differ from float16's.
+            continue
         edges = Edges.NONE if size == Size.SMALL else formula.edges
         call = draw_call(operator, dtype, size, edges=edges)
         assert formula.mismatch(call.case, call.inputs, call.evaluate()) is None, str(call)
@@ -34,13 +37,11 @@ def test_it_matches_its_formula(operator):
 
 @each_operator
 def test_every_engine_gives_the_same_bits_at_static_and_symbolic_shapes(operator):
-    # Each dtype, size and style comes up, and the operator's name decides which meet.
+    # Each size, style and dtype comes up, with one narrow float. The name decides which meet.
     turn = sum(operator.name.encode())
-    steps = range(turn, turn + max(len(operator.accepts), len(SIZES)))
-    calls = [
-        draw_call(operator, operator.accepts[k % len(operator.accepts)], SIZES[k % len(SIZES)])
-        for k in steps
-    ]
+    dtypes = [d for d in operator.accepts if d not in NARROW or d == NARROW[turn % len(NARROW)]]
+    steps = range(turn, turn + max(len(dtypes), len(SIZES)))
+    calls = [draw_call(operator, dtypes[k % len(dtypes)], SIZES[k % len(SIZES)]) for k in steps]
     styles = [SHAPE_STYLES[(k + turn // 4) % len(SHAPE_STYLES)] for k in steps]
     expected = tuple(call.evaluate() for call in calls)
     module, args = module_of(calls, styles)

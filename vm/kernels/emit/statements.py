@@ -6,14 +6,15 @@ from collections.abc import Callable, Collection
 from typing import TypeAlias
 
 from twinvm.ir import dims
+from twinvm.ir.dtypes import NARROW
 from twinvm.ir.loops import nodes
 from twinvm.ir.loops.builder import LoopBuilder
 from twinvm.ir.loops.nodes import Body, Buffer, Literal, Operand, Statement, Value, Variable
 from twinvm.ir.primitives.elementwise import cast
 from twinvm.vm.kernels.emit import elementwise
-from twinvm.vm.kernels.emit.half import cast_with_half
 from twinvm.vm.kernels.emit.memory import Memory
 from twinvm.vm.kernels.emit.module import ModuleText
+from twinvm.vm.kernels.emit.narrow import narrow_cast
 from twinvm.vm.kernels.emit.positions import Positions
 from twinvm.vm.kernels.kernel import FINISHED, FIRST_FAILURE, STOPPED
 from twinvm.vm.llvm.machine import CACHE_LINE
@@ -81,8 +82,8 @@ class FunctionEmitter:
         text, read, registers = self._text, self._read, self._registers
         match statement:
             case nodes.Compute(target, primitive, operands):
-                if primitive is cast and "float16" in (target.dtype, operands[0].dtype):
-                    registers[target] = self._cast_with_half(operands[0], target)
+                if primitive is cast and (target.dtype in NARROW or operands[0].dtype in NARROW):
+                    registers[target] = self._narrow_cast(operands[0], target)
                 else:
                     args = [read(operand) for operand in operands]
                     registers[target] = elementwise.lower(text, statement, args)
@@ -139,9 +140,9 @@ class FunctionEmitter:
             case nodes.Fail(index):
                 self._return(integer(FIRST_FAILURE + index, "i32"))
 
-    def _cast_with_half(self, source: Operand, target: Value) -> Reg:
+    def _narrow_cast(self, source: Operand, target: Value) -> Reg:
         loops = LoopBuilder()
-        result = cast_with_half(loops, source, target.dtype)
+        result = narrow_cast(loops, source, target.dtype)
         self.body(loops.body)
         return self._read(result)
 

@@ -3,10 +3,9 @@
 from functools import reduce
 
 from twinvm.importers.onnx.node import Node, converts
-from twinvm.importers.onnx.protos import dtype_for
 from twinvm.ir.builder.expressions import Expr, const
 from twinvm.ir.builder.operators import op
-from twinvm.ir.dtypes import FLOAT, FLOAT_FORMATS
+from twinvm.ir.dtypes import FLOAT, FLOAT_FORMATS, computed_in
 
 _SAME_NAME = """Abs Acos Acosh Add Asin Asinh Atan Atanh Ceil Cos Cosh Equal Exp Expm1 Floor Greater
     IsNaN Less Log Log1p Reciprocal Sigmoid Sign Sin Sinh Sqrt Tan Tanh Where"""
@@ -45,8 +44,8 @@ def cast(x: Expr, dtype: str) -> Expr:
 
 
 def widened(x: Expr) -> Expr:
-    """For a formula of several steps, which in float16 would round after each."""
-    return cast(x, "float32") if x.dtype == "float16" else x
+    """For a formula of several steps, which in a narrow float would round after each."""
+    return cast(x, computed_in(x.dtype))
 
 
 def as_real(x: Expr) -> Expr:
@@ -68,23 +67,6 @@ def _variadic(node: Node, *inputs: Expr) -> Expr:
 @converts("Identity")
 def _identity(node: Node, x: Expr) -> Expr:
     return x
-
-
-@converts("Cast")
-def _cast(node: Node, x: Expr) -> Expr:
-    return cast(x, dtype_for(node["to"]))
-
-
-@converts("CastLike")
-def _cast_like(node: Node, x: Expr, like: Expr) -> Expr:
-    return cast(x, like.dtype)
-
-
-@converts("BitCast")
-def _bit_cast(node: Node, x: Expr) -> Expr:
-    dtype = dtype_for(node["to"])
-    x = cast(x, "uint8") if x.dtype == "bool" else x
-    return cast(op.reinterpret(x, "uint8" if dtype == "bool" else dtype), dtype)
 
 
 @converts("BitShift")

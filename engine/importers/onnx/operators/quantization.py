@@ -1,6 +1,7 @@
 """Quantised operators. Products are exact in int32, and results round to even and saturate."""
 
 from twinvm.importers.onnx.node import Node, converts, normal_axis
+from twinvm.importers.onnx.operators.casts import cast_as_asked
 from twinvm.importers.onnx.operators.elementwise import cast, widened
 from twinvm.importers.onnx.operators.shapes import along
 from twinvm.importers.onnx.operators.windows import convolved
@@ -8,7 +9,7 @@ from twinvm.importers.onnx.protos import dtype_for
 from twinvm.ir import dims
 from twinvm.ir.builder.expressions import Expr
 from twinvm.ir.builder.operators import op
-from twinvm.ir.dtypes import DType
+from twinvm.ir.dtypes import FLOAT, DType, computed_in
 
 
 def _spread(parameter: Expr, x: Expr, axis: int) -> Expr:
@@ -20,10 +21,22 @@ def _spread(parameter: Expr, x: Expr, axis: int) -> Expr:
 
 def _per_element(node: Node, parameter: Expr, x: Expr) -> Expr:
     axis = 1 if node["axis"] is None else node["axis"]
-    if not node["block_size"]:
+    if not node["block_size"] or dims.product(parameter.shape) == 1:
         return _spread(parameter, x, axis)
-    blocks = op.iota([x.shape[normal_axis(axis, len(x.shape))]]) / node["block_size"]
-    return op.take(parameter, blocks, axis=axis, mode="fast")
+    return by_block(parameter, x, axis, node["block_size"])
+
+
+def by_block(parameter: Expr, x: Expr, axis: int, block_size: int) -> Expr:
+    """For each element of `x`, that of `parameter` for its block along `axis`."""
+    axis = normal_axis(axis, len(x.shape))
+    if len(parameter.shape) != len(x.shape):
+        raise ValueError("scales and zero points for blocks need the rank of the data")
+    found, needed = parameter.shape[axis], dims.ceil_divide(x.shape[axis], block_size)
+    if isinstance(found, int) and isinstance(needed, int) and found != needed:
+        raise ValueError(f"it has {found} scales or zero points for {needed} blocks")
+    repeated = op.repeat(parameter, block_size, axis)
+    is_whole = repeated.shape[axis] == x.shape[axis]
+    return repeated if is_whole else op.slice_like(repeated, x, axes=[axis])
 
 
 def _quantized(steps: Expr, zero: Expr | None, dtype: DType) -> Expr:
@@ -40,20 +53,30 @@ def _centred(x: Expr, zero: Expr | None, axis: int) -> Expr:
 def _quantize(node: Node, x: Expr, scale: Expr, zero: Expr | None = None) -> Expr:
     precision = dtype_for(node["precision"]) if node["precision"] else scale.dtype
     steps = cast(x, precision) / cast(_per_element(node, scale, x), precision)
-    if zero is not None:
-        return _quantized(steps, _per_element(node, zero, x), zero.dtype)
-    return _quantized(
-        steps, None, dtype_for(node["output_dtype"]) if node["output_dtype"] else "uint8"
-    )
+    if zero is None:
+        dtype = dtype_for(node["output_dtype"]) if node["output_dtype"] else "uint8"
+    else:
+        dtype, zero = zero.dtype, _per_element(node, zero, x)
+    if dtype in FLOAT:
+        if zero is not None:  # It is nearly always 0, and then keeps the sign of a zero.
+            steps = widened(steps) - (0 - cast(zero, computed_in(precision)))
+        return cast_as_asked(node, steps, dtype)
+    whole = _quantized(steps, zero, dtype)
+    return op.clip(whole, *node.small_result.limits) if node.small_result else whole
 
 
 @converts("DequantizeLinear")
 def _dequantize(node: Node, x: Expr, scale: Expr, zero: Expr | None = None) -> Expr:
-    steps = cast(x, "int32")
-    if zero is not None:
-        steps -= cast(_per_element(node, zero, x), "int32")
-    real = cast(steps, "float32") * cast(_per_element(node, scale, x), "float32")
+    zero = None if zero is None else _per_element(node, zero, x)
+    real = dequantized(x, _per_element(node, scale, x), zero)
     return cast(real, dtype_for(node["output_dtype"]) if node["output_dtype"] else scale.dtype)
+
+
+def dequantized(x: Expr, scale: Expr, zero: Expr | None) -> Expr:
+    """In float32, for parameters that broadcast against `x`."""
+    exact = "float32" if x.dtype in FLOAT else "int32"
+    steps = cast(x, exact) if zero is None else cast(x, exact) - cast(zero, exact)
+    return cast(steps, "float32") * cast(scale, "float32")
 
 
 @converts("DynamicQuantizeLinear")

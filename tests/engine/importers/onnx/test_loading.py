@@ -88,7 +88,11 @@ def test_what_comes_before_an_unsupported_operator_still_runs(tmp_path):
     [
         ("(float[2] x) => (float[2] y) { y = Add(x, x) }", 6, "Add of opset 6"),
         ("(float[2] x) => (float[2] y) { y = Neg(x) }", 999, "newer than the `onnx` package"),
-        ("(bfloat16[2] x) => (float[2] y) { y = Neg(x) }", 21, "'x' has the unsupported.*BFLOAT16"),
+        (
+            "(complex64[2] x) => (float[2] y) { y = Neg(x) }",
+            21,
+            "'x' has the unsupported.*COMPLEX64",
+        ),
         ("(float[] x) => (float[] y) { y = Neg(x) }", 21, "'x' has no rank"),
         ("(float[2] x, int64[1] a) => (float y) { y = ReduceSum(x, a) }", 21, "`axes` to be const"),
         ("(float[n, 1] x) => (float[n] y) { y = Squeeze(x) }", 21, "needs `axes`"),

@@ -116,7 +116,10 @@ def value_of(formula: Formula, constants: Mapping[int, Array]) -> Array:
                 strides = [
                     n * start.itemsize for n in formula.strides(offset) if isinstance(n, int)
                 ]
-                values.append(np.lib.stride_tricks.as_strided(start, shape, strides))
+                bits = start.view(f"u{start.itemsize}")
+                values.append(
+                    np.lib.stride_tricks.as_strided(bits, shape, strides).view(step.dtype)
+                )
             case Apply(prim.cast, (x,), dtype):
                 values.append(values[x].astype(dtype))
             case Apply(prim.subtract, (x, y)):

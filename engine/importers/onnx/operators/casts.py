@@ -1,0 +1,44 @@
+"""Casts between element types."""
+
+from twinvm.importers.onnx.node import Node, converts
+from twinvm.importers.onnx.operators.elementwise import cast, widened
+from twinvm.importers.onnx.protos import Unsupported, dtype_for
+from twinvm.ir import dtypes
+from twinvm.ir.builder.expressions import Expr
+from twinvm.ir.builder.operators import op
+from twinvm.ir.dtypes import FLOAT, FLOAT_FORMATS, DType
+
+
+@converts("Cast")
+def _cast(node: Node, x: Expr) -> Expr:
+    return cast_as_asked(node, x, dtype_for(node["to"]))
+
+
+@converts("CastLike")
+def _cast_like(node: Node, x: Expr, like: Expr) -> Expr:
+    return cast_as_asked(node, x, like.dtype)
+
+
+def cast_as_asked(node: Node, x: Expr, dtype: DType) -> Expr:
+    """To the node's result, which may be a float8 that saturates or an integer of a few bits."""
+    if small := node.small_result:
+        if x.dtype not in FLOAT:
+            return small.wrapped(x)
+        (low, high), whole = small.limits, cast(x, "int32")
+        # ONNX leaves open what is out of range, and its reference gives 0.
+        return cast(op.where((whole >= low) & (whole <= high), whole, 0), dtype)
+    if dtype in FLOAT and dtypes.bits(dtype) == 8 and node["saturate"] != 0:
+        largest = FLOAT_FORMATS[dtype].largest
+        x = op.clip(widened(x) if x.dtype in FLOAT else cast(x, "float32"), -largest, largest)
+    return cast(x, dtype)
+
+
+@converts("BitCast")
+def _bit_cast(node: Node, x: Expr) -> Expr:
+    dtype = dtype_for(node["to"])
+    if node.small_result:
+        if x.dtype not in ("int8", "uint8"):
+            raise Unsupported(f"reads {x.dtype} as integers of {node.small_result.bits} bits")
+        return node.small_result.wrapped(x)
+    x = cast(x, "uint8") if x.dtype == "bool" else x
+    return cast(op.reinterpret(x, "uint8" if dtype == "bool" else dtype), dtype)
