@@ -15,6 +15,7 @@ class Optimization(enum.Enum):
     INLINING = "inline"
     LAYOUT = "choose layouts"
     ROW_FUSION = "fuse rows"
+    IN_PLACE = "update in place"
 
 
 Optimizations: TypeAlias = frozenset[Optimization]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Iterator, Sequence
 
@@ -14,10 +15,12 @@ from twinvm.ir import dtypes
 from twinvm.ir.module import Module
 from twinvm.ir.ops.printing import silenced
 from twinvm.ir.values.limits import Limits
+from twinvm.tools.copies import CopyFinder
 from twinvm.tools.display import byte_count, duration
 from twinvm.tools.stages import compilation_of
 from twinvm.vm.boundary.settings import RunOptions
-from twinvm.vm.bytecode.instructions import CallExternal, CallKernel, Instruction
+from twinvm.vm.bytecode.instructions import Append, CallExternal, CallKernel, Instruction
+from twinvm.vm.bytecode.operands import Register
 from twinvm.vm.bytecode.program import Bytecode
 from twinvm.vm.executable import Executable
 from twinvm.vm.options import VmOptions
@@ -49,11 +52,22 @@ class Row:
 
 
 @attrs.define
+class Copies:
+    """Those that one place made of a whole tensor for one reason, in one run."""
+
+    reason: str
+    span: Span
+    count: int = 0
+    bytes: int = 0
+
+
+@attrs.define
 class Profile:
     """The kernel calls of one run."""
 
     rows: dict[Instruction, Row] = attrs.field(factory=dict)
     events: list[tuple[Row, float, float]] = attrs.field(factory=list)
+    copies: dict[tuple[Instruction, str], Copies] = attrs.field(factory=dict)
     peak_bytes: int = 0
 
     @property
@@ -64,19 +78,26 @@ class Profile:
     def slowest_first(self) -> list[Row]:
         return sorted(self.rows.values(), key=lambda row: -row.seconds)
 
+    @property
+    def largest_copies_first(self) -> list[Copies]:
+        return sorted(self.copies.values(), key=lambda copies: -copies.bytes)
+
     def as_json(self) -> dict[str, object]:
-        def entry(row: Row) -> dict[str, object]:
+        def entry(row: Row | Copies) -> dict[str, object]:
             span = row.span
             place = {
                 "file": span.source.name,
                 "line": span.line or None,
                 "node": span.label or None,
             }
-            figures = attrs.asdict(row, filter=attrs.filters.exclude("span"))
-            return {**figures, "gflops_per_second": row.gflops, **place}
+            return attrs.asdict(row, filter=attrs.filters.exclude("span")) | place
 
-        kernels = list(map(entry, self.slowest_first))
-        return {"seconds": self.seconds, "peak_bytes": self.peak_bytes, "kernels": kernels}
+        return {
+            "seconds": self.seconds,
+            "peak_bytes": self.peak_bytes,
+            "kernels": [entry(r) | {"gflops_per_second": r.gflops} for r in self.slowest_first],
+            "copies": list(map(entry, self.largest_copies_first)),
+        }
 
     def as_chrome_trace(self) -> dict[str, object]:
         """Complete events of the Trace Event Format, in microseconds from the first."""
@@ -100,16 +121,37 @@ class Profile:
         for row in rows[:most_rows]:
             speed = f"{row.gflops:.1f}" if row.flops else "-"
             figures = (duration(row.seconds), f"{row.seconds / total:.1%}", f"{row.calls:,}", speed)
-            source = printable(row.span.label or str(row.span))
-            cells.append((*figures, byte_count(row.bytes), printable(row.kernel), source))
-        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-        for *numbers, kernel, source in cells:
-            yield "  ".join([*map(str.rjust, numbers, widths), kernel.ljust(widths[-2]), source])
+            cells.append(
+                (*figures, byte_count(row.bytes), printable(row.kernel), _source(row.span))
+            )
+        yield from _aligned(cells)
         if rest := rows[most_rows:]:
             yield f"... and {duration(sum(row.seconds for row in rest))} in {len(rest):,} more"
         calls = sum(row.calls for row in rows)
         peak = byte_count(self.peak_bytes)
         yield f"{duration(total)} in {calls:,} kernel calls; {peak} of memory at the peak"
+        if self.copies:
+            yield ""
+            yield from self._table_of_copies(most_rows)
+
+    def _table_of_copies(self, most_rows: int) -> Iterator[str]:
+        rows, cells = self.largest_copies_first, [("copied", "times", "source", "because")]
+        for row in rows[:most_rows]:
+            cells.append((byte_count(row.bytes), f"{row.count:,}", _source(row.span), row.reason))
+        yield from _aligned(cells)
+        if rest := rows[most_rows:]:
+            yield f"... and {byte_count(sum(row.bytes for row in rest))} in {len(rest):,} more"
+
+
+def _source(span: Span) -> str:
+    return printable(span.label or str(span))
+
+
+def _aligned(cells: Sequence[Sequence[str]]) -> Iterator[str]:
+    """Rows of figures that end in two columns of words."""
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for *numbers, words, last in cells:
+        yield "  ".join([*map(str.rjust, numbers, widths), words.ljust(widths[-2]), last])
 
 
 @silenced()
@@ -140,6 +182,7 @@ class _Recorder(LoadedKernels):
 
     def __init__(self, program: Bytecode, kernels: LoadedKernels) -> None:
         self._program, self._kernels = program, kernels
+        self._copies = CopyFinder(program)
         self.restart()
 
     def restart(self) -> Profile:
@@ -167,7 +210,16 @@ class _Recorder(LoadedKernels):
             row = self._record(
                 call, Row(self._program.externals[call.external].name, (), call.span)
             )
-            row.bytes += sum(step.read(each).nbytes for each in call.inputs + call.outputs)
+            row.bytes += sum(_bytes_of(step, each) for each in call.inputs + call.outputs)
+        elif isinstance(call, Append):
+            self._end = time.perf_counter()
+            row = self._record(call, Row("append", ("concatenate",), call.span))
+            row.bytes += 2 * min(_bytes_of(step, call.front), _bytes_of(step, call.back))
+        if found := self._copies.find(step):
+            copy, reason = found
+            copies = self._profile.copies.setdefault((call, reason), Copies(reason, call.span))
+            copies.count += 1
+            copies.bytes += _bytes_of(step, copy)
         self._profile.peak_bytes = max(self._profile.peak_bytes, step.bytes_in_use)
         self._start = time.perf_counter()
 
@@ -178,3 +230,7 @@ class _Recorder(LoadedKernels):
         if len(self._profile.events) < _MOST_EVENTS:
             self._profile.events.append((row, self._start, self._end))
         return row
+
+
+def _bytes_of(step: Step, buffer: Register) -> int:
+    return math.prod(step.shape(buffer)) * dtypes.itemsize(buffer.tensor.dtype)

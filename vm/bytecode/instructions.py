@@ -127,6 +127,33 @@ class Reshape(Instruction):
 
 
 @attrs.frozen(eq=False)
+class Append(Instruction):
+    """Join two tensors along `axis`, in the room beside the larger if it has any."""
+
+    dst: Defined
+    front: Borrowed
+    back: Borrowed
+    axis: int
+
+
+@attrs.frozen(eq=False)
+class Compact(Instruction):
+    """Hand a tensor on if it has no gaps, and otherwise a dense copy of it."""
+
+    dst: Defined
+    src: Consumed
+
+
+@attrs.frozen(eq=False)
+class GetExtent(Instruction):
+    """Give the size that a tensor would have along an inner `axis` if its gaps were elements."""
+
+    dst: Defined
+    src: Borrowed
+    axis: int
+
+
+@attrs.frozen(eq=False)
 class CallKernel(Instruction):
     """Run one of the program's kernels. `origins` names the operators that were fused into it."""
 

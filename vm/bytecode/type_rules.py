@@ -59,9 +59,14 @@ class TypeRules:
             case op.Move(dst, src):
                 # Only here may a failed check stand between the types, or the code be unreachable.
                 _agree(erased(src.type), dst.type)
-            case op.Recycle(dst, donor):
+            case op.Recycle(dst, src) | op.Compact(dst, src):
                 expect(_tensor(dst).rank, "a scalar needs no memory")
-                _agree(donor.type, dst.type)
+                _agree(src.type, dst.type)
+            case op.Append(dst, front, back, axis):
+                _joins(_tensor(front), _tensor(back), axis, _tensor(dst))
+            case op.GetExtent(dst, src, axis):
+                expect(0 < axis < _tensor(src).rank, f"{src} has no inner axis {axis}")
+                _scalar(dst, ["int64"])
             case op.Reshape(dst, src):
                 _same_elements(_tensor(src), _tensor(dst))
             case op.CallExternal(index, inputs, outputs):
@@ -193,6 +198,13 @@ def _same_elements(found: TensorType, wanted: TensorType) -> None:
     is_sized = dims.ANY not in found.shape + wanted.shape
     if found.dtype != wanted.dtype or (is_sized and _differ(found.size, wanted.size)):
         raise FaultError(f"{found} is used as {wanted}")
+
+
+def _joins(front: TensorType, back: TensorType, axis: int, whole: TensorType) -> None:
+    expect(0 <= axis < whole.rank == front.rank == back.rank, f"they have no common axis {axis}")
+    length = front.shape[axis] + back.shape[axis]
+    for part in (front, back):
+        _agree(TensorType((*part.shape[:axis], length, *part.shape[axis + 1 :]), part.dtype), whole)
 
 
 def _inside(view: TensorType, whole: TensorType, offset: Dim) -> None:

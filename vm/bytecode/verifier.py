@@ -105,7 +105,7 @@ class _Verifier:
             expect(not held, f"a reference is left in {held}")
 
     def _give_results(self, instruction: op.Instruction) -> None:
-        if isinstance(instruction, op.Allocate | op.View | op.Reshape):
+        if isinstance(instruction, op.Allocate | op.View | op.Reshape | op.Append):
             for dim in instruction.dst.tensor.shape:
                 self._evaluate(dim)
         if isinstance(instruction, op.Retain):

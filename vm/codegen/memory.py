@@ -1,26 +1,23 @@
 """Decides where kernels' buffers live.
 
-A tensor that only kernels see needs no header. If its size is static and it dies before the next
-call or branch, it gets an offset in an arena, which that stretch of code allocates once. A kernel
-that can work in place is given the buffer of an input that dies there.
+A tensor that only kernels see needs no header. If it dies before the next call or branch, it gets
+an offset in an arena, which that stretch of code allocates once. A kernel that can work in place is
+given the buffer of an input that dies there.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import attrs
 
-from twinvm.ir import dtypes
 from twinvm.ir.types import TensorType
 from twinvm.vm.bytecode import instructions as op
 from twinvm.vm.bytecode.operands import Register, Role, is_counted
 from twinvm.vm.bytecode.program import Function
 from twinvm.vm.codegen.liveness import Liveness, find_liveness
-from twinvm.vm.codegen.placement import Placement, Placer
+from twinvm.vm.codegen.placement import Placer, ScaledPlacement
 from twinvm.vm.decisions import Decision
 from twinvm.vm.kernels.kernel import Kernel
-from twinvm.vm.passes.shapes import static_size
 
-_LARGEST_PLANNED = 1 << 40
 _BREAKS = (op.Call, op.CallClosure, op.JumpUnless, op.Label)
 
 _IN_ARENA = Decision("memory: in an arena")
@@ -40,11 +37,6 @@ def plan_memory(function: Function, kernels: Sequence[Kernel]) -> Function:
     return attrs.evolve(function, code=tuple(planned), register_count=planner.register_count)
 
 
-def static_bytes(type_: TensorType) -> int | None:
-    size = static_size(type_)
-    return None if size is None else size * dtypes.itemsize(type_.dtype)
-
-
 def _needed_whole(code: list[op.Instruction], kernels: Sequence[Kernel]) -> set[Register]:
     """The registers that must hold real tensors, with a shape and a count of references."""
     outputs = {each.dst for each in code if isinstance(each, op.Allocate)}
@@ -56,10 +48,10 @@ def _needed_whole(code: list[op.Instruction], kernels: Sequence[Kernel]) -> set[
         if isinstance(instruction, op.CallKernel):
             # A reshaped parameter, say, can only be updated in place if its count is known.
             kernel = kernels[instruction.kernel]
-            for output, source in kernel.in_place:
-                donor = instruction.inputs[source]
-                if instruction.outputs[output] in whole and (kernel.amends or donor not in outputs):
-                    whole.add(donor)
+            for target, source in kernel.in_place:
+                output, donor = instruction.outputs[target], instruction.inputs[source]
+                if source == kernel.amended or (output in whole and donor not in outputs):
+                    whole.update((output, donor))
         elif not (isinstance(instruction, op.Reshape) and _can_be_view(instruction, whole)):
             whole.update(instruction.operands(Role.BORROW), instruction.operands(Role.CONSUME))
     return whole
@@ -87,44 +79,47 @@ class _Planner:
     register_count: int
 
     def plan(self, stretch: range) -> Iterator[op.Instruction]:
-        code, local = self.code[stretch.start : stretch.stop], self._local_buffers(stretch)
+        code = self.code[stretch.start : stretch.stop]
+        users = [each for each in code if not isinstance(each, op.Allocate)]
+        arenas = self.placer.place_by_unit(users, self._local_buffers(stretch))
 
         def can_recycle(output: Register, donor: Register) -> bool:
-            return output not in local and donor not in local and donor.type == output.type
+            return output not in arenas and donor not in arenas and donor.type == output.type
 
         donors: dict[Register, Register] = {}
         for position in stretch:
             if isinstance(call := self.code[position], op.CallKernel):
                 donors.update(self.placer.updates(call, self.liveness.dying[position], can_recycle))
-        users = [each for each in code if not isinstance(each, op.Allocate)] if local else []
-        return self._rewritten(code, self.placer.place(users, local), donors)
+        return self._rewritten(code, arenas, donors)
 
-    def _local_buffers(self, stretch: range) -> dict[Register, int]:
-        """The sizes of the buffers that can live in the arena of `stretch`."""
+    def _local_buffers(self, stretch: range) -> list[Register]:
+        """Those that can live in the arenas of `stretch`."""
         # What dies at the closing branch or label is still needed on some other path.
         dying = {each for position in stretch[:-1] for each in self.liveness.dying[position]}
         allocated = (self.code[position] for position in stretch)
-        return {
-            each.dst: size
+        return [
+            each.dst
             for each in allocated
             if isinstance(each, op.Allocate) and each.dst in dying and each.dst not in self.whole
-            if (size := static_bytes(each.dst.tensor)) is not None and size <= _LARGEST_PLANNED
-        }
+        ]
 
     def _rewritten(
-        self, code: list[op.Instruction], placement: Placement, donors: dict[Register, Register]
+        self,
+        code: list[op.Instruction],
+        arenas: Mapping[Register, ScaledPlacement],
+        donors: Mapping[Register, Register],
     ) -> Iterator[op.Instruction]:
-        arena = None
+        allocated: dict[ScaledPlacement, Register] = {}
         for instruction in code:
             match instruction:
-                case op.Allocate(buffer, span=span) if buffer in placement.offsets:
-                    if arena is None:
-                        type_ = TensorType((placement.size,), "uint8")
-                        arena = Register(self.register_count, type_, "arena")
+                case op.Allocate(buffer, span=span) if arena := arenas.get(buffer):
+                    if arena not in allocated:
+                        type_ = TensorType((arena.size,), "uint8")
+                        allocated[arena] = Register(self.register_count, type_, "arena")
                         self.register_count += 1
-                        yield op.Allocate(arena, span=span)
+                        yield op.Allocate(allocated[arena], span=span)
                     _IN_ARENA.made()
-                    yield op.View(buffer, arena, placement.offsets[buffer], span=span)
+                    yield op.View(buffer, allocated[arena], arena.offset(buffer), span=span)
                 case op.Allocate(buffer, span=span) if buffer in donors:
                     _RECYCLED.made()
                     yield op.Recycle(buffer, donors[buffer], span=span)

@@ -24,7 +24,7 @@ from twinvm.vm.bytecode.program import Function
 from twinvm.vm.codegen.signatures import buffer_types, check_signature
 from twinvm.vm.kernels.kernel import Kernel, KernelCall
 from twinvm.vm.passes.common import operand_key
-from twinvm.vm.passes.nodes import Close
+from twinvm.vm.passes.nodes import Append, Close, Compact, Extent, WithGaps
 
 T = TypeVar("T")
 
@@ -119,6 +119,16 @@ class _Selector:
                 return op.Move(self.define(var), self._read(value))
             case nodes.PrimCall(primitive, (source,)) if primitive is reshape:
                 return op.Reshape(self.define(var), self._read(source), span=span)
+            case Append(front, back, axis):
+                return op.Append(
+                    self.define(var), self._read(front), self._read(back), axis, span=span
+                )
+            case Compact(source):
+                return op.Compact(self.define(var), self._read(source), span=span)
+            case Extent(source, axis):
+                return op.GetExtent(self.define(var), self._read(source), axis)
+            case WithGaps(source):
+                return op.View(self.define(var), self._read(source), span=span)
             case nodes.MakeTuple(fields):
                 return op.Pack(self.define(var), self._read_all(fields), span=span)
             case nodes.Construct(constructor, fields):

@@ -227,15 +227,15 @@ def _pass_out(text: FunctionText, port: TensorPort, word: Reg, output: Reg) -> N
         text.copy(output, word, item_size)
         return
     tensor = text.load("ptr", word)
-    data, shape = text.load("ptr", field(tensor, "data")), field(tensor, "shape")
+    shape = field(tensor, "shape")
     size = text.call("bytes_of", [CONTEXT, integer(rank), shape, item_size], "i64")
     if port.is_static:
-        text.copy(output, data, size)
+        text.call("copy_elements", [output, tensor, size])
         return
     copy = text.call("malloc", [text.overloaded("umax", size, integer(1))], "ptr")
     text.leave_if(text.compare("icmp eq", copy, NULL), "refused")
     text.store(copy, output)
-    text.copy(copy, data, size)
+    text.call("copy_elements", [copy, tensor, size])
     text.copy(_shape_of(output), shape, integer(layout.WORD * rank))
 
 

@@ -4,12 +4,13 @@ from collections.abc import Mapping, Sequence
 
 import attrs
 
+from twinvm.ir import dtypes
 from twinvm.vm.bytecode import instructions as op
 from twinvm.vm.bytecode.operands import Register, Role
 from twinvm.vm.bytecode.program import Function
-from twinvm.vm.codegen.memory import static_bytes
 from twinvm.vm.codegen.placement import Placement, Placer
 from twinvm.vm.kernels.kernel import Kernel
+from twinvm.vm.passes.shapes import static_size
 
 _BOOKKEEPING = (op.LoadConstant, op.Move, op.Reshape, op.Allocate, op.Pack, op.GetField, op.Return)
 _WORK = (op.CallKernel, op.Check, op.Fail)
@@ -39,9 +40,9 @@ def plan_dataflow(function: Function, kernels: Sequence[Kernel], alignment: int)
 
 
 def bytes_of(buffer: Register) -> int:
-    size = static_bytes(buffer.tensor)
+    size = static_size(buffer.type)
     assert size is not None, buffer.type
-    return size
+    return size * dtypes.itemsize(buffer.tensor.dtype)
 
 
 def _follow_buffers(function: Function) -> tuple[dict[Register, Register], list[Register]]:

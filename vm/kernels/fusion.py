@@ -38,6 +38,8 @@ class Cluster:
     """A tensor that gets memory, and the calls that are computed on the way to it."""
 
     root: Var
+    position: int
+    """Of the root's binding."""
     members: dict[Atom, PrimCall]
     """The root first, and each before those that it reads."""
     anchor: Var | None = None
@@ -104,8 +106,8 @@ def fuse(block: Block, across_operators: bool) -> Fusion:
     needed = {block.result}
     reachable: set[Cluster] = set()  # Those with no call between here and them.
     uses: defaultdict[Atom, dict[_Use, None]] = defaultdict(dict)
-    updated: set[Atom] = set()  # The stored tensors that a later scatter may overwrite.
-    for binding in reversed(block.bindings):
+    updated: dict[Atom, int] = {}  # Where a later scatter may overwrite each stored tensor.
+    for position, binding in reversed(list(enumerate(block.bindings))):
         var, call = binding.var, binding.value
         if not isinstance(call, PrimCall):
             needed.update(atoms_read(call))
@@ -117,16 +119,17 @@ def fuse(block: Block, across_operators: bool) -> Fusion:
             continue
         apart = not across_operators and any(not _same_call(call, u.cluster.main) for u in own)
         apart |= call.primitive not in _VIEWS and any(u.cluster not in reachable for u in own)
-        apart |= _READ_EARLY.made_if(_picks_from(call, updated, calls))
-        if call.primitive is indexing.scatter and (base := _stored_as(call.args[0], calls)):
-            updated.add(base)
+        if updated and _picks(call) and (base := _viewed(call.args[0], calls)) in updated:
+            apart |= _READ_EARLY.made_if(any(u.cluster.position >= updated[base] for u in own))
+        if call.primitive is indexing.scatter and (stored := _stored_as(call.args[0], calls)):
+            updated[stored] = position
             needed.add(call.args[0])  # Only a buffer of the result's own shape is recycled.
         if var in needed or apart or not _can_join(var, own, calls):
             if _ALIAS.made_if(keeps_order(call)):
                 fusion.aliases.add(var)
                 needed.add(call.args[0])
                 continue
-            fusion.clusters[var] = Cluster(var, {})
+            fusion.clusters[var] = Cluster(var, position, {})
             reachable.add(fusion.clusters[var])
             own = [_Use(fusion.clusters[var], _Reach.IN_STEP)]
         for use in own:
@@ -146,14 +149,16 @@ def _stored_as(atom: Atom, calls: dict[Atom, PrimCall]) -> Var | None:
     return atom if isinstance(atom, Var) and not (call and is_pointwise(call)) else None
 
 
-def _picks_from(call: PrimCall, updated: set[Atom], calls: dict[Atom, PrimCall]) -> bool:
-    """Whether `call` reads a part of one of `updated`. Put off, it would force a copy of it all."""
-    if not updated or keeps_order(call):
-        return False
-    is_slice = call.primitive is movement.remap and not _repeats(call, 0)
-    return (is_slice or call.primitive is indexing.take) and _stored_as(
-        call.args[0], calls
-    ) in updated
+def _viewed(atom: Atom, calls: dict[Atom, PrimCall]) -> Atom:
+    while (call := calls.get(atom)) and call.primitive in (movement.remap, movement.reshape):
+        atom = call.args[0]
+    return atom
+
+
+def _picks(call: PrimCall) -> bool:
+    """Whether `call` reads a part of a tensor. Put off past an update, it would force a copy."""
+    is_slice = call.primitive is movement.remap and not (keeps_order(call) or _repeats(call, 0))
+    return is_slice or call.primitive is indexing.take
 
 
 def _same_call(a: PrimCall, b: PrimCall) -> bool:

@@ -22,7 +22,7 @@ import attrs
 
 from twinvm.base.errors import RunError
 from twinvm.ir.dims import Dim
-from twinvm.ir.loops.nodes import Procedure
+from twinvm.ir.loops.nodes import Copy, Procedure
 from twinvm.ir.nodes import Atom, Expr
 from twinvm.ir.types import TensorType
 
@@ -43,8 +43,14 @@ class Kernel:
     flops: Dim = 0
     schedule: str = ""
     """Which implementation was chosen, and why."""
-    amends: bool = False
-    """Whether it changes a part of its input, so that not working in place costs a copy of all."""
+    only_moves: bool = False
+    """Whether it computes nothing, and just copies elements to other places."""
+
+    @property
+    def amended(self) -> int | None:
+        """The input that it changes a part of: not to work in place costs a copy of it all."""
+        copied = (each.source for each in self.procedure.body if isinstance(each, Copy))
+        return next(map(self.procedure.inputs.index, copied), None)
 
     @property
     def inputs(self) -> tuple[TensorType, ...]:

@@ -19,6 +19,7 @@ from twinvm.vm.decisions import Decision
 from twinvm.vm.kernels.formula import Formula, Read
 from twinvm.vm.kernels.fusion import Cluster, fuse, is_barrier
 from twinvm.vm.kernels.group import ConstantFacts, Group, Slot, Stage
+from twinvm.vm.kernels.growth import grow_in_place
 from twinvm.vm.kernels.kernel import Kernel, KernelCall
 from twinvm.vm.kernels.layout import choose_layouts
 from twinvm.vm.kernels.operands import Operands
@@ -26,6 +27,7 @@ from twinvm.vm.kernels.rows import Rows
 from twinvm.vm.kernels.schedules.table import schedule
 from twinvm.vm.kernels.schedules.writer import Argument
 from twinvm.vm.kernels.staging import stage_of
+from twinvm.vm.kernels.updates import put_off_updates
 from twinvm.vm.llvm.machine import Machine
 from twinvm.vm.optimizations import Optimization, Optimizations
 
@@ -39,6 +41,8 @@ _JOIN_IN_STEPS = Decision("fusion: a tree of concatenations")
 
 def lower_to_kernels(module: Module, machine: Machine, enabled: Optimizations) -> Module:
     """The primitives of one operator are fused even when nothing is enabled."""
+    if Optimization.IN_PLACE in enabled:
+        module = grow_in_place(module)
     lowering = _Lowering(machine, enabled)
     functions = {name: map_blocks(f, lowering.block) for name, f in module.functions.items()}
     return attrs.evolve(module, functions=functions)
@@ -59,6 +63,8 @@ class _Lowering:
 
     def block(self, block: Block) -> Block:
         block = Block(tuple(b for each in block.bindings for b in _narrow(each)), block.result)
+        if Optimization.IN_PLACE in self._enabled:
+            block = put_off_updates(block)
         if Optimization.LAYOUT in self._enabled:
             block = choose_layouts(block)
         items = list(self._items(block))

@@ -150,9 +150,7 @@ class _Translator:
         self.registers.write(it.dst, tensor)
 
     def _recycle(self, it: op.Recycle) -> None:
-        type_, donor = it.dst.tensor, self.registers.read(it.donor)
-        operands = [integer(type_.rank), integer(dtypes.itemsize(type_.dtype)), donor]
-        self.registers.write(it.dst, self.writer.allocate("tw_recycle", operands, it.span))
+        self._derive("tw_recycle", it.dst, it.donor, it.span)
 
     def _view(self, it: op.View) -> None:
         (offset,) = self.sizes.evaluate([it.offset], it.span)
@@ -170,6 +168,24 @@ class _Translator:
             registers.write(it.dst, writer.load(registers.type(it.dst), registers.data(it.src)))
             if is_counted(it.src.type):
                 self._release(it)
+
+    def _append(self, it: op.Append) -> None:
+        parts = self.registers.read_all([it.front, it.back])
+        operands = [*self._layout(it.dst, it.span), integer(it.axis), *parts]
+        self.registers.write(it.dst, self.writer.allocate("tw_append", operands, it.span))
+
+    def _compact(self, it: op.Compact) -> None:
+        self._derive("tw_compact", it.dst, it.src, it.span)
+
+    def _get_extent(self, it: op.GetExtent) -> None:
+        operands = [self.registers.read(it.src), integer(it.axis)]
+        self.registers.write(it.dst, self.writer.call("tw_extent", operands, "i64"))
+
+    def _derive(self, function: str, dst: Register, src: Register, span: Span) -> None:
+        """Ask the runtime for a tensor of the shape that `src` has."""
+        type_, source = dst.tensor, self.registers.read(src)
+        operands = [integer(type_.rank), integer(dtypes.itemsize(type_.dtype)), source]
+        self.registers.write(dst, self.writer.allocate(function, operands, span))
 
     def _layout(self, tensor: Register, span: Span) -> list[Reg]:
         """The rank, shape and item size, as the runtime takes them."""

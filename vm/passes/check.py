@@ -103,8 +103,7 @@ class _Checker:
             case nodes.MakeTuple(fields):
                 _fit([TupleType(_types(fields))], [type_], expr)
             case nodes.Project(value, index):
-                fields_ = value.type.fields if isinstance(value.type, TupleType) else ()
-                _fit(fields_[index : index + 1], [type_], expr)
+                _fit(self._fields(value.type)[index : index + 1], [type_], expr)
             case nodes.Construct(constructor, fields):
                 assert isinstance(type_, AdtType)
                 _fit(_types(fields), field_types(self.module.types, constructor, type_), expr)
@@ -122,6 +121,13 @@ class _Checker:
                 _fit([value.type], [TensorType((), "int64")], expr)
             case _ if isinstance(expr, walk.ATOMS):
                 _fit([expr.type], [type_], expr)
+
+    def _fields(self, type_: Type) -> tuple[Type, ...]:
+        """Those of a tuple, or of a data type with one constructor."""
+        if not isinstance(type_, AdtType):
+            return type_.fields if isinstance(type_, TupleType) else ()
+        only, *others = self.module.types[type_.name].constructors
+        return () if others else field_types(self.module.types, only, type_)
 
     def _match(self, match: nodes.Match, type_: Type) -> None:
         for clause in match.clauses:

@@ -11,7 +11,8 @@ from twinvm.ir.types import TensorType
 
 def project_known_tuple(project: nodes.Project, at: Rewriter) -> Outcome:
     made = at.definition(project.value)
-    return made.fields[project.index] if isinstance(made, nodes.MakeTuple) else None
+    is_known = isinstance(made, nodes.MakeTuple | nodes.Construct)
+    return made.fields[project.index] if is_known else None
 
 
 def take_known_branch(branch: nodes.If, at: Rewriter) -> Outcome:
@@ -33,6 +34,20 @@ def take_known_clause(match: nodes.Match, at: Rewriter) -> Outcome:
             fields = [(var, field) for var, field in pairs if isinstance(var, Var)]
             return Splice(clause.body, fields, at.renaming)
     return None
+
+
+def project_only_clause(match: nodes.Match, at: Rewriter) -> Outcome:
+    """A match that names the one constructor of its type only reads fields, as if of a tuple."""
+    clause, *others = match.clauses
+    if others or not isinstance(clause.pattern, nodes.ConstructorPattern):
+        return None
+    fields = [
+        nodes.Binding(var, nodes.Project(match.subject, index, span=match.span))
+        for index, var in enumerate(clause.pattern.fields)
+        if isinstance(var, Var)
+    ]
+    block = nodes.Block((*fields, *clause.body.bindings), clause.body.result)
+    return Splice(block, (), at.renaming)
 
 
 def select_known_operand(call: nodes.PrimCall, at: Rewriter) -> Outcome:
@@ -61,6 +76,7 @@ RULES: Rules = (
     (nodes.Project, project_known_tuple),
     (nodes.If, take_known_branch),
     (nodes.Match, take_known_clause),
+    (nodes.Match, project_only_clause),
     (nodes.PrimCall, select_known_operand),
     (nodes.Check, decide_check),
 )

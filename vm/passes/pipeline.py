@@ -16,6 +16,7 @@ from twinvm.vm.optimizations import AT_LEVEL, Optimization, Optimizations
 from twinvm.vm.passes import common, expand, fold, known, sizes
 from twinvm.vm.passes.dead_code import drop_dead_code
 from twinvm.vm.passes.expand import Expander
+from twinvm.vm.passes.fields import read_fields_early
 from twinvm.vm.passes.inline import Inliner
 from twinvm.vm.passes.shape_values import ShapeValues
 
@@ -30,13 +31,15 @@ def optimization_passes(
     yield "monomorphise", partial(monomorphise, entries=entries)
     yield "compile matches", compile_matches
     yield "expand and simplify", sweep
-    if Optimization.DEAD_CODE in enabled:
-        yield "drop dead code", drop
     if Optimization.INLINING in enabled:
+        if Optimization.DEAD_CODE in enabled:
+            yield "drop what was inlined", drop
         # Inlining a higher-order function leaves behind closures that now have just one caller.
         yield "simplify again", lambda module: sweep(module) if _has_closures(module) else module
-        if Optimization.DEAD_CODE in enabled:
-            yield "drop dead code again", drop
+    if Optimization.IN_PLACE in enabled:
+        yield "read fields early", read_fields_early
+    if Optimization.DEAD_CODE in enabled:
+        yield "drop dead code", drop
 
 
 def _simplify(module: Module, enabled: Optimizations, expander: Expander) -> Module:

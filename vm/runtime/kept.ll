@@ -212,8 +212,7 @@ define internal i1 @keep_tensor(ptr %context, ptr %slot, ptr %layout) nounwind {
   br i1 %made, label %fill, label %done
 fill:
   %elements = load ptr, ptr %tensor->data
-  %data = load ptr, ptr %source->data
-  call void @llvm.memcpy.p0.p0.i64(ptr %elements, ptr %data, i64 %bytes, i1 false)
+  call void @copy_elements(ptr %elements, ptr %source, i64 %bytes)
   br label %done
 done:
   ret i1 %made

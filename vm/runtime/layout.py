@@ -19,6 +19,8 @@ IMMORTAL = 0
 """The count of an object that is never freed nor written to, and so may be shared by threads."""
 OWNS_ELEMENTS = -1
 BORROWS_ELEMENTS = -2
+GROWN = -3
+"""The tag of a dense tensor in a `Room`. One with gaps along an axis has this less the axis."""
 HOST_CLOSURE = 0
 """The tag of a closure that stands for a Python callable."""
 NO_POISON = -1
@@ -60,6 +62,19 @@ class Tensor(Structure):
         ("base", _Pointer),  # The tensor whose elements an alias shares: its one child.
         ("data", _Pointer),
         ("shape", c_int64 * 0),
+    )
+
+
+class Room(Structure):
+    """A tensor of bytes in which others grow along an axis. Its shape is the last three fields."""
+
+    _fields_ = (
+        ("_object", Object),
+        ("newest_run", c_int64),  # The bytes in each run of the last tensor that was made here.
+        ("_data", _Pointer),
+        ("runs", c_int64),  # One for each position on the axes before.
+        ("places", c_int64),  # How long a run may get.
+        ("place_bytes", c_int64),
     )
 
 

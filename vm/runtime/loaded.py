@@ -40,6 +40,11 @@ class Runtime:
         self.new_tensor = declare("new_tensor", _Address, _Address, c_int64, c_void_p, c_int64)
         self.alias = declare("alias", _Address, _Address, c_int64, c_void_p, c_int64, _Address)
         self.recycle = declare("recycle", _Address, _Address, c_int64, c_int64, _Address)
+        self.append = declare(
+            "append", _Address, _Address, c_int64, c_void_p, c_int64, c_int64, _Address, _Address
+        )
+        self.compact = declare("compact", _Address, _Address, c_int64, c_int64, _Address)
+        self.extent = declare("extent", c_int64, _Address, c_int64)
         self.recall = declare("recall", _Address, _Address, _Address, _Address)
         self.begin_once = declare("begin_once", _Address, _Address, _Address)
         self.end_once = declare("end_once", _Address, _Address, _Address, _Address, _Address)

@@ -48,8 +48,10 @@ look:
   %ours = icmp eq i32 %tag, $OWNS_ELEMENTS
   %large = icmp eq i32 %class, 0
   %allowed = icmp ne i32 %may_take, 0
+  %has_gaps = call i1 @has_gaps(ptr %tensor)
   %detachable = and i1 %ours, %large
-  %takes = and i1 %detachable, %allowed
+  %suits = select i1 %has_gaps, i1 false, i1 %detachable
+  %takes = and i1 %suits, %allowed
   br i1 %takes, label %take, label %copy
 take:
   %view = call ptr @new_array(ptr %dtype, i64 %rank, ptr %tensor_shape, ptr %data, i32 $ARRAY_WRITEABLE)
@@ -57,7 +59,7 @@ take:
   ret ptr %taken
 copy:
   %shape = phi ptr [ null, %box ], [ %tensor_shape, %look ]
-  %source = phi ptr [ %bits, %box ], [ %data, %look ]
+  %source = phi ptr [ null, %box ], [ %tensor, %look ]
   %array = call ptr @new_array(ptr %dtype, i64 %rank, ptr %shape, ptr null, i32 0)
   %failed = icmp eq ptr %array, null
   br i1 %failed, label %done, label %measure
@@ -74,7 +76,12 @@ multiply:
   br label %measure
 fill:
   %elements = load ptr, ptr %array->array_data
-  call void @llvm.memcpy.p0.p0.i64(ptr %elements, ptr %source, i64 %bytes, i1 false)
+  br i1 %scalar, label %fill_scalar, label %fill_tensor
+fill_scalar:
+  call void @llvm.memcpy.p0.p0.i64(ptr %elements, ptr %bits, i64 %bytes, i1 false)
+  br label %done
+fill_tensor:
+  call void @copy_elements(ptr %elements, ptr %source, i64 %bytes)
   br label %done
 done:
   ret ptr %array

@@ -73,9 +73,15 @@ define ptr @tw_alias(ptr %context, i64 %rank, ptr %shape, i64 %item_size, ptr %s
 entry:
   %bytes = call i64 @bytes_of(ptr %context, i64 %rank, ptr %shape, i64 %item_size)
   %impossible = icmp slt i64 %bytes, 0
-  br i1 %impossible, label %refuse, label %make
+  br i1 %impossible, label %refuse, label %look
 refuse:
   ret ptr null
+look:
+  %has_gaps = call i1 @has_gaps(ptr %source)
+  br i1 %has_gaps, label %with_gaps, label %make
+with_gaps:
+  %reshaped = call ptr @reshape_with_gaps(ptr %context, i64 %rank, ptr %shape, i64 %item_size, ptr %source)
+  ret ptr %reshaped
 make:
   %data = load ptr, ptr %source->data
   %alias = call ptr @tw_borrow(ptr %context, i64 %rank, ptr %shape, ptr %data)
@@ -84,6 +90,10 @@ make:
 fill:
   ; Going straight to the root keeps a loop of reshapes from building a chain.
   %root = call ptr @root_of(ptr %source)
+  %source_tag = load i32, ptr %source->tag
+  %has_grown = icmp eq i32 %source_tag, $GROWN
+  %tag = select i1 %has_grown, i32 $GROWN, i32 $BORROWS_ELEMENTS
+  store i32 %tag, ptr %alias->tag
   call void @retain(ptr %root)
   call void @release(ptr %context, ptr %source)
   store ptr %root, ptr %alias->base

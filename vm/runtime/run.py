@@ -61,6 +61,14 @@ class Run:
         item_size = dtypes.itemsize(type_.dtype)
         return _made(self.runtime.recycle(self.address, type_.rank, item_size, donor))
 
+    def append(self, front: int, back: int, axis: int, shape: Sequence[int], dtype: DType) -> int:
+        layout = len(shape), (c_int64 * len(shape))(*shape), dtypes.itemsize(dtype)
+        return _made(self.runtime.append(self.address, *layout, axis, front, back))
+
+    def compact(self, tensor: int, type_: TensorType) -> int:
+        item_size = dtypes.itemsize(type_.dtype)
+        return _made(self.runtime.compact(self.address, type_.rank, item_size, tensor))
+
     def retain(self, value: int) -> None:
         self.runtime.retain(value)
 
@@ -137,6 +145,16 @@ def tag_of(record: int) -> int:
 def count_of(value: int) -> int:
     header: int = WORDS[value >> 3]
     return header & 0xFFFFFFFF
+
+
+def tensor_tag(tensor: int) -> int:
+    tag: int = Object.from_address(tensor).tag
+    return tag
+
+
+def root_of(tensor: int) -> int:
+    """The tensor whose elements an alias shares, or else `tensor`."""
+    return word_of(tensor, 0) if Object.from_address(tensor).children else tensor
 
 
 def data_of(tensor: int) -> int:

@@ -49,6 +49,15 @@ class Step:
     def evaluate(self, dim: Dim) -> int:
         return self._frame.evaluate(dim)
 
+    def word(self, register: Register) -> int:
+        return self._frame.words[register.index]
+
+    def address(self, buffer: Register) -> int:
+        return self._frame.data(buffer)
+
+    def shape(self, buffer: Register) -> list[int]:
+        return self._frame.shape(buffer)
+
     def read(self, register: Register) -> Value:
         """A copy of what a live register holds. A call's result is not there yet."""
         frame = self._frame
@@ -142,6 +151,17 @@ class Stepper:
             tensor, word = word, int.from_bytes(string_at(data_of(word), size), "little")
             self.run.release(tensor)
         frame.words[it.dst.index] = word
+
+    def _append(self, frame: Frame, it: op.Append) -> None:
+        type_, (front, back) = it.dst.tensor, frame.read([it.front, it.back])
+        shape = frame.sizes(type_.shape)
+        frame.words[it.dst.index] = self.run.append(front, back, it.axis, shape, type_.dtype)
+
+    def _compact(self, frame: Frame, it: op.Compact) -> None:
+        frame.words[it.dst.index] = self.run.compact(frame.words[it.src.index], it.dst.tensor)
+
+    def _get_extent(self, frame: Frame, it: op.GetExtent) -> None:
+        frame.words[it.dst.index] = self.run.runtime.extent(frame.words[it.src.index], it.axis)
 
     def _call_kernel(self, frame: Frame, it: op.CallKernel) -> None:
         buffers = it.inputs + it.outputs + it.scratch

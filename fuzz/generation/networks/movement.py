@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import attrs
 import numpy as np
@@ -14,6 +15,7 @@ from twinvm.fuzz.generation.networks.layers import (
     viewed,
 )
 from twinvm.fuzz.generation.networks.network import Model, Network, Span, Tensor
+from twinvm.fuzz.operators.cases import Unfit
 from twinvm.fuzz.operators.values import random_integers
 from twinvm.ir import dtypes
 from twinvm.ir.dtypes import DType
@@ -146,6 +148,9 @@ def updated_table(net: Network) -> Tensor:
         updates = net.call("take", source, net.call("reshape", places, newshape=[-1]), axis=0)
         mode = net.choice("update", "add", "add", "max")
         updated = net.call("scatter_nd", table, indices, activation(net, updates), mode=mode)
+        if net.flag(0.3):
+            old = net.call("take", table, net.call("reshape", indices, newshape=[-1]), axis=0)
+            updated = net.call("scatter_nd", updated, places, old)
         return net.call("subtract", updated, table) if net.flag(0.3) else updated
 
     start = activation(net, first)
@@ -154,6 +159,42 @@ def updated_table(net: Network) -> Tensor:
     if net.flag(0.7):
         return net.loop(start, step)
     return mirrored(net, step(_accumulated(net, start), net.constant(1, "int64")))
+
+
+def growing_cache(net: Network) -> Tensor:
+    """Loops add to a tensor, and then it is read, reshaped, updated or added to once more."""
+    if net.palette.static_shapes:
+        raise Unfit
+    shape = [net.length(1, 9, chance=0.5) for _ in range(net.choice(2, 3, 3, 4))]
+    cache = net.data(shape, net.dtype(*_DTYPES))
+    for _ in range(net.choice(1, 1, 2)):
+        cache = net.loop(cache, partial(_extended, net, _axis(net, cache)))
+        if net.flag(0.3):
+            net.output(cache)
+    for _ in range(net.choice(0, 1, 2)):
+        axis = _axis(net, cache)
+        net.output(_extended(net, axis, cache, net.constant(net.size(1, 9), "int32")))
+    if net.flag(0.4):
+        swapped = [cache.shape[1], cache.shape[0], *cache.shape[2:]]
+        net.output(net.call("reshape", cache, newshape=net.choice([-1], swapped)))
+    if net.flag(0.4):
+        first = net.constant([0], "int64")
+        row = activation(net, net.call("take", cache, first, axis=0))
+        net.output(net.call("scatter_nd", cache, net.constant([[0]], "int64"), row))
+    return net.choice(*_VIEWS, *_WORK, unchanged)(net, cache)
+
+
+def _extended(net: Network, axis: int, x: Tensor, turn: Tensor) -> Tensor:
+    """`x` with one or two more slices along `axis`, which are made from those it has."""
+    parts = [x]
+    for _ in range(net.choice(1, 1, 2)):
+        if net.flag():
+            made = net.call("max", x, axis=[axis], keepdims=True)
+        else:
+            made = net.call("take", x, net.constant([1], "int64"), axis=axis)
+        part = net.call("add", made, net.cast(turn, x.dtype))
+        parts.insert(0 if net.flag(0.2) else len(parts), part)
+    return net.call("concatenate", parts, axis=axis)
 
 
 def iteration(net: Network) -> Tensor:
@@ -223,6 +264,7 @@ MOVEMENT: dict[str, Model] = {
     "transposition": transposition,
     "many parts": many_parts,
     "updated table": updated_table,
+    "growing cache": growing_cache,
     "iteration": iteration,
     "shape arithmetic": shape_arithmetic,
 }

@@ -177,22 +177,36 @@ class Network:
         return x if x.dtype == dtype else self.call("cast", x, dtype=dtype)
 
     def loop(self, state: Tensor, step: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
-        """A few turns of `step`, which takes the state and a count that falls to 1."""
+        """A few turns of `step`, which takes the state and a count that falls to 1.
+
+        It may add to the state, by the same amount on each turn.
+        """
         if not {"less_equal", "subtract"}.issubset(self.palette.operators):
             raise Unfit
-        function, inner = self._name("%f"), self._name("%s")
-        left = Tensor(self._name("%n"), (), "int32")
+        function, inner, left, pair = map(self._name, ("%f", "%s", "%n", "%p"))
         outer, self._lines, visible = self._lines, [], len(self._visible)
-        following = step(attrs.evolve(state, text=inner), left)
+        following = step(attrs.evolve(state, text=inner), Tensor(left, (), "int32"))
         body, self._lines = "\n".join(self._lines), outer
         del self._visible[visible:]
+        grows = following.shape != state.shape
+        count = self.size(3, 9) if grows else self.size(2, 3)
+        turns = self.input(np.array(count, "int32"))
+        type_ = TensorType((dims.ANY,) * state.rank, state.dtype)
+        params = f"{left}: int32, {inner}: {type_}" if grows else f"{left}: int32, {inner}"
+        again, first = f"{left} - 1, {following}", f"{turns}, {state}"
+        if self.flag(0.3):  # In a tuple, which is read again after the step.
+            params = f"{pair}: (int32, {type_})" if grows else pair
+            again, first = f"({pair}.0 - 1, {following})", f"({first})"
+            opening = f"let {left} = {pair}.0; let {inner} = {pair}.1;\n"
+        else:
+            opening = ""
         self._lines.append(
-            f"let {function} = fn ({left}: int32, {inner}) {{\n"
-            f"if ({left} <= 0) {{ {inner} }} else {{\n"
-            f"{body}\n{function}({left} - 1, {following}) }} }};"
+            f"let {function} = fn ({params}) {{\n{opening}"
+            f"if ({left} <= 0) {{ {inner} }} else {{\n{body}\n{function}({again}) }} }};"
         )
-        turns = self.input(np.array(self.size(2, 3), "int32"))
-        return self._bind(f"{function}({turns}, {state})", state.shape, state.dtype)
+        sizes = zip(state.shape, following.shape, strict=True)
+        shape = tuple(old + count * (new - old) for old, new in sizes)
+        return self._bind(f"{function}({first})", shape, state.dtype)
 
     def output(self, x: Tensor) -> Tensor:
         self._results.append(x)

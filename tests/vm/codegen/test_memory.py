@@ -40,6 +40,16 @@ def test_a_chain_of_layers_takes_turns_in_two_buffers():
     assert (arena.shape, result.shape) == ((2 * 64 * 4,), (1, 64))
 
 
+@pytest.mark.parametrize("rows", [0, 1, 7])
+def test_buffers_of_symbolic_size_take_turns_in_an_arena(rows):
+    layers = "let %x = nn.dense(nn.dense(%x, %w), transpose(%w));" * 3
+    program = f"def @main(%x: Tensor[(n, 3), int32], %w: Tensor[(5, 3), int32]) {{ {layers} %x }}"
+    arena, result = (str(each.dst.type.shape) for each in instructions(program, op.Allocate))
+    assert (arena, result) == ("(32 * n + 128,)", "(n, 3)")
+    x, w = np.arange(rows * 3).reshape(rows, 3), np.eye(5, 3, -1, int)
+    assert plain(run_at_every_level(program, x, w)) == x.tolist()
+
+
 def test_elementwise_kernels_overwrite_their_dead_operand():
     program = "def @main(%x: Tensor[(1000), float32]) { sum(sqrt(sqrt(sqrt(%x)))) }"
     arena, *_ = instructions(program, op.Allocate, opt_level=0)

@@ -8,7 +8,7 @@ from twinvm.ir.dims import Dim
 from twinvm.ir.primitives import contraction, indexing, movement, reduction
 from twinvm.ir.primitives.primitive import Primitive
 from twinvm.vm.decisions import Decision
-from twinvm.vm.kernels.formula import Apply
+from twinvm.vm.kernels.formula import Apply, Read
 from twinvm.vm.kernels.group import Group, Stage
 from twinvm.vm.kernels.kernel import Kernel
 from twinvm.vm.kernels.schedules import reduction as reductions
@@ -97,8 +97,10 @@ def schedule(name: str, group: Group, machine: Machine) -> tuple[Kernel, tuple[A
     choice.chosen.method(writer)
     procedure, in_place, arguments = writer.finish()
     flops = dims.total(map(_flops, group.stages))
-    amends = choice.chosen.method is scatter
-    return Kernel(name, procedure, in_place, flops, choice.reason, amends), arguments
+    only_moves = choice.chosen.method in (pointwise, concat) and all(
+        isinstance(step, Read) for formula in group.stage.operands for step in formula.steps
+    )
+    return Kernel(name, procedure, in_place, flops, choice.reason, only_moves), arguments
 
 
 def _flops(stage: Stage) -> Dim:
