@@ -140,7 +140,7 @@ class Formula:
         return self.with_offsets(shape, lambda d: simplify(dims.substitute(d, old), extents))
 
     def transposed(self, axes: Sequence[int]) -> Formula:
-        """With its axes in the order given. Those left out must have size 1."""
+        """With its axes in the order given. Those left out are held at 0."""
         if list(axes) == list(range(self.rank)):
             return self
         return self.over(
@@ -155,7 +155,7 @@ class Formula:
         """In the same order, over the fewest axes along which offsets move evenly."""
         formula = self
         while split := next(formula._even_splits(), None):
-            formula = formula._split(*split)
+            formula = formula.split(*split)
         formula = formula.transposed([k for k, size in enumerate(formula.shape) if size != 1])
         for axis in reversed(range(formula.rank - 1)):
             if formula._can_merge(axis):
@@ -171,7 +171,8 @@ class Formula:
                     if even and size != inner and factor.numerator == dims.axis_index(axis):
                         yield axis, inner
 
-    def _split(self, axis: int, inner: Dim) -> Formula:
+    def split(self, axis: int, inner: Dim) -> Formula:
+        """With two axes for `axis`, of which the second has the size `inner`."""
         before, (size, *after) = self.shape[:axis], self.shape[axis:]
         return self.over(
             (*before, dims.floor_divide(size, inner), inner, *after),

@@ -30,6 +30,7 @@ _ALIAS = Decision("fusion: a reshape shares memory")
 _EPILOGUE = Decision("fusion: an epilogue")
 _WIDENING = Decision("fusion: widening is redone")
 _READ_EARLY = Decision("fusion: a part is read before an update")
+_SCALING = Decision("fusion: a right operand is scaled as it is read")
 _CENTRING = Decision("fusion: centring is redone")
 
 
@@ -178,8 +179,16 @@ def _can_join(var: Var, uses: list[_Use], calls: dict[Atom, PrimCall]) -> bool:
     if not tensor_type(var).rank:  # LLVM lifts it out of the loops.
         return first.cluster.anchor is None and all(u.cluster is first.cluster for u in uses)
     if any(use.reach is _Reach.REPEATEDLY for use in uses):
-        return False
+        return _SCALING.made_if(len(uses) == 1 and _scales_right_operand(call, first, calls))
     return len(uses) == 1 or _CENTRING.made_if(_is_centring(call, uses, calls))
+
+
+def _scales_right_operand(call: PrimCall, use: _Use, calls: dict[Atom, PrimCall]) -> bool:
+    """A stored tensor times a scalar, as attention has its keys: done while a product packs it."""
+    cluster, tensors = use.cluster, [arg for arg in call.args if tensor_type(arg).rank]
+    is_right = cluster.main.primitive is contraction.matmul and use.path[0] == (cluster.anchor, 1)
+    is_scaling = call.primitive in (elementwise.multiply, elementwise.divide) and len(tensors) == 1
+    return is_right and is_scaling and _stored_as(_viewed(tensors[0], calls), calls) is not None
 
 
 def _is_centring(call: PrimCall, uses: list[_Use], calls: dict[Atom, PrimCall]) -> bool:

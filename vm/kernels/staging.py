@@ -6,11 +6,12 @@ from twinvm.ir import dims
 from twinvm.ir.dims import Dim, Shape, position_in
 from twinvm.ir.loops.nodes import Literal
 from twinvm.ir.nodes import Atom, Constant, PrimCall
-from twinvm.ir.primitives import elementwise, indexing, movement, reduction
+from twinvm.ir.primitives import contraction, elementwise, indexing, movement, reduction
 from twinvm.ir.primitives.primitive import Primitive
 from twinvm.ir.symbol_names import position_name
 from twinvm.vm.decisions import Decision
 from twinvm.vm.kernels import index_algebra as algebra
+from twinvm.vm.kernels.batches import with_shared_batches_as_rows
 from twinvm.vm.kernels.formula import (
     Accumulated,
     Apply,
@@ -49,7 +50,8 @@ def stage_of(cluster: Cluster, tensors: Operands) -> Stage:
         attributes.setdefault("combine", "add")
     anchor = cluster.anchor
     epilogue = None if anchor is None else formula(cluster.root, tensors.type(anchor).shape)
-    return Stage(call.primitive, operands, target, tuple(attributes.items()), epilogue)
+    stage = Stage(call.primitive, operands, target, tuple(attributes.items()), epilogue)
+    return with_shared_batches_as_rows(stage) if call.primitive is contraction.matmul else stage
 
 
 class _FormulaBuilder:

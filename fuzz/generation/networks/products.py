@@ -180,6 +180,33 @@ def attention(net: Network) -> Tensor:
     return normalisation(net, y) if net.flag(0.3) else y
 
 
+def grouped_attention(net: Network) -> Tensor:
+    """Several heads of queries share each head of a cache, to which the step first adds."""
+    heads, group, width = net.size(1, 3), net.size(2, 3), net.size(2, 40)
+    batch, dtype = net.length(1, 2, chance=0.5), net.dtype(*_FLOATS)
+    length, past = net.length(*net.choice((1, 1), (1, 9))), net.length(2, 600)
+
+    def data(count: int, rows: int) -> Tensor:
+        return net.input(net.random((batch, count, rows, width), dtype, width**-0.25))
+
+    def cached() -> Tensor:
+        cache = data(heads, past)
+        for _ in range(net.choice(0, 1, 2)):
+            cache = net.output(net.call("concatenate", [cache, data(heads, length)], axis=2))
+        name = net.operator(dtype, "repeat", "repeat", "tile")
+        counts = {"repeats": group, "axis": 1} if name == "repeat" else {"reps": [1, group, 1, 1]}
+        return net.call(name, cache, **counts)
+
+    plan = net.plan.getstate()
+    keys = net.call("transpose", cached(), axes=[0, 1, 3, 2])
+    net.plan.setstate(plan)
+    values = cached()
+    if net.flag():
+        keys = net.call("multiply", keys, net.constant(0.7, dtype))
+    scores = net.call("matmul", data(heads * group, length), keys)
+    return net.call("matmul", net.call("nn.softmax", scores), values)
+
+
 def recurrence(net: Network) -> Tensor:
     """A cell whose state is both its product's operand and its epilogue's."""
     width = net.size(9, 70)
@@ -273,6 +300,7 @@ PRODUCTS: dict[str, Model] = {
     "branches": branches,
     "residual block": residual_block,
     "attention": attention,
+    "grouped attention": grouped_attention,
     "recurrence": recurrence,
     "underflow": underflow,
     "folded": folded,

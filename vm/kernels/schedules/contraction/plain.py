@@ -32,7 +32,7 @@ def plain_matmul(writer: KernelWriter) -> None:
     def link(index: Index, position: Index, lanes: Lanes, total: Operand) -> Operand:
         *batch, row, column = index
         left = writer.evaluate(a, (*batch, row, *position), lanes)
-        right = writer.evaluate(b, (*batch, *position, column)[-b.rank :], lanes)
+        right = writer.evaluate(b, (*batch[: b.rank - 2], *position, column), lanes)
         return multiply_add(writer, total, left, right)
 
     _chains(writer, a.shape[-1:], link)
