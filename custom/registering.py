@@ -28,7 +28,10 @@ DefinitionLike: TypeAlias = Definition | Callable[..., object]
 """A kernel, an external function, or a composite: a plain function on builder expressions."""
 
 _OPERATOR_NAME = re.compile(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)*", re.ASCII)
-_MAY_BE_HIDDEN = re.compile(r"eye|linspace|print|random\..*")
+_MAY_BE_HIDDEN = re.compile(
+    r"eye|linspace|print|random\..*|fixed_point_multiply|nn\.(cross_entropy.*|nll_loss)"
+    r"|qnn\.(?!(de|re)?quantize$|rescale$).*|image\.(?!resize).*|vision\..*|dyn\.(image|nn\.up).*"
+)
 """Built-in names that users also give their own operators. No syntax is built on these."""
 
 

@@ -26,9 +26,17 @@ class _Custom:
     """A family of users' operators, such as `my` in `tw.op.my.swish`."""
     def __getattr__(self, name: str) -> OperatorName: ...
 
+class _OpDynImage:
+    def resize2d(self, x: ExprLike, sizes: ExprLike, region: ExprLike | None = None, size: _Several[SupportsIndex] | None = None, roi: _Several[SupportsFloat] | None = None, layout: str = 'NCHW', method: Literal['nearest_neighbor', 'linear', 'cubic'] = 'linear', coordinate_transformation_mode: Literal['half_pixel', 'align_corners', 'asymmetric', 'pytorch_half_pixel', 'tf_half_pixel_for_nn', 'tf_crop_and_resize'] = 'half_pixel', rounding_method: Literal['', 'round', 'floor', 'ceil', 'round_prefer_floor', 'round_prefer_ceil'] = 'round', cubic_alpha: SupportsFloat = -0.5, cubic_exclude: bool = False, extrapolation_value: SupportsFloat = 0.0, out_dtype: DTypeLike | None = None) -> Expr:
+        '`image.resize2d` to the height and width in `sizes`, with `region` for its `roi`.'
+
 class _OpDynNn:
     def pad(self, x: ExprLike, widths: ExprLike, pad_value: ExprLike | None = None, pad_mode: Literal['constant', 'edge', 'reflect', 'symmetric', 'wrap'] = 'constant') -> Expr:
         '`nn.pad` by `widths`, which has a row of two for each axis.'
+    def upsampling(self, x: ExprLike, taller: ExprLike, wider: ExprLike, scale_h: SupportsFloat = 1.0, scale_w: SupportsFloat = 1.0, layout: str = 'NCHW', method: Literal['nearest_neighbor', 'linear', 'bilinear', 'trilinear', 'cubic', 'bicubic'] = 'nearest_neighbor', align_corners: bool = False) -> Expr:
+        '`nn.upsampling` by two scalars.'
+    def upsampling3d(self, x: ExprLike, deeper: ExprLike, taller: ExprLike, wider: ExprLike, scale_d: SupportsFloat = 1.0, scale_h: SupportsFloat = 1.0, scale_w: SupportsFloat = 1.0, layout: str = 'NCDHW', method: Literal['nearest_neighbor', 'linear', 'bilinear', 'trilinear', 'cubic', 'bicubic'] = 'nearest_neighbor', coordinate_transformation_mode: Literal['half_pixel', 'align_corners', 'asymmetric', 'pytorch_half_pixel', 'tf_half_pixel_for_nn', 'tf_crop_and_resize'] = 'half_pixel') -> Expr:
+        '`nn.upsampling3d` by three scalars.'
 
 class _OpDynRandom:
     def bits(self, key: ExprLike, sizes: ExprLike, dtype: DTypeLike = 'uint32') -> Expr:
@@ -49,6 +57,7 @@ class _OpDyn:
         '`eye` with that many `rows`.'
     def full(self, value: ExprLike, sizes: ExprLike, shape: _Several[SupportsIndex] | None = None, dtype: DTypeLike | None = None) -> Expr:
         '`full` in the shape `sizes`.'
+    image: _OpDynImage
     def linspace(self, start: ExprLike, stop: ExprLike, count: ExprLike, endpoint: bool = True) -> Expr:
         '`linspace` of `count` values.'
     nn: _OpDynNn
@@ -73,6 +82,14 @@ class _OpDyn:
         '`zeros` in the shape `sizes`.'
 
 class _OpImage:
+    def affine_grid(self, theta: ExprLike, target_shape: _Several[SupportsIndex | DimExpr], align_corners: bool = True) -> Expr:
+        'The grid for `image.grid_sample` that applies `theta`, of (batch, 2, 3) or (batch, 3, 4).'
+    def crop_and_resize(self, x: ExprLike, boxes: ExprLike, box_indices: ExprLike, crop_size: _Several[SupportsIndex | DimExpr], layout: Literal['NCHW', 'NHWC'] = 'NCHW', method: Literal['bilinear', 'nearest_neighbor'] = 'bilinear', extrapolation_value: SupportsFloat = 0.0, out_dtype: DTypeLike | None = None) -> Expr:
+        'Each box of the image at its index, resized. Integer results truncate.'
+    def dilation2d(self, x: ExprLike, weights: ExprLike, strides: _Several[SupportsIndex] = (1, 1), padding: _Several[SupportsIndex | DimExpr] = (0, 0), dilations: _Several[SupportsIndex] = (1, 1), data_layout: str = 'NCHW', kernel_layout: str = 'IHW', out_dtype: DTypeLike | None = None) -> Expr:
+        "The maximum of each window plus its channel's `weights`. The padding is 0, as in TVM."
+    def grid_sample(self, x: ExprLike, grid: ExprLike, method: Literal['nearest', 'bilinear', 'bicubic'] = 'bilinear', layout: Literal['NCHW', 'NCDHW'] = 'NCHW', padding_mode: Literal['zeros', 'border', 'reflection'] = 'zeros', align_corners: bool = True) -> Expr:
+        "`x` at the places in `grid`, which is (batch, coordinates, ...) with the width's first."
     def resize1d(self, x: ExprLike, size: _Several[SupportsIndex | DimExpr], roi: _Several[SupportsFloat] | None = None, layout: str = 'NCW', method: Literal['nearest_neighbor', 'linear', 'cubic'] = 'linear', coordinate_transformation_mode: Literal['half_pixel', 'align_corners', 'asymmetric', 'pytorch_half_pixel', 'tf_half_pixel_for_nn', 'tf_crop_and_resize'] = 'half_pixel', rounding_method: Literal['', 'round', 'floor', 'ceil', 'round_prefer_floor', 'round_prefer_ceil'] = 'round', cubic_alpha: SupportsFloat = -0.5, cubic_exclude: bool = False, extrapolation_value: SupportsFloat = 0.0, out_dtype: DTypeLike | None = None) -> Expr:
         'Resample to the spatial shape `size`. Integer results truncate.'
     def resize2d(self, x: ExprLike, size: _Several[SupportsIndex | DimExpr], roi: _Several[SupportsFloat] | None = None, layout: str = 'NCHW', method: Literal['nearest_neighbor', 'linear', 'cubic'] = 'linear', coordinate_transformation_mode: Literal['half_pixel', 'align_corners', 'asymmetric', 'pytorch_half_pixel', 'tf_half_pixel_for_nn', 'tf_crop_and_resize'] = 'half_pixel', rounding_method: Literal['', 'round', 'floor', 'ceil', 'round_prefer_floor', 'round_prefer_ceil'] = 'round', cubic_alpha: SupportsFloat = -0.5, cubic_exclude: bool = False, extrapolation_value: SupportsFloat = 0.0, out_dtype: DTypeLike | None = None) -> Expr:
@@ -121,6 +138,10 @@ class _OpNn:
         'Cross-correlate `x` with `weights`.'
     def conv3d_transpose(self, x: ExprLike, weights: ExprLike, strides: _Several[SupportsIndex] = (1, 1, 1), padding: _Several[SupportsIndex | DimExpr] = (0, 0, 0), output_padding: _Several[SupportsIndex | DimExpr] = (0, 0, 0), dilation: _Several[SupportsIndex] = (1, 1, 1), groups: SupportsIndex = 1, channels: SupportsIndex | DimExpr | None = None, kernel_size: _Several[SupportsIndex | DimExpr] | None = None, data_layout: str = 'NCDHW', kernel_layout: str = 'IODHW', out_layout: str = '', out_dtype: DTypeLike | None = None) -> Expr:
         'The transpose of a convolution: each element of `x` spreads over a window.'
+    def cross_entropy(self, probabilities: ExprLike, targets: ExprLike) -> Expr:
+        '`-sum(log(probabilities) * targets) / rows`, of two matrices.'
+    def cross_entropy_with_logits(self, logits: ExprLike, targets: ExprLike) -> Expr:
+        '`-sum(logits * targets) / rows`, of two matrices. The logits are log-probabilities.'
     def dense(self, x: ExprLike, weights: ExprLike, units: SupportsIndex | DimExpr | None = None, out_dtype: DTypeLike | None = None) -> Expr:
         '`x @ weights.T`, for `weights` of shape (units, inputs).'
     def depth_to_space(self, x: ExprLike, block_size: SupportsIndex = 1, layout: Literal['NCHW', 'NHWC'] = 'NCHW', mode: Literal['DCR', 'CRD'] = 'DCR') -> Expr:
@@ -175,6 +196,8 @@ class _OpNn:
         '`nn.pad` with a mirror image, which repeats the edge only if "SYMMETRIC".'
     def mish(self, x: ExprLike) -> Expr:
         '`x * tanh(softplus(x))`.'
+    def nll_loss(self, logits: ExprLike, targets: ExprLike, weights: ExprLike | None = None, reduction: Literal['mean', 'sum', 'none'] = 'mean', ignore_index: SupportsIndex = -100) -> Expr:
+        "Minus the log-probability of each target class, times that class's weight."
     def pad(self, x: ExprLike, pad_value: ExprLike | None = None, pad_width: _Several[_Several[SupportsIndex | Expr | DimExpr]] = ..., pad_mode: Literal['constant', 'edge', 'reflect', 'symmetric', 'wrap'] = 'constant') -> Expr:
         'Pad with `pad_value` (by default 0), or with elements of `x` as `numpy.pad` picks them.'
     def prelu(self, x: ExprLike, alpha: ExprLike, axis: SupportsIndex = 1) -> Expr:
@@ -203,16 +226,60 @@ class _OpNn:
         '`image.resize3d` to the scaled and rounded size.'
 
 class _OpQnn:
+    def abs(self, x: ExprLike, scale: ExprLike, zero_point: ExprLike, output_scale: ExprLike, output_zero_point: ExprLike) -> Expr:
+        '`abs`, between `qnn.dequantize` and `qnn.quantize`.'
+    def add(self, a: ExprLike, b: ExprLike, a_scale: ExprLike, a_zero_point: ExprLike, b_scale: ExprLike, b_zero_point: ExprLike, output_scale: ExprLike, output_zero_point: ExprLike, lhs_axis: SupportsIndex = -1, rhs_axis: SupportsIndex = -1) -> Expr:
+        "The sum of `a` and `b`, each first rounded to the result's scale."
+    def avg_pool2d(self, x: ExprLike, scale: ExprLike, zero_point: ExprLike, output_scale: ExprLike, output_zero_point: ExprLike, pool_size: _Several[SupportsIndex | DimExpr], strides: _Several[SupportsIndex] = (1, 1), dilation: _Several[SupportsIndex] = (1, 1), padding: _Several[SupportsIndex | DimExpr] = (0, 0), layout: str = 'NCHW', out_layout: str = '', ceil_mode: bool = False, count_include_pad: bool = False) -> Expr:
+        '`nn.avg_pool2d`, after `qnn.requantize` to int32.'
+    def batch_matmul(self, a: ExprLike, b: ExprLike, a_zero_point: ExprLike, b_zero_point: ExprLike, a_scale: ExprLike, b_scale: ExprLike, out_dtype: Literal['int16', 'int32', 'int64'] | None = 'int32', transpose_a: bool = False, transpose_b: bool = True) -> Expr:
+        '`nn.batch_matmul`, less the zero points.'
+    def concatenate(self, parts: ExprLike, scales: ExprLike, zero_points: ExprLike, output_scale: ExprLike, output_zero_point: ExprLike, axis: SupportsIndex = 0) -> Expr:
+        '`concatenate`, after `qnn.requantize` of each part.'
+    def conv2d(self, x: ExprLike, weights: ExprLike, input_zero_point: ExprLike, kernel_zero_point: ExprLike, input_scale: ExprLike, kernel_scale: ExprLike, strides: _Several[SupportsIndex] = (1, 1), padding: _Several[SupportsIndex | DimExpr] = (0, 0), dilation: _Several[SupportsIndex] = (1, 1), groups: SupportsIndex = 1, channels: SupportsIndex | DimExpr | None = None, kernel_size: _Several[SupportsIndex | DimExpr] | None = None, data_layout: str = 'NCHW', kernel_layout: str = 'OIHW', out_layout: str = '', out_dtype: Literal['int16', 'int32', 'int64'] | None = 'int32') -> Expr:
+        '`nn.conv2d`, less the zero points. So the padding stands for 0.'
+    def conv2d_transpose(self, x: ExprLike, weights: ExprLike, input_zero_point: ExprLike, kernel_zero_point: ExprLike, input_scale: ExprLike, kernel_scale: ExprLike, strides: _Several[SupportsIndex] = (1, 1), padding: _Several[SupportsIndex | DimExpr] = (0, 0), output_padding: _Several[SupportsIndex | DimExpr] = (0, 0), dilation: _Several[SupportsIndex] = (1, 1), groups: SupportsIndex = 1, channels: SupportsIndex | DimExpr | None = None, kernel_size: _Several[SupportsIndex | DimExpr] | None = None, data_layout: str = 'NCHW', kernel_layout: str = 'IOHW', out_layout: str = '', out_dtype: Literal['int16', 'int32', 'int64'] | None = 'int32') -> Expr:
+        '`nn.conv2d_transpose`, less the zero points.'
+    def dense(self, x: ExprLike, weights: ExprLike, input_zero_point: ExprLike, kernel_zero_point: ExprLike, input_scale: ExprLike, kernel_scale: ExprLike, units: SupportsIndex | DimExpr | None = None, out_dtype: Literal['int16', 'int32', 'int64'] | None = 'int32') -> Expr:
+        '`nn.dense`, less the zero points.'
     def dequantize(self, x: ExprLike, scale: ExprLike, zero_point: ExprLike, out_dtype: Literal['float16', 'float32'] | None = None, axis: SupportsIndex = -1) -> Expr:
         '`(x - zero_point) * scale`, computed in float32, which is also the default `out_dtype`.'
     def dequantize_packed(self, packed: ExprLike, scale: ExprLike, zero_point: ExprLike, bits: SupportsIndex = 4, signed: bool = False, block_size: SupportsIndex = 32) -> Expr:
         '`(qnn.unpack(packed) - zero_point) * scale`, rounded to the float dtype of `scale`.'
+    def erf(self, x: ExprLike, scale: ExprLike, zero_point: ExprLike, output_scale: ExprLike, output_zero_point: ExprLike) -> Expr:
+        '`erf`, between `qnn.dequantize` and `qnn.quantize`.'
+    def exp(self, x: ExprLike, scale: ExprLike, zero_point: ExprLike, output_scale: ExprLike, output_zero_point: ExprLike) -> Expr:
+        '`exp`, between `qnn.dequantize` and `qnn.quantize`.'
+    def hardswish(self, x: ExprLike, scale: ExprLike, zero_point: ExprLike, output_scale: ExprLike, output_zero_point: ExprLike) -> Expr:
+        '`nn.hard_swish`, between `qnn.dequantize` and `qnn.quantize`.'
+    def leaky_relu(self, x: ExprLike, scale: ExprLike, zero_point: ExprLike, output_scale: ExprLike, output_zero_point: ExprLike, alpha: SupportsFloat = 0.25) -> Expr:
+        '`q`, the requantised `x`; or below zero, `alpha * q + (1 - alpha) * output_zero_point`.'
+    def log(self, x: ExprLike, scale: ExprLike, zero_point: ExprLike, output_scale: ExprLike, output_zero_point: ExprLike) -> Expr:
+        '`log`, between `qnn.dequantize` and `qnn.quantize`.'
+    def mul(self, a: ExprLike, b: ExprLike, a_scale: ExprLike, a_zero_point: ExprLike, b_scale: ExprLike, b_zero_point: ExprLike, output_scale: ExprLike, output_zero_point: ExprLike, lhs_axis: SupportsIndex = -1, rhs_axis: SupportsIndex = -1) -> Expr:
+        'The product of `a` and `b`, rounded as by `qnn.requantize`.'
     def quantize(self, x: ExprLike, scale: ExprLike, zero_point: ExprLike, out_dtype: Literal['int8', 'uint8', 'int16', 'uint16', 'int32'], axis: SupportsIndex = -1, rounding: Literal['TONEAREST', 'TOEVEN'] = 'TONEAREST') -> Expr:
         '`round(x / scale) + zero_point`, saturated. Ties go away from zero, or to even.'
     def requantize(self, x: ExprLike, input_scale: ExprLike, input_zero_point: ExprLike, output_scale: ExprLike, output_zero_point: ExprLike, axis: SupportsIndex = -1, rounding: Literal['None', 'UPWARD', 'TONEAREST'] = 'None', compute_dtype: Literal['None', 'int64', 'float32', 'float64'] = 'None', out_dtype: Literal['int8', 'uint8', 'int16', 'uint16', 'int32'] | None = None) -> Expr:
         'The same values at another scale and zero point, saturated.'
     def rescale(self, x: ExprLike, multiplier: _Several[SupportsIndex], shift: _Several[SupportsIndex], axis: SupportsIndex = -1, rounding: Literal['TONEAREST', 'UPWARD'] = 'TONEAREST') -> Expr:
         "`x * multiplier * 2^(shift - 31)`, rounded twice as in TFLite's kernels."
+    def rsqrt(self, x: ExprLike, scale: ExprLike, zero_point: ExprLike, output_scale: ExprLike, output_zero_point: ExprLike) -> Expr:
+        '`rsqrt`, between `qnn.dequantize` and `qnn.quantize`.'
+    def sigmoid(self, x: ExprLike, scale: ExprLike, zero_point: ExprLike, output_scale: ExprLike, output_zero_point: ExprLike) -> Expr:
+        '`sigmoid`, between `qnn.dequantize` and `qnn.quantize`.'
+    def simulated_dequantize(self, x: ExprLike, code: ExprLike, scale: ExprLike, zero_point: ExprLike, axis: SupportsIndex = -1) -> Expr:
+        '`(x - zero_point) * scale` if `code` is 1, 2 or 3, and otherwise `x`.'
+    def simulated_quantize(self, x: ExprLike, code: ExprLike, scale: ExprLike, zero_point: ExprLike, axis: SupportsIndex = -1) -> Expr:
+        '`qnn.quantize`, left as floats. `code` is 1 for int8, 2 for uint8 and 3 for int32.'
+    def softmax(self, x: ExprLike, scale: ExprLike, zero_point: ExprLike, output_scale: ExprLike, output_zero_point: ExprLike, axis: SupportsIndex = -1) -> Expr:
+        '`nn.softmax`, between `qnn.dequantize` and `qnn.quantize`. TVM approximates this.'
+    def sqrt(self, x: ExprLike, scale: ExprLike, zero_point: ExprLike, output_scale: ExprLike, output_zero_point: ExprLike) -> Expr:
+        '`sqrt`, between `qnn.dequantize` and `qnn.quantize`.'
+    def subtract(self, a: ExprLike, b: ExprLike, a_scale: ExprLike, a_zero_point: ExprLike, b_scale: ExprLike, b_zero_point: ExprLike, output_scale: ExprLike, output_zero_point: ExprLike, lhs_axis: SupportsIndex = -1, rhs_axis: SupportsIndex = -1) -> Expr:
+        "`a` less `b`, each first rounded to the result's scale."
+    def tanh(self, x: ExprLike, scale: ExprLike, zero_point: ExprLike, output_scale: ExprLike, output_zero_point: ExprLike) -> Expr:
+        '`tanh`, between `qnn.dequantize` and `qnn.quantize`.'
     def unpack(self, packed: ExprLike, bits: SupportsIndex = 4, signed: bool = False) -> Expr:
         'The integers of 2, 4 or 8 `bits` in each byte, lowest first, along the last axis.'
 
@@ -231,6 +298,20 @@ class _OpRandom:
         'A tuple of `num` new uint64 keys. `random.bits` in uint64 gives the same keys as a tensor.'
     def uniform(self, key: ExprLike, shape: _Several[SupportsIndex | Expr | DimExpr] = (), dtype: DTypeLike = 'float32', minval: SupportsFloat = 0.0, maxval: SupportsFloat = 1.0) -> Expr:
         'Floats from 0 up to but not including 1, stretched to run from `minval` to `maxval`.'
+
+class _OpVision:
+    def get_valid_counts(self, boxes: ExprLike, threshold: ExprLike | None = None, score_threshold: SupportsFloat | None = 0.0, id_index: SupportsIndex = 0, score_index: SupportsIndex = 1) -> Expr:
+        'For each image: how many boxes are valid, those boxes first, and their indices; then -1s.'
+    def multibox_prior(self, x: ExprLike, sizes: _Several[SupportsFloat] = (1.0,), ratios: _Several[SupportsFloat] = (1.0,), steps: _Several[SupportsFloat] = (-1.0, -1.0), offsets: _Several[SupportsFloat] = (0.5, 0.5), clip: bool = False) -> Expr:
+        "SSD's anchors for the pixels of an NCHW `x`, as (1, anchors, 4): left, top, right, bottom."
+    def multibox_transform_loc(self, scores: ExprLike, shifts: ExprLike, anchors: ExprLike, clip: bool = True, threshold: SupportsFloat = 0.01, variances: _Several[SupportsFloat] = (0.1, 0.1, 0.2, 0.2), keep_background: bool = False) -> Expr:
+        "SSD's detections, as rows of (class, score, left, top, right, bottom), and their number."
+    def roi_align(self, x: ExprLike, regions: ExprLike, pooled_size: _Several[SupportsIndex | DimExpr], spatial_scale: SupportsFloat, sample_ratio: SupportsIndex = -1, layout: Literal['NCHW', 'NHWC'] = 'NCHW', mode: Literal['avg', 'max'] = 'avg', aligned: bool = False) -> Expr:
+        'Cut each scaled region into bins, and pool bilinear samples in each.'
+    def roi_pool(self, x: ExprLike, regions: ExprLike, pooled_size: _Several[SupportsIndex | DimExpr], spatial_scale: SupportsFloat, layout: Literal['NCHW', 'NHWC'] = 'NCHW') -> Expr:
+        'Round each scaled region to pixels, and take the maximum of each bin, or 0 if it is empty.'
+    def yolo_reorg(self, x: ExprLike, stride: SupportsIndex = 1) -> Expr:
+        "Darknet's shuffle of (n, c, h, w) into (n, c * stride^2, h / stride, w / stride)."
 
 class _Op:
     def abs(self, x: ExprLike) -> Expr:
@@ -328,6 +409,8 @@ class _Op:
         '`exp(x) - 1`, accurate near 0.'
     def eye(self, n: SupportsIndex | Expr | DimExpr, m: SupportsIndex | DimExpr | None = None, k: SupportsIndex = 0, dtype: DTypeLike = 'float32') -> Expr:
         '`n` rows and `m` columns, by default as many, with 1 on diagonal `k` and 0 elsewhere.'
+    def fixed_point_multiply(self, x: ExprLike, multiplier: SupportsIndex, shift: SupportsIndex) -> Expr:
+        '`x * multiplier * 2^(shift - 31)`, rounded once with ties going up. The result wraps.'
     def floor(self, x: ExprLike) -> Expr:
         'Round down.'
     def floor_divide(self, x: ExprLike, y: ExprLike) -> Expr:
@@ -528,6 +611,7 @@ class _Op:
         'The coordinates in `shape` of row-major `indices`, along a new first axis.'
     def variance(self, x: ExprLike, mean: ExprLike, axis: _Several[SupportsIndex] | SupportsIndex | None = None, keepdims: bool = False, exclude: bool = False, unbiased: bool = False) -> Expr:
         'The sum of `(x - mean)^2` divided by the count, or by one less if `unbiased`.'
+    vision: _OpVision
     def where(self, condition: ExprLike, x: ExprLike, y: ExprLike) -> Expr:
         '`x` where `condition` is true or not 0, and `y` elsewhere. All three broadcast.'
     def zeros(self, shape: _Several[SupportsIndex | Expr | DimExpr], dtype: DTypeLike = 'float32') -> Expr:

@@ -1,12 +1,14 @@
 """Runs a program on bounded tensors: the interpreter's walk, with a bound for each primitive."""
 
+import re
 from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any, ClassVar
 
 import attrs
+import numpy as np
 
-from twinvm.fuzz.bounds.bounded import Bounded, Known, Rounding, in_pieces
+from twinvm.fuzz.bounds.bounded import Bounded, Known, Rounding, bounded, in_pieces
 from twinvm.fuzz.bounds.combining import bound_combination
 from twinvm.fuzz.bounds.elementwise import bound_elementwise
 from twinvm.fuzz.bounds.functions import STAND_INS, Whole
@@ -19,7 +21,7 @@ from twinvm.interp.plans import BlockPlans
 from twinvm.interp.sizes import Symbols
 from twinvm.ir.dtypes import FLOAT_FORMATS, DType, FloatFormat
 from twinvm.ir.module import Module
-from twinvm.ir.nodes import Check, Expr, PrimCall
+from twinvm.ir.nodes import Check, Expr, OpCall, PrimCall
 from twinvm.ir.ops.stand_ins import StandIns
 from twinvm.ir.types import LIST, TensorType, Type, display_name
 from twinvm.ir.values.data import preorder
@@ -81,6 +83,26 @@ def _coarsest(names: Iterable[DType]) -> FloatFormat:
     return max(formats, key=lambda each: each.epsilon, default=_FINEST)
 
 
+def without_jumps(result: Bounded, x: Bounded, others: Sequence[Bounded]) -> Bounded:
+    """For the `result` of interpolating `x`: on a pixel's edge it is a near tie which pixels are
+    read, but the result does not jump.
+    """
+    if not x.is_float or not all(each.is_exact for each in others):
+        return result
+    steepest = 4 * abs(x.wide).max(initial=0)
+    shift = 2 * FLOAT_FORMATS[x.type_name].epsilon * (max(x.shape[-3:]) + 2)
+    radius = np.fmin(result.radii, steepest * shift + 2 * x.radii.max(initial=0))
+    return bounded(result.value, result.type_name, radius)
+
+
+def _interpolates(call: OpCall) -> bool:
+    given = call.attributes
+    is_resize = re.search("resize[123]d|upsampling", call.operator.name)
+    crops = given.get("coordinate_transformation_mode") == "tf_crop_and_resize"
+    is_plain = not crops and not given.get("out_dtype")
+    return bool(is_resize) and is_plain and given.get("method") not in (None, "nearest_neighbor")
+
+
 @attrs.define
 class _BoundingWalker(TreeWalker):
     precision: FloatFormat = attrs.field(kw_only=True)
@@ -90,7 +112,11 @@ class _BoundingWalker(TreeWalker):
         own = [each.dtype.name for each in args if not isinstance(each, tuple)]
         precision = _coarsest([*own, self.precision.name])
         run = _BoundingRun(symbols, site.span, self.meter.room, precision, self.saturates)
-        return site.run_as(run, args)
+        result = site.run_as(run, args)
+        if _interpolates(site.template.call):
+            x, *others = map(Bounded.of, args)
+            return without_jumps(Bounded.of(result), x, others)
+        return result
 
 
 @attrs.define(eq=False)

@@ -45,7 +45,8 @@ if TYPE_CHECKING:
 
 MOST_BYTES_INSIDE = 1_800_000_000
 """Of weights. Protocol Buffers stop at 2 GiB, and the nodes need room too."""
-_READ_FLOAT_BITS = ("reinterpret", "qnn.requantize")
+_REQUANTIZING = ("requantize", "add", "subtract", "mul", "concatenate", "avg_pool2d", "leaky_relu")
+_READ_FLOAT_BITS = ("reinterpret", *(f"qnn.{name}" for name in _REQUANTIZING))
 
 
 def always_exports(operator: Operator) -> bool:

@@ -12,6 +12,7 @@ from twinvm.ir.ops.alternatives import Alternative
 from twinvm.ir.ops.contracts import Implementation
 from twinvm.ir.ops.expansion import Traced
 from twinvm.ir.ops.stand_ins import replaceable
+from twinvm.ir.ops.tensor import Tensor
 
 Definition = TypeVar("Definition", bound=Callable[..., Traced])
 Key = TypeVar("Key", bound=Hashable)
@@ -38,6 +39,11 @@ def operator(
         return definition
 
     return declare
+
+
+def definition_of(name: str) -> Callable[..., Tensor]:
+    """For a definition that builds on an operator of a family, which has no name in Python."""
+    return DECLARED[name].definition
 
 
 class Registry:

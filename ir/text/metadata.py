@@ -2,10 +2,12 @@
 
 import base64
 import json
+import re
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import attrs
 import numpy as np
@@ -14,7 +16,10 @@ from twinvm.base.errors import ParseError, suggest
 from twinvm.base.source import Span
 from twinvm.ir import dtypes
 from twinvm.ir.dtypes import Array, dtype_of
+from twinvm.ir.operator import Parameter
 from twinvm.ir.text.scanner import METADATA, Scanner, abridged
+
+T = TypeVar("T")
 
 CONSTANT_KEY = "relay.Constant"
 
@@ -23,7 +28,9 @@ _CPU = 1
 _HEADER = struct.Struct("<QQiiiBBH")  # Magic, 0, device type and id, rank, type code, bits, lanes.
 _TYPE_CODES = dtypes.BY_DLPACK_TYPE | {(1, 1): "bool"}  # Relay's own code for it, which we write.
 _CODE_OF = {dtype: code for code, dtype in _TYPE_CODES.items()}
-_DIRECT_ATTRIBUTES = ("dtype", "upper")
+_BOXING = re.compile(r"relay\.attrs\.(Gather|Repeat|Reverse|Scatter|Stack|Take|YoloReorg)")
+"""The classes of attributes that keep even a plain integer in a node of its own."""
+_DEEPEST_LIST = 2
 _DAMAGE = (LookupError, ValueError, TypeError, AttributeError, OverflowError, struct.error)
 
 
@@ -38,9 +45,24 @@ class Metadata:
         self._read: dict[tuple[str, int], object] = {}
 
     def read_reference(self) -> object:
-        """Read `meta[Key][n]`: an array, a dict of attributes, or the value of one attribute."""
+        """Read `meta[Key][n]`: an array, or the value of one attribute."""
+        span, entry = self._scanner.span(), self._reference()
+        if entry not in self._read:
+            self._read[entry] = self._look_up(*entry, span, self._value)
+        return self._read[entry]
+
+    def read_attributes(self, declared: Mapping[str, Parameter]) -> dict[str, object]:
+        """Read `meta[relay.attrs.X][n]`, for an operator with the `declared` attributes."""
+        span, (key, index) = self._scanner.span(), self._reference()
+
+        def attributes(node: Any) -> dict[str, object]:
+            fields = node["attrs"].items()
+            return {name: self._attribute(key, declared.get(name), text) for name, text in fields}
+
+        return self._look_up(key, index, span, attributes)
+
+    def _reference(self) -> tuple[str, int]:
         scanner = self._scanner
-        span = scanner.span()
         scanner.advance()
         scanner.expect("[", "after `meta`")
         key = scanner.take("name", "a key such as `relay.Constant`")
@@ -48,11 +70,9 @@ class Metadata:
         scanner.expect("[")
         if scanner.kind != "number" or not scanner.text.isdecimal() or len(scanner.text) > 9:
             scanner.unexpected("an index")
-        entry = key, int(scanner.advance())
+        index = int(scanner.advance())
         scanner.expect("]")
-        if entry not in self._read:
-            self._read[entry] = self._look_up(*entry, span)
-        return self._read[entry]
+        return key, index
 
     @cached_property
     def _table(self) -> Any:
@@ -62,7 +82,7 @@ class Metadata:
             span = self._scanner.span_at(len(self._scanner.code), len(METADATA))
             raise ParseError(f"the metadata is not valid JSON: {error}", span) from None
 
-    def _look_up(self, key: str, index: int, span: Span) -> object:
+    def _look_up(self, key: str, index: int, span: Span, read: Callable[[Any], T]) -> T:
         reference = f"`meta[{abridged(key)}][{index}]`"
         if not self._scanner.metadata:
             remedy = "print the program with `astext(show_meta_data=True)` in TVM"
@@ -74,33 +94,46 @@ class Metadata:
             if index >= len(entries):
                 advice = f"it has {len(entries)} of those" if entries else suggest(key, arrays)
                 raise ParseError(f"the metadata has no {reference}", span, advice)
-            node = self._table["nodes"][entries[index]]
-            if key.startswith("relay.attrs."):
-                return {name: self._attribute(name, text) for name, text in node["attrs"].items()}
-            return self._value(node)
+            return read(self._table["nodes"][entries[index]])
         except _DAMAGE as error:
             raise ParseError(f"the metadata of {reference} is damaged: {error}", span) from None
 
-    def _value(self, node: Any) -> object:
+    def _value(self, node: Any, depth: int = 0) -> object:
         fields = node.get("attrs", {})
         match node["type_key"]:
             case "":
                 return None
             case "relay.Constant":
                 return _decode(self._table["b64ndarrays"][int(fields["data"])])
+            case "Array" if depth < _DEEPEST_LIST:
+                items = (self._table["nodes"][each] for each in node.get("data", ()))
+                return tuple(self._value(each, depth + 1) for each in items)
             case "IntImm":
                 return int(fields["value"])
             case "FloatImm":
                 return float(fields["value"])
             case "runtime.BoxInt":
                 return int(node["repr_str"])
+            case "runtime.BoxFloat":
+                return float(node["repr_str"])
+            case "runtime.BoxBool":
+                return node["repr_str"] in ("1", "true", "True")
             case "runtime.String":
                 return str(node.get("repr_str", ""))
         return ExpressionNode()
 
-    def _attribute(self, name: str, text: str) -> object:
-        if name in _DIRECT_ATTRIBUTES:
-            return int(text) if text.isdecimal() else text
+    def _attribute(self, key: str, declared: Parameter | None, text: str) -> object:
+        """A field holds its value or the number of a node, and only its type tells which."""
+        if not declared:
+            return text
+        if not text.isdecimal():
+            for number in (int, float):
+                with suppress(ValueError):
+                    return number(text)
+            return text
+        is_plain = declared.annotation in (bool, int, float) or declared.name == "depth"
+        if is_plain and not _BOXING.match(key):
+            return int(text)
         return self._value(self._table["nodes"][int(text)])
 
 

@@ -5,13 +5,16 @@ from collections.abc import Callable
 from graphlib import CycleError, TopologicalSorter
 from typing import TypeAlias
 
+import attrs
+
 from twinvm.base.source import Span
-from twinvm.ir.nodes import Constructor, DataType, Function
+from twinvm.ir.nodes import Constructor, DataType, Function, Var
+from twinvm.ir.syntax import graph
 from twinvm.ir.syntax.flatten import flatten
 from twinvm.ir.text.namespace import QUALIFIER, Alias, Export, Exports, Namespace
 from twinvm.ir.text.numbers import starts_number
 from twinvm.ir.text.read_expressions import KEYWORDS, ExpressionReader
-from twinvm.ir.text.scanner import GLOBAL, IDENTIFIER, NAME, STRING, Scanner, abridged
+from twinvm.ir.text.scanner import GLOBAL, IDENTIFIER, NAME, OLD_VERSION, STRING, Scanner, abridged
 from twinvm.ir.types import PRELUDE, Hole, Type, TypeParam, instantiate, leaves
 
 VERSION = "0.0.5"
@@ -93,26 +96,33 @@ class DefinitionReader:
 
     def read_all(self) -> dict[str, Function]:
         scanner = self.scanner
-        self.rewind()
+        has_version = self.rewind()
         functions: dict[str, Function] = {}
+        if self._at_lone_expression(has_version):
+            self._define("function", "main", self._prefix + "main", scanner.start)
+            functions[self._prefix + "main"] = self._main(self._lone_expression)
         while scanner.kind != "end":
             if not self.read_next(functions):
                 advice = "a program is a list of definitions, such as `def @main() { 1 + 2 }`"
                 scanner.unexpected("`def` or `type`", None if functions else advice)
         return functions
 
-    def rewind(self) -> None:
-        """Go to the start of the text, and past its version line if it has one."""
+    def rewind(self) -> bool:
+        """Go to the start of the text, and past its version line. Returns whether it has one."""
         scanner = self.scanner
         scanner.seek(0)
+        if scanner.is_old:
+            scanner.seek(scanner.start + len(OLD_VERSION))
+            return True
         if scanner.text != "#" or scanner.peek() != "[":
-            return
+            return False
         for token in ("#", "[", "version", "="):
             scanner.expect(token)
         span = scanner.span()
         if scanner.take("string", "a version in quotes") != VERSION:
             scanner.fail(f"only version {VERSION} of the text format is supported", span=span)
         scanner.expect("]")
+        return True
 
     def read_next(self, functions: dict[str, Function]) -> bool:
         """Read the definition or import that starts at the current token, if one does."""
@@ -167,7 +177,35 @@ class DefinitionReader:
             advice = f"functions start with `@`: write `@{abridged(scanner.text)}`"
             scanner.unexpected("a function's name", advice)
         name = self._prefix + scanner.take("global", "a function's name")
+        if name == self._prefix + "main":
+            return name, self._main(lambda: self.expressions.function(span))
         return name, flatten(self.expressions.function(span))
+
+    def _at_lone_expression(self, has_version: bool) -> bool:
+        """TVM prints a function or an expression that is in no module without `def @main`."""
+        scanner = self.scanner
+        if scanner.kind == "end" or scanner.text in ("type", "import") or self._starts["def"]:
+            return False
+        return (
+            has_version
+            or scanner.text in ("fn", "free_var")
+            or (scanner.text[1:].isdecimal() and scanner.kind == "local")
+        )
+
+    def _lone_expression(self) -> graph.Function:
+        span, term = self.scanner.span(), self.expressions.sequence()
+        return term if isinstance(term, graph.Function) else graph.Function((), term, span=span)
+
+    def _main(self, read: Callable[[], graph.Function]) -> Function:
+        """What `free_var` declares becomes a further parameter."""
+        free: list[Var] = []
+        self.expressions.free_variables = free
+        function = read()
+        self.expressions.free_variables = None
+        params = (*function.params, *free)
+        with self.expressions.variables.scope():
+            self.expressions.variables.declare_together(params)
+        return flatten(attrs.evolve(function, params=params))
 
     # Types
 

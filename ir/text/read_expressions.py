@@ -11,6 +11,7 @@ from twinvm.base.errors import ParseError, suggest
 from twinvm.base.source import Span
 from twinvm.ir import dims, nodes
 from twinvm.ir.nodes import Pattern, Var
+from twinvm.ir.operator import Operator
 from twinvm.ir.ops.catalogue import advice_for_unknown, built_in_operators, known_operators
 from twinvm.ir.syntax import graph
 from twinvm.ir.syntax.calls import chained_operand, operation, short_circuit
@@ -26,6 +27,8 @@ from twinvm.ir.text.read_patterns import PatternReader, check_field_count, no_su
 from twinvm.ir.text.read_subscripts import SubscriptReader
 from twinvm.ir.text.read_types import TypeReader
 from twinvm.ir.text.scanner import NUMBER, Scanner, abridged
+from twinvm.ir.text.suppression import SUPPRESSIONS
+from twinvm.ir.text.tvm_habits import ANNOTATIONS, SYNONYMS, read_annotation
 from twinvm.ir.text.variables import Variables
 from twinvm.ir.types import Hole, Type
 from twinvm.ir.walk import pattern_vars
@@ -66,6 +69,8 @@ class ExpressionReader:
         self.literals = LiteralReader(scanner, self.types)
         self.variables = Variables(scanner)
         self.patterns = PatternReader(scanner, namespace, self.types, self.variables)
+        self.free_variables: list[Var] | None = None
+        """Where `free_var` puts its variables, if one may come here."""
         self._operators = OperatorReader(scanner, self.literals, self.expression)
         self._subscripts = SubscriptReader(scanner, namespace, self.types, self.expression)
 
@@ -120,6 +125,8 @@ class ExpressionReader:
     def statement(self, steps: list[Step]) -> Term | None:
         """Read a last expression and return it, or else a step up to its `;`."""
         scanner = self.scanner
+        while scanner.text == "free_var" and scanner.peek().startswith("%"):
+            self._free_variable()
         if scanner.accept("let"):
             self._let(steps)
         elif scanner.kind == "local" and scanner.peek() == "=":
@@ -137,6 +144,15 @@ class ExpressionReader:
                 return value
             steps.append((Var("", span=value.span), value))
         return None
+
+    def _free_variable(self) -> None:
+        if self.free_variables is None:
+            advice = "make it a parameter, or load the text from a file of its own"
+            self.scanner.fail("`free_var` declares an input of `@main`", advice)
+        self.scanner.advance()
+        self.free_variables.append(var := self.patterns.declaration())
+        self.variables.share(var.name, var)
+        self.scanner.accept(";")
 
     def _let(self, steps: list[Step]) -> None:
         scanner = self.scanner
@@ -344,13 +360,32 @@ class ExpressionReader:
         if name in REFERENCES:
             advice = "pass the state as an argument, and return the new state"
             scanner.fail(f"`{name}` is not supported: values cannot change", advice, span)
-        if operator := known_operators().get(name):
+        known = known_operators()
+        if operator := known.get(name) or (
+            scanner.text == "(" and known.get(SYNONYMS.get(name, ""))
+        ):
             return self._operators.call(operator, span)
+        if name in SUPPRESSIONS and scanner.text == "(":
+            return self._written_out(SUPPRESSIONS[name], span)
+        if name in ANNOTATIONS and scanner.text == "(":
+            return read_annotation(scanner, name, self.expression, span)
         if name == "loop" and scanner.text == "(":
             return self._loop(span)
         if name in self.types.symbols and scanner.text not in ("(", "="):
             return graph.Size(dims.symbol(name), span=span)
         raise self._no_operator(name, span)
+
+    def _written_out(self, form: Operator, span: Span) -> Term:
+        """Read a call that stands for the text which the definition of `form` gives."""
+        args, given = self._operators.arguments(form)
+        names = [each.name for each in form.arguments]
+        if len(args) != len(names):
+            self.scanner.fail(f"`{form.name}` takes ({', '.join(names)})", span=span)
+        text = form.definition(*(f"%{name}" for name in names), **form.bind(given, span))
+        reader = ExpressionReader(Scanner(text, form.name, span), self.namespace)
+        for name, arg in zip(names, args, strict=True):
+            reader.variables.share(name, arg)
+        return reader.sequence()
 
     def _no_operator(self, name: str, span: Span) -> ParseError:
         scanner, stem = self.scanner, name.partition(".")[0]

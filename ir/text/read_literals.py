@@ -1,6 +1,7 @@
 """Reads the values that need no evaluation: attributes and tensor literals."""
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -9,10 +10,12 @@ from twinvm.base.source import Span
 from twinvm.ir import dtypes
 from twinvm.ir.dtypes import Array, DType
 from twinvm.ir.nodes import Constant, Literal
+from twinvm.ir.operator import Parameter
 from twinvm.ir.text.metadata import ExpressionNode, Metadata
 from twinvm.ir.text.numbers import Number, read_number, starts_number
 from twinvm.ir.text.read_types import TypeReader
 from twinvm.ir.text.scanner import Scanner
+from twinvm.ir.text.tvm_habits import pass_over
 from twinvm.ir.types import MAX_RANK, TypeParam
 
 _COMPUTED_ELEMENTS = "for computed values, write `stack` in place of `tensor`: `stack([a, b])`"
@@ -25,15 +28,15 @@ class LiteralReader:
         self._scalars: dict[tuple[str, DType | None], Array] = {}
         self.metadata = Metadata(scanner)
 
-    def attribute(self, into: dict[str, object]) -> bool:
+    def attribute(
+        self, into: dict[str, object], declared: Mapping[str, Parameter] | None = None
+    ) -> bool:
         """Read `name=value` or `meta[relay.attrs.X][n]`, if that is what comes next."""
         scanner = self._scanner
         if scanner.kind != "name":
             return False
         if scanner.text == "meta" and scanner.code.startswith("[relay.attrs.", scanner.end):
-            found = self.metadata.read_reference()
-            assert isinstance(found, dict)
-            into.update(found)
+            into.update(self.metadata.read_attributes(declared or {}))
             return True
         if scanner.peek() != "=":
             return False
@@ -42,6 +45,9 @@ class LiteralReader:
         if name in into:
             scanner.fail(f"the attribute `{name}` is given twice", span=span)
         scanner.advance()
+        if name == "virtual_device":
+            pass_over(scanner)
+            return True
         value = self.value()
         if not isinstance(value, np.ndarray | ExpressionNode):
             into[name] = value
@@ -62,7 +68,9 @@ class LiteralReader:
             return scanner.advance()
         if scanner.text in self._types.tensor_parameters:
             return TypeParam(scanner.advance())
-        if scanner.accept("None"):
+        if scanner.accept("None") or (
+            scanner.text not in self._types.symbols and scanner.accept("nullptr")
+        ):
             return None
         if scanner.text == "meta":
             return self.metadata.read_reference()

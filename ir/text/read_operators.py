@@ -21,6 +21,7 @@ from twinvm.ir.syntax.sized_calls import SIZED, holds_terms, pads_alike, sized_c
 from twinvm.ir.text.numbers import read_number
 from twinvm.ir.text.read_literals import LiteralReader
 from twinvm.ir.text.scanner import Scanner
+from twinvm.ir.text.tvm_habits import modernise
 
 
 @attrs.frozen
@@ -40,7 +41,8 @@ class OperatorReader:
                 arity, lambda args: operation(operator.name, span, *args), span
             )
         is_einsum = operator.name == "einsum" and scanner.peek().startswith('"')
-        args, attributes = self._einsum(span) if is_einsum else self._arguments(operator)
+        args, attributes = self._einsum(span) if is_einsum else self.arguments(operator)
+        modernise(operator, args, attributes, scanner.is_old, span)
         if call := numpy_call(operator, args, attributes, span):
             return call
         if operator.name == "one_hot" and len(args) == 2 and "depth" not in attributes:
@@ -53,7 +55,7 @@ class OperatorReader:
             return joining_call(operator, args[0], bound, span)
         return graph.OpCall(operator, tuple(args), bound, span=span)
 
-    def _arguments(self, operator: Operator) -> tuple[list[Term], dict[str, object]]:
+    def arguments(self, operator: Operator) -> tuple[list[Term], dict[str, object]]:
         scanner = self.scanner
         args: list[Term] = []
         attributes: dict[str, object] = {}
@@ -66,7 +68,7 @@ class OperatorReader:
                 scanner.advance()
                 scanner.advance()
                 attributes[key] = self._sizes() if sized else self._fixed_or_term()
-            elif self.literals.attribute(attributes):
+            elif self.literals.attribute(attributes, operator.attributes):
                 continue
             elif len(args) != len(operator.arguments) or not (name := next(by_position, None)):
                 if scanner.kind == "string" or scanner.text in dtypes.ALL:

@@ -12,6 +12,7 @@ from twinvm.ir.text.namespace import QUALIFIER, Namespace
 from twinvm.ir.text.numbers import starts_number
 from twinvm.ir.text.read_types import TypeReader
 from twinvm.ir.text.scanner import Scanner, abridged
+from twinvm.ir.text.tvm_habits import pass_over
 from twinvm.ir.text.variables import Variables
 
 
@@ -27,6 +28,9 @@ class PatternReader:
         self.variables.widen_to_declaration()
         span = self.scanner.span()
         name = self.scanner.take("local", "a variable")
+        if self.scanner.text == "{" and self.scanner.peek() == "virtual_device":
+            for _ in self.scanner.items("{", "}"):
+                pass_over(self.scanner)
         return Var(name, self.types.annotation(":"), span=span)
 
     def irrefutable(self) -> Pattern:

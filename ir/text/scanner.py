@@ -23,6 +23,8 @@ NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?\w*"
 GLOBAL = rf"@(?:\w[\w./]*|{STRING})"
 NAME = rf"{IDENTIFIER}(?:\.{IDENTIFIER})*|\${STRING}"
 METADATA = "#[metadata]"
+OLD_VERSION = "v0.0.4"
+"""Up to TVM 0.6 a text began with this line, and its metadata with `METADATA:`."""
 
 _TOKEN = re.compile(
     rf"""\s*+(?:
@@ -36,7 +38,8 @@ _TOKEN = re.compile(
     | (?P<end>\Z))""",
     re.VERBOSE,
 )
-_NOT_CODE = re.compile(rf"{STRING}|\"|//[^\n]*|/\*|{re.escape(METADATA)}")
+_METADATA_MARK = re.compile(rf"{re.escape(METADATA)}|METADATA:(?=\s*\{{)")
+_NOT_CODE = re.compile(rf"{STRING}|\"|//[^\n]*|/\*|{_METADATA_MARK.pattern}")
 _COMMENT_EDGE = re.compile(r"/\*|\*/")
 _PUNCTUATION = re.compile(r"`(\W|else`)")
 _LONGEST_QUOTED = 40
@@ -59,14 +62,18 @@ class UnclosedComment(ParseError):
 class Scanner:
     """The current token is `text`, of `kind`, at `start:end` in `code`."""
 
-    def __init__(self, text: str, name: str) -> None:
+    def __init__(self, text: str, name: str, stands_for: Span | None = None) -> None:
+        self._stands_for = stands_for
+        """What the user wrote, if this text is our expansion of it."""
         text = text.removeprefix("\ufeff")
         if "\r" in text:
             text = text.replace("\r\n", "\n").replace("\r", "\n")
         self._name = name
         self.code = self._without_comments(text)
         """The text before the metadata, with comments blanked out."""
-        self.metadata = text[len(self.code) + len(METADATA) :]
+        mark = _METADATA_MARK.match(text, len(self.code))
+        self.metadata = text[mark.end() :] if mark else ""
+        self.is_old = self.code.lstrip().startswith(OLD_VERSION)
         self._locate_in(text[: len(self.code) + len(METADATA)])
         self._depth: Counter[str] = Counter()
         self.kind = self.text = ""
@@ -80,7 +87,7 @@ class Scanner:
     def _without_comments(self, text: str) -> str:
         pieces = []
         copied = position = 0
-        while (found := _NOT_CODE.search(text, position)) and found[0] != METADATA:
+        while (found := _NOT_CODE.search(text, position)) and found[0][0] in '"/':
             start, position = found.span()
             if found[0] == '"':
                 self._locate_in(text)
@@ -190,6 +197,8 @@ class Scanner:
         return self.span_at(self.start, self.end - self.start)
 
     def span_at(self, offset: int, length: int = 1) -> Span:
+        if self._stands_for:
+            return self._stands_for
         line = bisect_right(self._line_starts, offset)
         return Span(self.source, line, offset - self._line_starts[line - 1] + 1, length or 1)
 

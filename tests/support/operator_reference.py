@@ -29,7 +29,7 @@ there, give it a recipe and a formula in `fuzz/operators/library`, and run
 `tests/ir/ops/digests.txt`, which holds every result's bits fixed between releases.
 """
 
-TITLES = {"erf": "Error function", "dynamic": "Dynamic forms"}
+TITLES = {"erf": "Error function", "dynamic": "Dynamic forms", "qnn": "Quantized layers"}
 
 
 def reference_text():

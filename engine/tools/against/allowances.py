@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from twinvm.fuzz.bounds.bounded import Bounded, Known, bounded
+from twinvm.fuzz.bounds.evaluation import without_jumps
 from twinvm.fuzz.nodewise.graph import Compute
 from twinvm.ir.dtypes import FLOAT_FORMATS
 
@@ -29,15 +30,9 @@ def with_float32_constants(activate: Compute, args: Sequence[Known]) -> list[Kno
 
 
 def continuous(interpolate: Compute, args: Sequence[Known]) -> list[Known]:
-    """On a pixel's edge it is a near tie which pixels are read, but the result does not jump."""
     x, *others = map(_tensor, args)
     result = _tensor(interpolate(args)[0])
-    if not x.is_float or not all(each.is_exact for each in others):
-        return [result]
-    steepest = 4 * abs(x.wide).max(initial=0)
-    shift = 2 * FLOAT_FORMATS[x.type_name].epsilon * (max(x.shape[-3:]) + 2)
-    radius = np.fmin(result.radii, steepest * shift + 2 * x.radii.max(initial=0))
-    return [bounded(result.value, result.type_name, radius)]
+    return [without_jumps(result, x, others)]
 
 
 def drawn_within(draw: Compute, centre: float, radius: float, args: Sequence[Known]) -> list[Known]:

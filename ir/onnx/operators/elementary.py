@@ -2,12 +2,15 @@
 
 import math
 from functools import partial
+from typing import Any
 
 from twinvm.ir.dtypes import FLOAT
 from twinvm.ir.onnx.operators.bitwise import copysign, signbit
-from twinvm.ir.onnx.rules import exports
+from twinvm.ir.onnx.rules import RULES, exports
 from twinvm.ir.onnx.toolkit import approximately, node, pointwise
 from twinvm.ir.ops.library.floats import at_least
+from twinvm.ir.ops.registry import definition_of
+from twinvm.ir.ops.stand_ins import standing_in
 from twinvm.ir.ops.tensor import Tensor, constant, maximum, minimum, select
 
 _SAME_NAME = "exp log sigmoid erf sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh"
@@ -152,3 +155,19 @@ def hard_sigmoid(x: Tensor, *, alpha: float, beta: float) -> Tensor | None:
 @exports("nn.hard_swish", float16=True)
 def hard_swish(x: Tensor) -> Tensor | None:
     return None if x.dtype == "float64" else node("HardSwish", x)
+
+
+def _by_parts(name: str, part: str) -> None:
+    """Export an operator as its definition, but with the node of the `part` that it calls."""
+
+    @exports(name)
+    def whole(*args: Tensor, **attributes: Any) -> Tensor:
+        with standing_in({definition_of(part): RULES[part].form}):
+            return definition_of(name)(*args, **attributes)
+
+
+for _part in ("exp", "log", "sigmoid", "tanh"):
+    _by_parts(f"qnn.{_part}", _part)
+_by_parts("qnn.softmax", "nn.softmax")
+_by_parts("nn.cross_entropy", "log")
+_by_parts("vision.multibox_transform_loc", "exp")

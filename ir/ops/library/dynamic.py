@@ -12,11 +12,12 @@ from twinvm.base.errors import ShapeError
 from twinvm.ir import dims
 from twinvm.ir.attributes import DTypeName
 from twinvm.ir.dims import Dim
-from twinvm.ir.dtypes import FLOAT, INTEGER
+from twinvm.ir.dtypes import FLOAT, INTEGER, NUMERIC
 from twinvm.ir.ops.checks import check, measure, normal_axes, refuse
 from twinvm.ir.ops.library import creation, grids, indexing, padding, random, reshaping, sorting
+from twinvm.ir.ops.library.nn import resize
 from twinvm.ir.ops.library.slicing import SliceMode, slice_axis
-from twinvm.ir.ops.registry import operator
+from twinvm.ir.ops.registry import definition_of, operator
 from twinvm.ir.ops.shapes import (
     MAX_ELEMENTS,
     as_int64,
@@ -24,6 +25,7 @@ from twinvm.ir.ops.shapes import (
     entries,
     measured_sizes,
     require_sizes,
+    row,
     scalar,
 )
 from twinvm.ir.ops.tensor import Tensor, as_tensor, constant, maximum, minimum, select
@@ -231,6 +233,78 @@ def pad(
     sizes = list(map(_signed, entries(flat, "`widths`")))
     pairs = tuple(zip(sizes[::2], sizes[1::2], strict=True))
     return padding.pad(x, pad_value, pad_width=pairs, pad_mode=pad_mode)
+
+
+@operator("dyn.image.resize2d", NUMERIC)
+def resize2d(
+    x: Tensor,
+    sizes: Tensor,
+    region: Tensor | None = None,
+    *,
+    size: Ignored = None,
+    roi: tuple[float, ...] | None = None,
+    layout: str = "NCHW",
+    method: resize.Method = "linear",
+    coordinate_transformation_mode: resize.Alignment = "half_pixel",
+    rounding_method: resize.Rounding = "round",
+    cubic_alpha: float = -0.5,
+    cubic_exclude: bool = False,
+    extrapolation_value: float = 0.0,
+    out_dtype: DTypeName | None = None,
+) -> Tensor:
+    """`image.resize2d` to the height and width in `sizes`, with `region` for its `roi`."""
+    corners = None
+    if region is not None and coordinate_transformation_mode == "tf_crop_and_resize":
+        corners = [row(conformed(region, [4], "`region`"), k).cast("float64") for k in range(4)]
+    return definition_of("image.resize2d")(
+        x,
+        size=measured_sizes(conformed(sizes, [2], "`sizes`"), "`sizes`"),
+        roi=corners,
+        layout=layout,
+        method=method,
+        coordinate_transformation_mode=coordinate_transformation_mode,
+        rounding_method=rounding_method,
+        cubic_alpha=cubic_alpha,
+        cubic_exclude=cubic_exclude,
+        extrapolation_value=extrapolation_value,
+        out_dtype=out_dtype,
+    )
+
+
+@operator("dyn.nn.upsampling", NUMERIC)
+def upsampling(
+    x: Tensor,
+    taller: Tensor,
+    wider: Tensor,
+    *,
+    scale_h: float = 1.0,
+    scale_w: float = 1.0,
+    layout: str = "NCHW",
+    method: resize.UpsamplingMethod = "nearest_neighbor",
+    align_corners: bool = False,
+) -> Tensor:
+    """`nn.upsampling` by two scalars."""
+    alignment: resize.Alignment = "align_corners" if align_corners else "asymmetric"
+    return resize.upsampled(x, layout, (taller, wider), method, alignment)
+
+
+@operator("dyn.nn.upsampling3d", NUMERIC)
+def upsampling3d(
+    x: Tensor,
+    deeper: Tensor,
+    taller: Tensor,
+    wider: Tensor,
+    *,
+    scale_d: float = 1.0,
+    scale_h: float = 1.0,
+    scale_w: float = 1.0,
+    layout: str = "NCDHW",
+    method: resize.UpsamplingMethod = "nearest_neighbor",
+    coordinate_transformation_mode: resize.Alignment = "half_pixel",
+) -> Tensor:
+    """`nn.upsampling3d` by three scalars."""
+    scales = (deeper, taller, wider)
+    return resize.upsampled(x, layout, scales, method, coordinate_transformation_mode)
 
 
 @operator("dyn.strided_slice")

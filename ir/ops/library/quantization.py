@@ -31,9 +31,9 @@ def quantize(
     rounding: Literal["TONEAREST", "TOEVEN"] = "TONEAREST",
 ) -> Tensor:
     """`round(x / scale) + zero_point`, saturated. Ties go away from zero, or to even."""
-    steps = x / _along(x, scale, "float32", axis, "a scale")
+    steps = x / laid_along(x, scale, "float32", axis, "a scale")
     whole = rint(steps) if rounding == "TOEVEN" else round_half_away(steps)
-    zero_point = _along(x, zero_point, "int32", axis, "a zero point")
+    zero_point = laid_along(x, zero_point, "int32", axis, "a zero point")
     exact = "float64" if out_dtype == "int32" else "float32"
     return (whole.cast(exact) + zero_point.cast(exact)).cast(out_dtype)
 
@@ -48,8 +48,8 @@ def dequantize(
     axis: int = -1,
 ) -> Tensor:
     """`(x - zero_point) * scale`, computed in float32, which is also the default `out_dtype`."""
-    steps = x.cast("int32") - _along(x, zero_point, "int32", axis, "a zero point")
-    real = steps.cast("float32") * _along(x, scale, "float32", axis, "a scale")
+    steps = x.cast("int32") - laid_along(x, zero_point, "int32", axis, "a zero point")
+    real = steps.cast("float32") * laid_along(x, scale, "float32", axis, "a scale")
     return real.cast(out_dtype or "float32")
 
 
@@ -71,20 +71,22 @@ def requantize(
     Ties go up, or with "TONEAREST" away from zero. Unless `compute_dtype` is a float, the ratio of
     the scales is rounded to 31 bits and the rest is exact.
     """
-    steps = x.cast("int32") - _along(x, input_zero_point, "int32", axis, "a zero point")
-    zero_point = _along(x, output_zero_point, "int32", axis, "a zero point")
-    old, new = (_along(x, each, "float32", axis, "a scale") for each in (input_scale, output_scale))
+    steps = x.cast("int32") - laid_along(x, input_zero_point, "int32", axis, "a zero point")
+    zero_point = laid_along(x, output_zero_point, "int32", axis, "a zero point")
+    old, new = (
+        laid_along(x, each, "float32", axis, "a scale") for each in (input_scale, output_scale)
+    )
     ratio = old.cast("float64") / new.cast("float64")
     away = rounding == "TONEAREST"
     if compute_dtype in ("float32", "float64"):
         real = steps.cast(compute_dtype) * ratio.cast(compute_dtype)
         real = real + zero_point.cast(compute_dtype)
         return (round_half_away(real) if away else floor(real + 0.5)).cast(out_dtype or x.dtype)
-    scaled = _times_ratio(steps.cast("int64"), ratio, away)
-    return _saturated(scaled + zero_point.cast("int64"), out_dtype or x.dtype)
+    scaled = times_ratio(steps.cast("int64"), ratio, away)
+    return saturated(scaled + zero_point.cast("int64"), out_dtype or x.dtype)
 
 
-def _times_ratio(steps: Tensor, ratio: Tensor, ties_away: bool) -> Tensor:
+def times_ratio(steps: Tensor, ratio: Tensor, ties_away: bool) -> Tensor:
     # Within these bounds nothing overflows. Below them, and for NaN, every product rounds to 0.
     bits = bits_of(select(ratio > 2.0**-33, minimum(ratio, 2.0**30), 2.0**-33))
     multiplier = (((bits & ((1 << 52) - 1)) | (1 << 52)) + (1 << 21)) >> 22
@@ -117,7 +119,7 @@ def rescale(
 
     def laid(values: Sequence[int], dtype: DType = "int32") -> Tensor:
         numbers = constant(values if len(values) > 1 else values[0], dtype)
-        return _along(x, numbers, dtype, axis, "multipliers")
+        return laid_along(x, numbers, dtype, axis, "multipliers")
 
     if max(shift) > 0:
         x = x << laid([max(each, 0) for each in shift])
@@ -135,7 +137,7 @@ def rescale(
     return rounded if max(shift) < 0 else select(all_but_one < 0, high, rounded)
 
 
-def _along(x: Tensor, parameter: Tensor, dtype: DType, axis: int, what: str) -> Tensor:
+def laid_along(x: Tensor, parameter: Tensor, dtype: DType, axis: int, what: str) -> Tensor:
     """A scalar, or a vector laid along `axis`, in a shape that broadcasts to that of `x`."""
     require_dtype(parameter, [dtype], what)
     if parameter.rank == 0:
@@ -146,7 +148,7 @@ def _along(x: Tensor, parameter: Tensor, dtype: DType, axis: int, what: str) -> 
     return vector.reshape([*vector.shape, *[1] * (x.rank - axis - 1)])
 
 
-def _saturated(x: Tensor, dtype: DType) -> Tensor:
+def saturated(x: Tensor, dtype: DType) -> Tensor:
     """A signed integer as the nearest value of a `dtype` that is no wider."""
     if dtype == x.dtype:
         return x

@@ -18,6 +18,7 @@ from twinvm.fuzz.operators.library.nn.layouts import (
     shuffled,
     sides,
     space_of,
+    tap_slices,
 )
 from twinvm.fuzz.operators.registry import formula, recipe
 from twinvm.fuzz.operators.values import Edges
@@ -128,3 +129,36 @@ for _plan, _prefixes in ((_sliding, [""]), (_adaptive, ["adaptive_", "global_"])
         scale=partial(_pool, _average_size, _plan),
         edges=Edges.NONFINITE,
     )(partial(_pool, _average, _plan))
+
+
+@recipe("image.dilation2d")
+def _dilation_call(draw: Draw) -> Case:
+    x, layout, sizes = draw_image(draw)
+    taps, attributes = draw_windows(draw, [sizes["H"], sizes["W"]])
+    attributes["dilations"] = attributes.pop("dilation")
+    kernel, kernel_layout = (
+        dict(zip("IHW", [sizes["C"], *taps], strict=True)),
+        shuffled(draw, "IHW"),
+    )
+    weights = draw.tensor([kernel[letter] for letter in kernel_layout])
+    return draw.call(x, weights, data_layout=layout, kernel_layout=kernel_layout, **attributes)
+
+
+@formula("image.dilation2d", ulps=1)
+def _dilate(
+    x: Array,
+    weights: Array,
+    *,
+    strides: Any,
+    padding: Any,
+    dilations: Any,
+    data_layout: str,
+    kernel_layout: str,
+) -> Array:
+    x = np.pad(rearranged(x, data_layout, "NHWC"), [(0, 0), *sides(padding, 2), (0, 0)])
+    weights = rearranged(weights, kernel_layout, "HWI")
+    axes = zip(x.shape[1:3], weights.shape, strides, dilations, strict=False)
+    size = [len(range(0, n - (k - 1) * d, s)) for n, k, s, d in axes]
+    taps = np.ndindex(weights.shape[:2])
+    sums = [x[:, *tap_slices(tap, size, strides, dilations)] + weights[tap] for tap in taps]
+    return rearranged(np.max(sums, 0), "NHWC", data_layout)

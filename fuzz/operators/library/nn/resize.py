@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from twinvm.base.errors import ShapeError
 from twinvm.fuzz.operators.cases import Case, Draw
 from twinvm.fuzz.operators.library.nn.layouts import draw_image, per_axis, space_of
 from twinvm.fuzz.operators.registry import formula, recipe
@@ -151,3 +152,42 @@ def _upsample(x: Array, *, layout: str, method: str, **attributes: Any) -> Array
         method=method.removeprefix("bi").removeprefix("tri"),
         coordinate_transformation_mode=attributes.get("coordinate_transformation_mode", mode),
     )
+
+
+@recipe("dyn.image.resize2d")
+def _dynamic_resize_call(draw: Draw) -> Case:
+    static = _resize_call(draw)
+    attributes = dict(static.attributes)
+    sizes = draw.fixed(attributes.pop("size"), draw.choice("int32", "int64"))
+    region = draw.fixed(attributes.pop("roi", [0] * 4), "float32")
+    return draw.call(*static.operands, sizes, region, **attributes)
+
+
+@formula("dyn.image.resize2d", ulps=16, scale=lambda x, *_: _largest(x), edges=Edges.MILD)
+def _dynamic_resize(x: Array, sizes: Array, region: Any = None, **attributes: Any) -> Array:
+    del attributes["out_dtype"]
+    roi = None if region is None else region.tolist()
+    return _resize(x, **{**attributes, "size": sizes.tolist(), "roi": roi})
+
+
+@recipe("dyn.nn.upsampling", "dyn.nn.upsampling3d")
+def _dynamic_upsampling_call(draw: Draw) -> Case:
+    static = _upsampling_call(draw)
+    attributes = dict(static.attributes)
+    scales = [attributes.pop(f"scale_{c.lower()}") for c in space_of(attributes["layout"])]
+    scales = [scale * float(draw.reals((), 0.7, 1.3)) for scale in scales]
+    if draw.should_fail(ShapeError):
+        scales[-1] = draw.choice(0.0, -2.0)
+    return draw.call(*static.operands, *(draw.fixed(s, "float32") for s in scales), **attributes)
+
+
+@formula(
+    "dyn.nn.upsampling",
+    "dyn.nn.upsampling3d",
+    ulps=16,
+    scale=lambda x, *_: _largest(x),
+    edges=Edges.MILD,
+)
+def _dynamic_upsample(x: Array, *scales: Array, **attributes: Any) -> Array:
+    names = [f"scale_{letter.lower()}" for letter in space_of(attributes["layout"])]
+    return _upsample(x, **{**attributes, **dict(zip(names, scales, strict=True))})

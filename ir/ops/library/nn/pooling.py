@@ -9,8 +9,10 @@ from typing import Literal, TypeAlias
 import attrs
 
 from twinvm.ir import dims, dtypes
+from twinvm.ir.attributes import DTypeName
 from twinvm.ir.dims import Dim, Shape
 from twinvm.ir.dtypes import ALL, NUMERIC
+from twinvm.ir.ops.checks import refuse
 from twinvm.ir.ops.library.nn.layouts import (
     SPATIAL_RANKS,
     relayout,
@@ -21,8 +23,8 @@ from twinvm.ir.ops.library.nn.layouts import (
 from twinvm.ir.ops.library.nn.windows import Window, per_axis, windows
 from twinvm.ir.ops.library.reductions import average, fold_over
 from twinvm.ir.ops.registry import operator
-from twinvm.ir.ops.shapes import is_positive, require_sizes
-from twinvm.ir.ops.tensor import Operand, Tensor, iota
+from twinvm.ir.ops.shapes import conformed, is_positive, require_sizes
+from twinvm.ir.ops.tensor import Operand, Tensor, iota, same_dtype
 
 Kind: TypeAlias = Literal["max", "avg"]
 
@@ -208,3 +210,35 @@ for _rank in SPATIAL_RANKS:
     _declare_sliding(_rank)
     _declare_adaptive("max", _rank)
     _declare_adaptive("avg", _rank)
+
+
+@operator("image.dilation2d", NUMERIC, widens=True)
+def dilation2d(
+    x: Tensor,
+    weights: Tensor,
+    *,
+    strides: tuple[int, ...] = (1, 1),
+    padding: tuple[Dim, ...] = (0, 0),
+    dilations: tuple[int, ...] = (1, 1),
+    data_layout: str = "NCHW",
+    kernel_layout: str = "IHW",
+    out_dtype: DTypeName | None = None,
+) -> Tensor:
+    """The maximum of each window plus its channel's `weights`. The padding is 0, as in TVM."""
+    same_dtype(x, weights)
+    dtype = x.dtype if out_dtype is None else out_dtype
+    if (dtype in dtypes.FLOAT) != (x.dtype in dtypes.FLOAT) or dtype == "bool":
+        refuse(f"cannot give {dtype} from operands of dtype {x.dtype}")
+    x, weights = relayout(x, data_layout, "NHWC"), relayout(weights, kernel_layout, "IHW")
+    weights = conformed(weights, (x.shape[3], *weights.shape[1:]), "`weights`")
+    down, across = windows(weights.shape[1:], strides, dilations, padding)
+    n, height, width, _ = x.shape
+    shape = (n, down.positions(height), across.positions(width), *weights.shape)
+    require_sizes(shape)
+
+    def index(n: Dim, i: Dim, j: Dim, c: Dim, u: Dim, v: Dim) -> list[Dim]:
+        return [n, down.start(i) + u * down.dilation, across.start(j) + v * across.dilation, c]
+
+    wide = dtypes.computed_in(dtype) if dtype in dtypes.FLOAT else dtype
+    sums = x.cast(wide).remap(shape, index, 0) + weights.cast(wide)
+    return relayout(fold_over(sums, [4, 5], "maximum").cast(dtype), "NHWC", data_layout)

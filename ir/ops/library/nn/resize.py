@@ -12,15 +12,16 @@ from typing import Literal, TypeAlias
 
 import attrs
 
+from twinvm.base.errors import ShapeError
 from twinvm.ir import dims, dtypes
 from twinvm.ir.attributes import DTypeName
 from twinvm.ir.dims import Dim
 from twinvm.ir.dtypes import NUMERIC, DType
-from twinvm.ir.ops.checks import refuse, require
+from twinvm.ir.ops.checks import check, measure, refuse, require
 from twinvm.ir.ops.library.nn.layouts import SPATIAL_RANKS, space_letters, spatial_axes, spread
 from twinvm.ir.ops.library.nn.windows import per_axis
 from twinvm.ir.ops.registry import operator
-from twinvm.ir.ops.shapes import require_sizes
+from twinvm.ir.ops.shapes import require_sizes, scalar
 from twinvm.ir.ops.tensor import (
     Tensor,
     as_tensor,
@@ -51,6 +52,7 @@ UpsamplingMethod: TypeAlias = Literal[
 ]
 
 _LARGEST_SCALE = 2**15
+_SCALES_NEEDED = f"needs scales above 0 and at most {_LARGEST_SCALE}"
 _UPSAMPLING_METHODS: dict[UpsamplingMethod, Method] = {
     "nearest_neighbor": "nearest_neighbor",
     "linear": "linear",
@@ -80,7 +82,7 @@ class Sampler:
         whole = emit(elementwise.floor, coordinates)
         # Weights sum to 1, so they can apply to differences, which keeps flat regions exact.
         result = base = _pixels(x, axis, whole)
-        for offset, weight in self._weights(whole, coordinates - whole, x.shape[axis]).items():
+        for offset, weight in self.weights(whole, coordinates - whole, x.shape[axis]).items():
             if offset:
                 difference = _pixels(x, axis, whole + offset) - base
                 result = fma(spread(weight.cast(x.dtype), [axis], base.shape), difference, result)
@@ -94,7 +96,7 @@ class Sampler:
                 return emit(elementwise.ceil, coordinates - 0.5)
         return emit(elementwise.ceil if self.rounding == "ceil" else elementwise.floor, coordinates)
 
-    def _weights(self, whole: Tensor, t: Tensor, length: Dim) -> dict[int, Tensor]:
+    def weights(self, whole: Tensor, t: Tensor, length: Dim) -> dict[int, Tensor]:
         """The weight of each pixel by its offset from `whole`, for a sample `t` beyond that."""
         if self.method == "linear":
             return {0: 1 - t, 1: t}
@@ -205,14 +207,23 @@ for _rank in SPATIAL_RANKS:
     _declare(_rank)
 
 
-def _upsampled(
-    x: Tensor, layout: str, scales: Sequence[float], method: UpsamplingMethod, alignment: Alignment
+def upsampled(
+    x: Tensor,
+    layout: str,
+    scales: Sequence[float | Tensor],
+    method: UpsamplingMethod,
+    alignment: Alignment,
 ) -> Tensor:
     axes = spatial_axes(x, layout, len(scales))
     sizes = []
     for axis, scale in zip(axes, scales, strict=True):
+        if isinstance(scale, Tensor):
+            scale = scalar(scale, "a scale").cast("float64")
+            check((scale > 0) & (scale <= _LARGEST_SCALE), ShapeError, _SCALES_NEEDED)
+            sizes.append(measure(scale * x.shape[axis] + 0.5))
+            continue
         if not 0 < scale <= _LARGEST_SCALE:
-            refuse(f"needs scales above 0 and at most {_LARGEST_SCALE}, found {scale}")
+            refuse(f"{_SCALES_NEEDED}, found {scale}")
         top, bottom = Fraction(scale).limit_denominator(_LARGEST_SCALE).as_integer_ratio()
         sizes.append((2 * top * x.shape[axis] + bottom) // (2 * bottom))
     return _resized(x, axes, sizes, Sampler(_UPSAMPLING_METHODS[method], ""), alignment, x.dtype)
@@ -230,7 +241,7 @@ def upsampling(
 ) -> Tensor:
     """`image.resize2d` to the scaled and rounded size, "asymmetric" unless `align_corners`."""
     alignment: Alignment = "align_corners" if align_corners else "asymmetric"
-    return _upsampled(x, layout, (scale_h, scale_w), method, alignment)
+    return upsampled(x, layout, (scale_h, scale_w), method, alignment)
 
 
 @operator("nn.upsampling3d", NUMERIC)
@@ -246,4 +257,4 @@ def upsampling3d(
 ) -> Tensor:
     """`image.resize3d` to the scaled and rounded size."""
     scales = (scale_d, scale_h, scale_w)
-    return _upsampled(x, layout, scales, method, coordinate_transformation_mode)
+    return upsampled(x, layout, scales, method, coordinate_transformation_mode)
