@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
+from random import Random
 
 import attrs
 
@@ -21,6 +22,7 @@ from twinvm.fuzz.generation.programs import Sample
 from twinvm.fuzz.judging.expected import departure_from_statement, statement_of
 from twinvm.fuzz.judging.exported import ExportedProgram, as_c_tells_it, can_export
 from twinvm.fuzz.judging.setups import Setup, VmSetup, as_engine
+from twinvm.fuzz.judging.streams import drawn_route, stream_mismatch
 from twinvm.fuzz.judging.tally import Tally
 from twinvm.fuzz.operators.cases import Case
 from twinvm.fuzz.operators.catalogue import formula_for
@@ -50,6 +52,7 @@ from twinvm.vm.passes.check import check_after_pass
 PROGRAM_FILE = "program.relay"
 LIMITS = Limits(timeout=20, memory=512 << 20, depth=10_000)
 _FORMULA_CHECKS_PER_CALL = 2
+_INTERPRETED_STREAMS = 0.1
 
 
 @attrs.frozen
@@ -141,7 +144,22 @@ class _Trial:
         for inputs in self.sample.further_inputs if loaded else ():
             if not (fault or self.inconclusive):
                 fault = self._call(module, inputs, loaded)
-        return fault
+        return fault if fault or self.inconclusive else self._stream(module)
+
+    def _stream(self, module: Module) -> Fault | None:
+        rng = Random(self.sample.text)
+        with self.tally.timing("streams"):
+            route = drawn_route(global_signature(module, "main"), rng)
+            if not route or not self._loaded:
+                return None
+            programs = {setup.name: program for setup, program in self._loaded.items()}
+            if rng.random() < _INTERPRETED_STREAMS:
+                programs["interp"] = Interpreter(module)
+            for name, program in programs.items():
+                self.engine = None if name == "interp" else name
+                if wrong := stream_mismatch(program, route, self.sample.inputs, rng, self.tally):
+                    return Fault("stream", "", f"{name}: {wrong}", self.engine)
+        return None
 
     def _call(
         self, module: Module, inputs: Mapping[str, Value], setups: Sequence[Setup]

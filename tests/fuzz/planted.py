@@ -22,6 +22,7 @@ from twinvm.ir.ops.tensor import as_tensor
 from twinvm.ir.primitives import elementwise as prim
 from twinvm.ir.text import numbers, spelling
 from twinvm.vm import compiler
+from twinvm.vm.boundary import carrier
 from twinvm.vm.bytecode import instructions as op
 from twinvm.vm.codegen.arena import Arena
 from twinvm.vm.kernels import lowering
@@ -354,6 +355,27 @@ def printer_keeps_six_digits():
 
     replace(numbers, "digits_text", faulty)
     replace(spelling, "digits_text", faulty)
+
+
+@fault
+def stream_keeps_a_borrowed_argument():
+    replace(carrier, "count_of", lambda original: lambda tensor: 1)
+
+
+@fault
+def stream_leaks_its_arguments():
+    def faulty(original):
+        return lambda run, position, lent, array: original(run, position, [], array)
+
+    replace(carrier, "_lend", faulty)
+
+
+@fault
+def fork_shares_its_state():
+    def faulty(original):
+        return lambda stream: stream
+
+    replace(tw.Stream, "fork", faulty)
 
 
 def hunt(name, seed, seconds, jobs):
