@@ -5,9 +5,11 @@ import json
 from pathlib import Path
 
 import numpy as np
+from click.testing import CliRunner
 from engines import assert_same_bits
 
 import twinvm as tw
+from examples import generate_text
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
@@ -56,3 +58,12 @@ def test_a_wide_beam_finds_the_best_path():
     best = max(paths, key=lambda path: scores[path[:-1], path[1:]].sum())
     tokens, score = run("beam_search", scores, 16, 3)
     assert tuple(tokens) == best and np.isclose(score, scores[best[:-1], best[1:]].sum())
+
+
+def test_a_seed_gives_the_same_text_on_any_number_of_threads():
+    def text(*options):
+        return CliRunner().invoke(generate_text.main, ["the owl", "--count=40", *options]).stdout
+
+    written = text("--threads=1")
+    assert written == "the owl sat on the cat ran to the barn and the \n"
+    assert text("--threads=3") == written != text("--threads=1", "--seed=1")
