@@ -33,6 +33,7 @@ def @main(%n: int64) {
   @foldl(fn(%sum, %x) { %sum + %x }, 0i64, @map(fn(%x) { %x * 3i64 }, @upto(%n, Nil)))
 }
 """
+ADD = "def @main(%a: Tensor[(4), float32], %b: Tensor[(4), float32]) { %a + %b }"
 
 
 def rows(bench: Bench) -> Iterator[Row]:
@@ -43,6 +44,8 @@ def rows(bench: Bench) -> Iterator[Row]:
         "RNN, 256 steps, hidden size 64": _rnn,
         "TreeLSTM, 32 words, hidden size 150": _treelstm,
         "call that adds two arrays of 4": _call,
+        "call that adds two PyTorch tensors of 4": _call_with_tensors,
+        "step of a stream, with a state of 4": _step,
     }
     return (case(bench, work) for work, case in cases.items() if bench.wants(work))
 
@@ -173,8 +176,21 @@ def _call(bench: Bench, work: str) -> Row:
     graph = "add (float[4] a, float[4] b) => (float[4] c) { c = Add(a, b) }"
     onnx.save(onnx.parser.parse_model(header + graph), path)
     a, b = np.random.default_rng(0).random((2, 4), np.float32)
-    text = "def @main(%a: Tensor[(4), float32], %b: Tensor[(4), float32]) { %a + %b }"
-    ours = partial(tw.compile(tw.parse(text)), a, b)
+    ours = partial(tw.compile(tw.parse(ADD)), a, b)
     theirs = partial(onnx_session(path, bench.threads).run, ["c"], {"a": a, "b": b})
     assert np.array_equal(ours(), theirs()[0])
     return bench.compare(work, ours, {"ONNX Runtime": theirs}, at_most=1 / 2)
+
+
+def _call_with_tensors(bench: Bench, work: str) -> Row:
+    import torch
+
+    add, arrays = tw.compile(tw.parse(ADD)), np.ones((2, 4), np.float32)
+    ours = partial(add, *map(torch.from_numpy, arrays))
+    return bench.compare(work, ours, {"with arrays": partial(add, *arrays)})
+
+
+def _step(bench: Bench, work: str) -> Row:
+    add, (a, b) = tw.compile(tw.parse(ADD)), np.ones((2, 4), np.float32)
+    ours = partial(tw.Stream(add, {"b": 0}, {"b": b}), a)
+    return bench.compare(work, ours, {"a plain call": partial(add, a, b)})

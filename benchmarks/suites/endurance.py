@@ -1,5 +1,7 @@
 """What a host sees over a long life: memory that stays flat, and prompt, clean stops."""
 
+import asyncio
+import contextlib
 import gc
 import os
 import signal
@@ -7,6 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +17,7 @@ import numpy as np
 import twinvm as tw
 from benchmarks.bench import Bench, Row
 from benchmarks.timing import seconds
+from twinvm.ir.values.program import Callee
 
 PROGRAM = """
 def @upto(%n: int32, %rest: List[int32]) -> List[int32] {
@@ -29,7 +33,12 @@ def @ping(%n: int32, %xs: List[int32]) -> int32 {
 def @pong(%f: fn(int32, List[int32]) -> int32, %n: int32) -> int32 { %f(%n, [%n]) }
 def @endless() -> int32 { 1 + @endless() }
 def @spin() -> int32 { @spin() }
+def @sink(%n: int32) -> int32 { if (%n == 0) { @spin() } else { 1 + @sink(%n - 1) } }
 def @square(%a: Tensor[(n, n), float32]) { nn.dense(%a, %a) }
+def @put(%table: Tensor[(n, 64), float32], %i: int32, %row: Tensor[(64), float32]) {
+  (%table.at[%i].set(%row), %table[%i])
+}
+def @hoard(%x: Tensor[(n, n), float32]) { (@upto(10000, Nil), %x + %x, @spin()) }
 def @fold(%xs: List[Tensor[(n), float32]]) { @foldr1(fn(%a, %b) { tanh(%a + %b) }, %xs) }
 """
 _FLAT = 4 << 20
@@ -52,6 +61,16 @@ def rows(bench: Bench) -> Iterator[Row]:
         "growth over 1M calls": lambda work: _growth(work, lambda: program["fold"](parts), 10**6),
         "growth over 100,000 failing calls": lambda work: _growth(
             work, lambda: _expect(tw.MatchError, lambda: program["fold"]([])), 10**5
+        ),
+        "growth over 1M steps of a stream": lambda work: _growth(work, _stepper(program), 10**6),
+        "growth over 1,000 cancellations": lambda work: _growth(
+            work, lambda: _cancelled(program["hoard"], square[:256, :256].copy(), 0.002), 1000
+        ),
+        "cancelling a loop under 1M calls": lambda work: Row(
+            work, _cancelled(program["sink"], 10**6, 0.3), at_most=0.1
+        ),
+        "cancelling a long kernel": lambda work: Row(
+            work, _cancelled(program["square"], square, 0.3), at_most=0.1
         ),
         "growth over 2,000 new programs": _compile_and_discard,
         "Ctrl-C in an endless loop": lambda work: _interrupt(work, program["spin"]),
@@ -81,6 +100,26 @@ def _growth(work: str, job: Callable[[], object], repeats: int) -> Row:
     each = seconds(job, repeats)
     grown = max(_resident_bytes() - before, 0)
     return Row(work, grown, at_most=_FLAT, unit="B", note=f"in {each * repeats:.2g} s")
+
+
+def _stepper(program: tw.Program) -> Callable[[], object]:
+    stream = tw.Stream(program["put"], {"table": 0}, {"table": np.zeros((4096, 64), np.float32)})
+    return partial(stream, np.array(7, np.int32), np.ones(64, np.float32))
+
+
+def _cancelled(function: Callee, argument: object, after: float) -> float:
+    """The seconds from cancelling a call until its run has ended."""
+
+    async def cancel() -> float:
+        task = asyncio.create_task(function.call_async(argument))
+        await asyncio.sleep(after)
+        start = time.perf_counter()
+        assert task.cancel()
+        with contextlib.suppress(asyncio.CancelledError):
+            await task
+        return time.perf_counter() - start
+
+    return asyncio.run(cancel())
 
 
 def _compile_and_discard(work: str) -> Row:

@@ -1,6 +1,8 @@
-"""Arrays of the dtypes that NumPy lacks, on their way through DLPack and NumPy's own files."""
+"""Arrays on their way through DLPack, and the dtypes that NumPy lacks through its own files."""
 
 import ctypes
+import sys
+from collections.abc import Sequence
 from typing import Any
 
 import attrs
@@ -20,11 +22,41 @@ def from_dlpack(value: Any) -> Array:
     """`np.from_dlpack`, for every dtype."""
     # A PyTorch view may hold a negation that is still to be applied, which DLPack would drop.
     value = value.resolve_neg() if hasattr(value, "resolve_neg") else value
+    if type(value) is _torch_tensor() and not value.requires_grad:
+        value = _PlainTensor(value)
     try:
         return np.from_dlpack(value)
     except (RuntimeError, BufferError):
         bits = _AsBits(value)
         return np.from_dlpack(bits).view(bits.dtype)
+
+
+def with_arrays_for_tensors(values: Sequence[object]) -> list[object] | None:
+    """`values` with an array for each PyTorch tensor, if there are some and all can be read."""
+    tensor = _torch_tensor()
+    if tensor not in map(type, values):
+        return None
+    try:
+        return [from_dlpack(each) if type(each) is tensor else each for each in values]
+    except (ValueError, TypeError, BufferError, RuntimeError):
+        return None
+
+
+def _torch_tensor() -> type | None:
+    return getattr(sys.modules.get("torch"), "Tensor", None)
+
+
+@attrs.define
+class _PlainTensor:
+    """Skips the checks of PyTorch's own `__dlpack__`, which take longer than a small call.
+
+    `Tensor.numpy` is quick too, but leaves the tensor unable ever to grow.
+    """
+
+    _tensor: Any
+
+    def __dlpack__(self, **_: object) -> object:
+        return sys.modules["torch"].to_dlpack(self._tensor)
 
 
 @attrs.define

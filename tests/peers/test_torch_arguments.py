@@ -26,11 +26,36 @@ def test_constants_and_variables_keep_it_too():
 
 
 @pytest.mark.parametrize(
-    "take", [tw.const, tw.interpret(DOUBLE), lambda x: tw.Session().bind("x", x)]
+    "take",
+    [tw.const, tw.interpret(DOUBLE), tw.compile(DOUBLE), lambda x: tw.Session().bind("x", x)],
 )
 def test_a_tensor_that_numpy_cannot_read_is_refused(take):
-    with pytest.raises(tw.ArgumentError):
-        take(torch.ones(2, requires_grad=True))
+    one = torch.ones(2)
+    for tensor in (
+        one.clone().requires_grad_(),
+        one.to_sparse(),
+        one.to("meta"),
+        (one * 1j).conj(),
+    ):
+        with pytest.raises(tw.ArgumentError):
+            take(tensor)
+
+
+def test_any_view_is_read_rightly_and_left_as_it_was():
+    double, whole = tw.compile(DOUBLE), torch.arange(12.0)
+    square = whole.reshape(3, 4)
+    views = [
+        whole,
+        whole[5:],
+        whole[::3],
+        square[:, 1],
+        whole[2].expand(4),
+        whole[:0],
+        whole.double(),
+    ]
+    for view in [*views, torch._neg_view(whole), torch.nn.Parameter(whole, requires_grad=False)]:
+        assert double(view).tolist() == (2 * view).tolist()
+    whole.resize_(1000)
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float8_e4m3fn", "float8_e5m2"])

@@ -8,9 +8,10 @@ from functools import cache, partial
 from twinvm.ir.types import TensorType, TupleType, Type
 from twinvm.ir.values.conversion import concrete_type
 from twinvm.ir.values.data import Value
+from twinvm.ir.values.foreign import with_arrays_for_tensors
 from twinvm.ir.values.program import Callee
 from twinvm.ir.values.routes import Route
-from twinvm.ir.values.signature import arrange_arguments
+from twinvm.ir.values.signature import Arguments, arrange_arguments
 from twinvm.vm.boundary.forms import Forms
 from twinvm.vm.boundary.runner import Runner
 from twinvm.vm.boundary.values import Crossing
@@ -27,16 +28,26 @@ class _QuickCallee(Callee):
     """Tries the shortcut, and converts the arguments only if they need it."""
 
     def __init__(self, general: Callee, shortcut: Callable[..., Value]) -> None:
-        super().__init__(general.signature, general._invoke)
+        def invoke(converted: Arguments) -> Value:
+            result = _attempt(shortcut, converted.values)
+            return general._invoke(converted) if result is NotImplemented else result
+
+        super().__init__(general.signature, invoke)
         self._shortcut = shortcut
 
     def __call__(self, /, *args: object, **keywords: object) -> Value:
         given = arrange_arguments(self.signature, args, keywords) if keywords else args
-        try:
-            result = self._shortcut(*given)
-        except MemoryError:
-            result = NotImplemented  # The long way round can say what there was no memory for.
+        result = _attempt(self._shortcut, given)
+        if result is NotImplemented and (arrays := with_arrays_for_tensors(given)):
+            result = _attempt(self._shortcut, arrays)
         return super().__call__(*given) if result is NotImplemented else result
+
+
+def _attempt(shortcut: Callable[..., Value], args: Sequence[object]) -> Value:
+    try:
+        return shortcut(*args)
+    except MemoryError:
+        return NotImplemented  # The long way round can say what there was no memory for.
 
 
 def with_shortcut(callee: Callee, name: str, runner: Runner) -> Callee:
