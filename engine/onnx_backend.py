@@ -1,7 +1,7 @@
 """twinvm as an `onnx.backend.base.Backend`: `prepare(model).run(inputs)`.
 
-Ranks and axes are static in twinvm. Where a model leaves an input's rank open, or takes axes as an
-integer input, it is compiled once for each rank or value that it is run with.
+Ranks are static in twinvm. Where a model leaves an input's rank open, or has an integer input
+decide one, it is compiled once for each rank or value that it is run with.
 """
 
 import itertools
@@ -17,7 +17,8 @@ from twinvm.base.errors import ArgumentError, LoadError, TypeCheckError
 from twinvm.base.floatenv import ieee_environment
 from twinvm.base.nesting import room_to_nest
 from twinvm.importers.onnx import protos
-from twinvm.importers.onnx.graphs import NeedsMore, inputs_of, translate
+from twinvm.importers.onnx.graphs import inputs_of, translate
+from twinvm.importers.onnx.refusals import NeedsMore
 from twinvm.importers.onnx.small_integers import SMALL_INTEGERS
 from twinvm.importers.onnx.survey import NEWEST_OPSET
 from twinvm.importers.options import LoadOptions
@@ -95,7 +96,7 @@ class _Prepared(BackendRep):
         values = {name: _array(given[name], self._inputs[name]) for name in self._open_values}
         key = frozenset(types.items()), frozenset((k, repr(v.tolist())) for k, v in values.items())
         if key not in self._programs:
-            module = translate(self._model, None, self._loading, types, values)
+            module = translate(self._model, None, self._loading, types, values or None)
             build: Any = api.interpret if self._engine == "interp" else api.compile
             if len(self._programs) >= _PROGRAMS_KEPT:
                 del self._programs[next(iter(self._programs))]

@@ -5,13 +5,15 @@ answer. Bindings that nothing uses, as is true of most shape arithmetic, are lef
 """
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TypeVar
 
 import attrs
 import numpy as np
 
 from twinvm.base.search import reachable
+from twinvm.base.source import Span
 from twinvm.importers.common import needs_name
 from twinvm.importers.onnx.knowledge import Knowledge, Symbolic, elements
 from twinvm.ir import dims, nodes
@@ -45,17 +47,38 @@ def tensor_of(sizes: Dim | Sequence[Dim], dtype: DType = "int64") -> Expr:
 
 
 @attrs.frozen(eq=False)
+class Question:
+    """Whether `subject` is `value`, which only a run can tell. `cases` tries both answers."""
+
+    key: Hashable
+    condition: Expr
+    subject: str
+    value: str
+    span: Span
+    size: Dim | None = None
+    """The size that it is about, if it depends on nothing else."""
+
+
+class Undecided(Exception):
+    def __init__(self, question: Question) -> None:
+        self.question = question
+
+
+@attrs.frozen(eq=False)
 class _Binding:
     variable: Expr
     value: Expr
     symbols: tuple[str, ...]
     """Those that it measures, which anything after it may mention."""
+    is_check: bool = False
 
 
 @attrs.frozen(eq=False)
 class Block:
     """The bindings of one graph, branch or loop body."""
 
+    answers: dict[Hashable, bool] = attrs.field(factory=dict)
+    """Those that hold in it, by the key of their question."""
     _bindings: list[_Binding] = attrs.field(factory=list)
 
     def outside(self, type_: Type) -> Type:
@@ -67,7 +90,7 @@ class Block:
         live = set(terms(free_vars(result)))
         kept = []
         for binding in reversed(self._bindings):
-            if binding.symbols or term_of(binding.variable) in live:
+            if binding.symbols or binding.is_check or term_of(binding.variable) in live:
                 kept.append(binding)
                 live.update(terms(free_vars(binding.value)))
         scope = Scope()
@@ -86,19 +109,55 @@ class Bindings:
     turns: list[Expr] = attrs.field(factory=list)
     """The index of each loop around the node that is being translated."""
     knowledge: Knowledge = attrs.field(factory=Knowledge)
+    baseless: set[str] = attrs.field(factory=set)
+    """The symbols for sizes of a loop's items, which are 0 only because it made none."""
     _open: list[Block] = attrs.field(factory=list)
     _variables: dict[Term, Expr] = attrs.field(factory=dict)
     _counts: Counter[str] = attrs.field(factory=Counter)
+    _ages: dict[str, int] = attrs.field(factory=dict)
+
+    @contextmanager
+    def within(self, block: Block) -> Iterator[None]:
+        self._open.append(block)
+        try:
+            yield
+        finally:
+            self._open.pop()
 
     def in_block(self, build: Callable[[], T]) -> tuple[Block, T]:
-        self._open.append(Block())
-        result = build()
-        return self._open.pop(), result
+        with self.within(block := Block()):
+            return block, build()
+
+    def adopt(self, block: Block) -> None:
+        """Go on with the bindings of `block` in the innermost open one."""
+        self._open[-1]._bindings.extend(block._bindings)
+        self._open[-1].answers.update(block.answers)
+
+    def answer(self, question: Question) -> bool | None:
+        known = (each.answers[question.key] for each in self._open if question.key in each.answers)
+        return next(known, None)
+
+    def decide(self, question: Question) -> bool:
+        if (answer := self.answer(question)) is None:
+            raise Undecided(question)
+        return answer
+
+    def require(self, condition: Expr, message: str) -> None:
+        """Fail here at run time unless a bool scalar holds."""
+        check = op.require(condition, message=message)
+        self._open[-1]._bindings.append(_Binding(Scope().let("", check), check, (), is_check=True))
+
+    def age(self, size: Dim | None = None) -> int:
+        """How many symbols had been made once all those in `size` were, or have been by now."""
+        if size is None:
+            return len(self._ages)
+        return max((self._ages.get(name, 0) for name in dims.symbols_of(size)), default=0)
 
     def fresh(self, hint: str = "size") -> str:
         while (name := f"{hint}{self._counts[hint]}") in self.taken:
             self._counts[hint] += 1
         self.taken.add(name)
+        self._ages[name] = len(self._ages) + 1
         return name
 
     def bind(self, value: ExprLike, name: str = "", folds: bool = True) -> Expr:

@@ -13,15 +13,16 @@ import attrs
 import onnx
 from onnx.defs import OpSchema
 
-from twinvm.base.errors import ArgumentError, LoadError
+from twinvm.base.source import Source, Span
 from twinvm.importers.common import Selection, refuse_unsupported, restated
 from twinvm.importers.onnx import protos
-from twinvm.importers.onnx.bindings import Bindings, type_of
+from twinvm.importers.onnx.bindings import Bindings, Undecided, type_of
+from twinvm.importers.onnx.cases import Cases
 from twinvm.importers.onnx.choices import check_choice
 from twinvm.importers.onnx.containers import from_lists, sequence_library, to_lists
 from twinvm.importers.onnx.idioms import recognised
 from twinvm.importers.onnx.labels import with_labels, without_strings
-from twinvm.importers.onnx.node import CONVERTERS, Node, NotConstant, Subgraph
+from twinvm.importers.onnx.node import CONVERTERS, Node, Subgraph
 from twinvm.importers.onnx.precision import (
     Precision,
     Unpacked,
@@ -33,6 +34,7 @@ from twinvm.importers.onnx.precision import (
     unrounded,
 )
 from twinvm.importers.onnx.protos import Unsupported
+from twinvm.importers.onnx.refusals import NeedsMore, blaming, unsettled
 from twinvm.importers.onnx.small_integers import SMALL_INTEGERS
 from twinvm.importers.onnx.survey import (
     Definitions,
@@ -43,27 +45,18 @@ from twinvm.importers.onnx.survey import (
     full_name,
     needed,
     opsets_of,
+    stated_ranks,
     subgraphs,
 )
 from twinvm.importers.onnx.weights import weights_of
 from twinvm.importers.options import RESTATE_SHAPE, LoadOptions
 from twinvm.ir import dims
 from twinvm.ir.builder.expressions import Expr, const, var
-from twinvm.ir.builder.location import here, label
+from twinvm.ir.builder.location import at, here
 from twinvm.ir.dims import Dim
 from twinvm.ir.dtypes import Array
 from twinvm.ir.module import Module
 from twinvm.ir.types import Hole, TensorType, Type, leaves
-
-# What a converter, NumPy or ONNX raises on a node or a tensor that breaks ONNX's own rules.
-_MALFORMED = (ValueError, TypeError, LookupError, ArithmeticError, RuntimeError, MemoryError)
-
-
-class NeedsMore(LoadError):
-    """The model could be imported if more were known of some inputs: their ranks, or values."""
-
-    types: frozenset[str] = frozenset()
-    values: frozenset[str] = frozenset()
 
 
 def inputs_of(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
@@ -96,7 +89,9 @@ def translate(
         n for shape in (options.shapes or {}).values() for n in shape if isinstance(n, str)
     )
     bindings = Bindings(declared, var(seed_name(graph), "int64"))
-    translator = _Translator(source, path, definitions, bindings, options.float16 == "strict")
+    translator = _Translator(
+        source, path, definitions, bindings, options.float16 == "strict", values is not None
+    )
     with translator.blaming("the model", ""):
         if opsets.get("", 0) > onnx.defs.onnx_opset_version():
             raise Unsupported(f"uses opset {opsets['']}, which is newer than the `onnx` package")
@@ -118,7 +113,11 @@ def translate(
                 name: translator.argument(each, name, codes.get(name, 0))
                 for name, each in given.items()
             }
-            results = translator.run(nodes, selection.names, _Frame(opsets).entering(graph, inputs))
+            frame = _Frame(opsets).entering(graph, inputs)
+            try:
+                results = translator.run(graph, nodes, selection.names, frame)
+            except Undecided as stop:
+                raise unsettled(stop.question, bindings) from None
             return [
                 rounded(changed(each, partial(to_lists, bindings=bindings))) for each in results
             ]
@@ -147,6 +146,8 @@ class _Frame:
     attributes: Mapping[str, Any] = attrs.field(factory=dict)
     """Those of the call that is being inlined."""
     caller: str = ""
+    operator: str = ""
+    """The model's operator, if this is the function by which ONNX defines it."""
 
     def entering(self, graph: onnx.GraphProto, inputs: Mapping[str, Value]) -> _Frame:
         own: dict[str, Any] = {each.name: each for each in graph.initializer}
@@ -161,23 +162,13 @@ class _Translator:
     definitions: Definitions
     bindings: Bindings
     is_strict: bool
+    can_fix_inputs: bool
 
     @contextmanager
-    def blaming(self, subject: str, name: str) -> Iterator[None]:
+    def blaming(self, subject: str, name: str, operator: str = "") -> Iterator[None]:
         """Label what is built inside with `name`, and blame `subject` for whatever goes wrong."""
-        with label(name, self.source):
-            try:
-                yield
-            except NotConstant as reason:
-                error = NeedsMore(f"{subject} {reason}", here())
-                error.values = frozenset(reason.sources)
-                raise error from None
-            except Unsupported as reason:
-                raise LoadError(f"{subject} {reason}", here()) from None
-            except ArgumentError as reason:
-                raise LoadError(f"{subject} is malformed: {reason.message}", here()) from None
-            except _MALFORMED as reason:
-                raise LoadError(f"{subject} is malformed: {reason}", here()) from reason
+        with at(Span(Source(self.source), label=name, form=operator)), blaming(subject):
+            yield
 
     def parameter(
         self, declared: onnx.ValueInfoProto, type_: Type | None, shape: Sequence[Dim | None] | None
@@ -210,18 +201,26 @@ class _Translator:
         )
 
     def run(
-        self, nodes: Sequence[onnx.NodeProto], outputs: Sequence[str], frame: _Frame
+        self,
+        body: onnx.GraphProto | onnx.FunctionProto,
+        nodes: Sequence[onnx.NodeProto],
+        outputs: Sequence[str],
+        frame: _Frame,
     ) -> list[Value]:
-        for node in nodes:
-            name = node.name or next(filter(None, node.output))
-            name = f"{frame.caller}/{name}" if frame.caller else name
-            with self.blaming(f"`{node.op_type}`", name):
-                inputs = [self._read(each, frame) if each else None for each in node.input]
-                results = self._convert(node, inputs, frame, name)
-                for index, output in enumerate(node.output):
-                    if output and index < len(results):
-                        frame.values[output] = self._bound(results[index], output)
+        """The `outputs` that some `nodes` of `body` compute."""
+        step = partial(self._node, frame)
+        Cases(self.bindings, nodes, outputs, step, partial(stated_ranks, body)).run(frame.values)
         return [self._read(name, frame) for name in outputs]
+
+    def _node(self, frame: _Frame, node: onnx.NodeProto, values: ChainMap[str, Any]) -> None:
+        frame = frame if values is frame.values else attrs.evolve(frame, values=values)
+        name = node.name or next(filter(None, node.output))
+        name = f"{frame.caller}/{name}" if frame.caller else name
+        operator = frame.operator or node.op_type
+        with self.blaming(f"`{operator}`", name, operator):
+            inputs = [self._read(each, frame) if each else None for each in node.input]
+            pairs = zip(node.output, self._convert(node, inputs, frame, name), strict=False)
+            values.update({output: self._bound(each, output) for output, each in pairs if output})
 
     def _read(self, name: str, frame: _Frame) -> Any:
         owner = next((each for each in frame.values.maps if name in each), None)
@@ -252,11 +251,17 @@ class _Translator:
         attributes = {k: v for k, v in defaults.items() if v[0].name} | given
         precision = Precision(schema, inputs, self.bindings, self.is_strict)
         if converter := CONVERTERS.by_name.get(full_name(node)):
-            decoded = {
-                key: self._decoded(each, at, precision) for key, (each, at) in attributes.items()
-            }
+            decoded = {key: self._decoded(*each, precision) for key, each in attributes.items()}
             outputs, small = list(node.output), precision.small_result(attributes)
-            view = Node(node.op_type, schema.since_version, decoded, outputs, self.bindings, small)
+            view = Node(
+                node.op_type,
+                schema.since_version,
+                decoded,
+                outputs,
+                self.bindings,
+                small,
+                self.can_fix_inputs,
+            )
             results = converter(view, *precision.operands())
             return precision.results(
                 [results] if isinstance(results, Expr) else results, attributes
@@ -265,7 +270,8 @@ class _Translator:
         has_graph = any(subgraphs(node))
         operands: Sequence[Value | None] = inputs if has_graph else precision.operands()
         function = _function(schema, frame.opsets[domain], node, operands, given)
-        inlined = self._inline(function, node, operands, attributes, frame, name)
+        defining = attrs.evolve(frame, operator=frame.operator or node.op_type)
+        inlined = self._inline(function, node, operands, attributes, defining, name)
         return inlined if has_graph else precision.results(list(map(held, inlined)), attributes)
 
     def _given(self, node: onnx.NodeProto, frame: _Frame) -> dict[str, Any]:
@@ -274,6 +280,7 @@ class _Translator:
             each.name: frame.attributes[each.ref_attr_name] if each.ref_attr_name else (each, frame)
             for each in node.attribute
             if not each.ref_attr_name or each.ref_attr_name in frame.attributes
+            if not each.name.startswith("__")  # ONNX leaves such names to tools' own notes.
         }
 
     def _decoded(self, attribute: onnx.AttributeProto, frame: _Frame, precision: Precision) -> Any:
@@ -297,7 +304,7 @@ class _Translator:
             raise ValueError(f"its graph takes {len(names)} inputs, and is given {len(inputs)}")
         outputs = [each.name for each in graph.output]
         inner = frame.entering(graph, dict(zip(names, precision.entering(inputs), strict=True)))
-        return precision.leaving(self.run(needed(graph.node, outputs), outputs, inner))
+        return precision.leaving(self.run(graph, needed(graph.node, outputs), outputs, inner))
 
     def _inline(
         self,
@@ -311,9 +318,9 @@ class _Translator:
         values = dict.fromkeys(function.input) | dict(zip(function.input, inputs, strict=False))
         defaults = {each.name: (each, frame) for each in function.attribute_proto}
         opsets = {**frame.opsets, **opsets_of(function)}
-        inner = _Frame(opsets, ChainMap(values), defaults | attributes, name)
+        inner = _Frame(opsets, ChainMap(values), defaults | attributes, name, frame.operator)
         wanted = [own for own, outer in zip(function.output, node.output, strict=False) if outer]
-        results = iter(self.run(needed(function.node, wanted), wanted, inner))
+        results = iter(self.run(function, needed(function.node, wanted), wanted, inner))
         return [next(results) if outer else const(0) for outer in node.output]
 
 

@@ -10,6 +10,7 @@ import attrs
 from twinvm.base.errors import Error
 from twinvm.interp.operators import CallSite, evaluate_primitive
 from twinvm.ir import dtypes, nodes, walk
+from twinvm.ir.dims import Shape
 from twinvm.ir.dtypes import Array, DType, dtype_of
 from twinvm.ir.ops.expansion import expand
 from twinvm.ir.symbol_names import SymbolSupply
@@ -36,6 +37,8 @@ Known: TypeAlias = Array | Symbolic | tuple["Known", ...]
 class Knowledge:
     definitions: dict[Term, Term] = attrs.field(factory=dict)
     """The term that each bound variable stands for."""
+    item_shapes: dict[Term, Shape] = attrs.field(factory=dict)
+    """For some sequences, the sizes that all their tensors share, which their type does not say."""
     _values: dict[Term, Known | None] = attrs.field(factory=dict)
 
     def resolved(self, term: Term) -> Term:

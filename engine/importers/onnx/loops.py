@@ -5,7 +5,7 @@ from functools import partial
 
 import attrs
 
-from twinvm.importers.onnx.bindings import Bindings, tensor_of, type_of
+from twinvm.importers.onnx.bindings import Bindings, Block, tensor_of, type_of
 from twinvm.importers.onnx.containers import is_optional, item_of, item_type
 from twinvm.importers.onnx.protos import Unsupported
 from twinvm.ir import dims
@@ -30,13 +30,17 @@ from twinvm.ir.types import (
 )
 
 
+class RanksDiffer(Unsupported):
+    """No one type holds two values."""
+
+
 def _joined(a: Type, b: Type, what: str) -> Type:
     if is_optional(a) != is_optional(b):
         a, b = (each if is_optional(each) else AdtType(OPTION, (erased(each),)) for each in (a, b))
     both = preview.joined([a, b])
     holes = [any(isinstance(leaf, Hole) for leaf in leaves(each)) for each in (both, a, b)]
     if isinstance(both, Hole) or (holes[0] and not all(holes)):
-        raise Unsupported(f"needs one rank and dtype for {what}, found {a} and {b}")
+        raise RanksDiffer(f"needs one rank and dtype for {what}, found {a} and {b}")
     return both
 
 
@@ -57,7 +61,13 @@ def branch(
     known = bindings.known(condition)
     if known is not None and isinstance(known.item(), int):
         return then() if known.item() else otherwise()
-    sides = [bindings.in_block(then), bindings.in_block(otherwise)]
+    return either(bindings, condition, [bindings.in_block(then), bindings.in_block(otherwise)])
+
+
+def either(
+    bindings: Bindings, condition: Expr, sides: Sequence[tuple[Block, Sequence[Expr]]]
+) -> Sequence[Expr]:
+    """The values of the first block if `condition` holds, and otherwise those of the second."""
     pairs = zip(
         *([block.outside(type_of(v)) for v in values] for block, values in sides), strict=True
     )
@@ -97,9 +107,12 @@ class Loop:
         sizes = [0 if size == dims.ANY else size for size in rows_type.shape]
         nothing = ascribe(op.zeros(sizes, item.dtype), rows_type)
         whole = If(self.count > 0, concatenated(rows, self.count, 0), nothing)
-        return self.bindings.bind(
+        whole = self.bindings.bind(
             ascribe(whole, TensorType((self.length, *item.shape), item.dtype))
         )
+        pairs = zip(item.shape, whole.shape[1:], strict=True)
+        self.bindings.baseless.update(dims.symbols_of(*(n for own, n in pairs if own == dims.ANY)))
+        return whole
 
 
 def loop(
@@ -115,9 +128,10 @@ def loop(
 
     def iteration(params: list[Expr]) -> Step:
         bindings.turns.append(index)
-        done = step(index, *map(bindings.bind, params))
-        bindings.turns.pop()
-        return done
+        try:
+            return step(index, *map(bindings.bind, params))
+        finally:
+            bindings.turns.pop()
 
     # A size that an iteration changes is `?` for all of them, which may change other sizes in turn.
     while True:

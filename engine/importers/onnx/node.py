@@ -8,10 +8,12 @@ import numpy as np
 import onnx
 
 from twinvm.importers.common import ConverterTable
-from twinvm.importers.onnx.bindings import Bindings
-from twinvm.importers.onnx.protos import Unsupported
+from twinvm.importers.onnx.bindings import Bindings, Question, tensor_of, term_of
+from twinvm.importers.onnx.refusals import NotConstant
 from twinvm.importers.onnx.small_integers import SmallInteger
+from twinvm.ir import dims
 from twinvm.ir.builder.expressions import Expr, const
+from twinvm.ir.builder.location import here
 from twinvm.ir.builder.operators import op
 from twinvm.ir.dims import Dim
 
@@ -22,13 +24,7 @@ CONVERTERS = ConverterTable[Converter]()
 """By name, after its domain unless that is the default. The others run as ONNX's functions."""
 converts = CONVERTERS.converts
 
-
-class NotConstant(Unsupported):
-    """A value that decides a rank or an axis is not known until run time."""
-
-    def __init__(self, what: str, sources: set[str]) -> None:
-        super().__init__(f"needs its `{what}` to be constant, as ranks and axes are static")
-        self.sources = sources
+_LONGEST_OPEN_SHAPE = 8
 
 
 @attrs.frozen
@@ -49,6 +45,8 @@ class Node:
     bindings: Bindings
     small_result: SmallInteger | None = None
     """The type of its first output, if that has fewer than 8 bits."""
+    can_fix_inputs: bool = False
+    """Whether the model can be imported again with the value of an input, if a node needs it."""
 
     def __getitem__(self, name: str) -> Any:
         return self.attributes.get(name)
@@ -76,9 +74,58 @@ class Node:
             raise NotConstant(name, self.bindings.sources(value))
         return known
 
+    def is_open(self, axes: Expr | None) -> bool:
+        """Whether the node has to serve any value of `axes`."""
+        if axes is None or self.can_fix_inputs:
+            return False
+        known = self.known(axes)
+        return known is None or bool(dims.symbols_of(*known))
+
+    def axes(self, value: Expr | None, name: str, rank: int) -> list[int] | None:
+        """`integers`, where order means nothing. If they are open, each choice becomes a case."""
+        if value is None or not self.is_open(value):
+            return self.integers(value, name)
+        listed, count = self.vector(value, rank), self.length(value, rank)
+        if count > rank:
+            raise ValueError(f"a tensor of rank {rank} does not have {count} axes")
+        rising = op.sort(op.where(listed < 0, listed + rank, listed))
+        ends = op.concatenate([const([-1], "int64"), rising, const([rank], "int64")])
+        message = f"needs its `{name}` to name different axes of a tensor of rank {rank}"
+        self.bindings.require(op.all(ends[:-1] < ends[1:]), message)
+
+        def is_next(k: int, axis: int) -> bool:
+            key, among = (term_of(value), rank, k, axis), f"among its `{name}`"
+            question = Question(key, op.equal(rising[k], axis), f"axis {axis}", among, here())
+            return axis == rank - count + k or self.bindings.decide(question)
+
+        chosen = [-1]
+        for k in range(count):
+            chosen.append(next(axis for axis in range(chosen[-1] + 1, rank) if is_next(k, axis)))
+        return chosen[1:]
+
+    def is_size(self, size: Dim, value: int, subject: str) -> bool:
+        """If only a run can tell, each answer becomes a case."""
+        low, high = dims.bounds(size)
+        if low == high or not low <= value <= high:
+            return low == value
+        return self.bindings.decide(size_question(size, value, subject))
+
+    def length(self, value: Expr, longest: int = _LONGEST_OPEN_SHAPE) -> int:
+        """Of some sizes, bounds or axes. If it is open, each up to `longest` becomes a case."""
+        if isinstance(length := dims.product(value.shape), int):
+            return length
+        for count in range(longest + 1):
+            if self.is_size(length, count, "the number of its sizes, bounds or axes"):
+                return count
+        raise ValueError(f"it is given more than {longest} sizes, bounds or axes")
+
+    def vector(self, value: Expr, longest: int = _LONGEST_OPEN_SHAPE) -> Expr:
+        """The elements as an int64 vector of that `length`."""
+        return op.reshape(value.astype("int64"), [self.length(value, longest)], allowzero=True)
+
     def sizes(self, value: Expr) -> list[Dim]:
         """The elements of a scalar or short vector as dimensions, measured if not known."""
-        value = op.reshape(value.astype("int64"), [-1])
+        value = self.vector(value)
         if (known := self.known(value)) is not None:
             return known
         empty = op.dyn.zeros(op.concatenate([const([0], "int64"), value]), dtype="bool")
@@ -87,6 +134,11 @@ class Node:
         return [
             size if some is None or some[k] is None else some[k] for k, size in enumerate(measured)
         ]
+
+
+def size_question(size: Dim, value: int, subject: str) -> Question:
+    condition = op.equal(tensor_of(size), value)
+    return Question((size, value), condition, subject, str(value), here(), size)
 
 
 def normal_axis(axis: int, rank: int) -> int:

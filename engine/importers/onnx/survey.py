@@ -57,6 +57,17 @@ def names_read(node: onnx.NodeProto) -> Iterator[str]:
         yield from (name for name in names if name not in own)
 
 
+def stated_ranks(body: onnx.GraphProto | onnx.FunctionProto) -> dict[str, int]:
+    """Those of tensors, and of the tensors in sequences, that the model gives a shape."""
+    outputs = body.output if isinstance(body, onnx.GraphProto) else ()
+    ranks = {}
+    for each in (*body.value_info, *outputs):
+        for type_ in (each.type, each.type.sequence_type.elem_type):
+            if type_.tensor_type.HasField("shape"):
+                ranks[each.name] = len(type_.tensor_type.shape.dim)
+    return ranks
+
+
 def needed(nodes: Sequence[onnx.NodeProto], outputs: Iterable[str]) -> list[onnx.NodeProto]:
     """The nodes that `outputs` depend on: in the model's order, but each after those it reads."""
     makers = {name: k for k, node in enumerate(nodes) for name in node.output if name}

@@ -28,7 +28,7 @@ from twinvm.importers.tflite.state import (
 from twinvm.ir.builder.control import Scope
 from twinvm.ir.builder.location import here, label
 from twinvm.ir.dims import Dim
-from twinvm.ir.module import LEFT_OUT, Module
+from twinvm.ir.module import INITIAL_STATE, LEFT_OUT, Module
 
 
 @attrs.frozen
@@ -51,7 +51,7 @@ def translate(graphs: Sequence[Graph], source: str, options: LoadOptions) -> Mod
         ways = {"main": main}
         for graph in graphs if options.outputs is None else ():
             for signature in graph.signatures:
-                name = unused_name(signature.name, {"", "initial_state", *ways, *aliases})
+                name = unused_name(signature.name, {"", INITIAL_STATE, *ways, *aliases})
                 if graph is graphs[0] and _only_renames(signature, graph):
                     aliases[name] = signature
                     continue

@@ -12,7 +12,7 @@ from twinvm.importers.tflite.model import Graph, Signature, Tensor
 from twinvm.importers.tflite.operators.control import settled
 from twinvm.ir.builder.control import Function, GlobalVar, Scope
 from twinvm.ir.builder.expressions import Expr, ExprLike, ascribe, var
-from twinvm.ir.module import OUTPUT_NAMES, Module
+from twinvm.ir.module import INITIAL_STATE, OUTPUT_NAMES, Module
 from twinvm.ir.types import TupleType
 
 
@@ -56,7 +56,7 @@ def module_of(
     else:
         first = importer.inline(start, [])
         kept, built = _carrying(importer, entries, first)
-        others["initial_state"] = Function([], ascribe(first, kept))
+        others[INITIAL_STATE] = Function([], ascribe(first, kept))
     main, selections = entries["main"], {name: each.selection for name, each in entries.items()}
     for name, signature in (aliases or {}).items():
         built[name] = _alias(signature, main, built["main"], carries=start is not None)

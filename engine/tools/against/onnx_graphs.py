@@ -16,8 +16,9 @@ from twinvm.fuzz.bounds.bounded import Bounded, Known, Undecided
 from twinvm.fuzz.bounds.evaluation import BoundedProgram
 from twinvm.fuzz.nodewise.graph import Compute, Given, Graph, Node, Role, role_of
 from twinvm.importers.onnx import protos
-from twinvm.importers.onnx.graphs import NeedsMore, seed_name, translate
+from twinvm.importers.onnx.graphs import seed_name, translate
 from twinvm.importers.onnx.labels import without_strings
+from twinvm.importers.onnx.refusals import NeedsMore
 from twinvm.importers.onnx.survey import names_read, needed, subgraphs
 from twinvm.importers.options import LoadOptions
 from twinvm.ir import dims

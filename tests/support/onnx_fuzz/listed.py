@@ -17,7 +17,9 @@ REFUSALS = {
     "An attribute with a value that ONNX does not define": lambda node, said: (
         f"`{node.spoilt}`" in said
     ),
-    "`Squeeze` needs `axes`": lambda node, said: "would drop a symbolic size" in said,
+    "If nothing settles a rank": lambda node, said: (
+        node.op_type == "Squeeze" and "do not settle that" in said
+    ),
     "last axis must be static": lambda node, said: "needs a last axis of size 1" in said,
     "A pooling window must fit": lambda node, said: (
         node.op_type in ("AveragePool", "LpPool", "MaxPool") and not _windows_fit(node)

@@ -2,20 +2,44 @@
 
 from collections.abc import Sequence
 
-from twinvm.importers.onnx.loops import Step, branch, loop
-from twinvm.importers.onnx.node import Node, Subgraph, converts
+from twinvm.importers.onnx.bindings import Question, Undecided, term_of
+from twinvm.importers.onnx.knowledge import elements
+from twinvm.importers.onnx.loops import RanksDiffer, Step, branch, loop
+from twinvm.importers.onnx.node import Node, Subgraph, converts, size_question
 from twinvm.importers.onnx.operators.shapes import moved, reshaped, slice_at
 from twinvm.importers.onnx.protos import Unsupported
+from twinvm.ir import dims
 from twinvm.ir.builder.expressions import Expr, ascribe, const
+from twinvm.ir.builder.location import here
 from twinvm.ir.builder.operators import op
+from twinvm.ir.dims import Dim
 from twinvm.ir.ops.shapes import replaced
+from twinvm.ir.syntax import graph
 from twinvm.ir.types import TensorType
 
 
 @converts("If")
 def _if(node: Node, condition: Expr) -> Sequence[Expr]:
     then, otherwise = node["then_branch"], node["else_branch"]
-    return branch(node.bindings, condition, lambda: then.run([]), lambda: otherwise.run([]))
+    question = _question(node, condition)
+    if (answer := node.bindings.answer(question)) is not None:
+        return list((then if answer else otherwise).run([]))
+    try:
+        return branch(node.bindings, condition, lambda: then.run([]), lambda: otherwise.run([]))
+    except RanksDiffer:
+        raise Undecided(question) from None
+
+
+def _question(node: Node, condition: Expr) -> Question:
+    """PyTorch writes `squeeze(k)` as a test of one size, which other nodes may ask about too."""
+    knowledge = node.bindings.knowledge
+    test = knowledge.resolved(term_of(condition))
+    if isinstance(test, graph.OpCall) and test.operator.name == "equal":
+        known = (knowledge.value(each) for each in test.args)
+        match [None if each is None else elements(each).ravel().tolist() for each in known]:
+            case [[dims.DimExpr() as size], [int(value)]]:
+                return size_question(size, value, f"the size `{size}`")
+    return Question(term_of(condition), op.reshape(condition, []), "its condition", "true", here())
 
 
 @converts("Loop")
@@ -31,7 +55,10 @@ def _loop(
         return Step(results[: len(state)], results[len(state) :], goes_on if may_stop else None)
 
     first = None if starts is None or node.known(starts) == [1] else starts
-    done = loop(node.bindings, trips, state, step, first)
+    count: Expr | Dim | None = trips
+    if trips is not None and (known := node.known(trips)) and first is None:
+        count = dims.maximum(*known, 0)
+    done = loop(node.bindings, count, state, step, first)
     return [*done.state, *map(done.stacked, range(len(done.lists)))]
 
 

@@ -3,6 +3,7 @@
 from twinvm.importers.onnx.loops import Step, loop
 from twinvm.importers.onnx.node import Node, converts
 from twinvm.importers.onnx.operators.elementwise import cast, widened
+from twinvm.importers.onnx.operators.shapes import moved
 from twinvm.ir.builder.expressions import Expr
 from twinvm.ir.builder.operators import op
 from twinvm.ir.dtypes import FLOAT
@@ -20,8 +21,13 @@ def _gemm(node: Node, a: Expr, b: Expr, c: Expr | None = None) -> Expr:
             x = cast(x, "float64")
         return x if factor == 1 else x * factor
 
-    flags = {"transpose_a": bool(node["transA"]), "transpose_b": bool(node["transB"])}
-    result = scaled(op.nn.matmul(widened(a), widened(b), **flags), node["alpha"])
+    if node.version >= 29 and len(a.shape) != 2 == len(b.shape):
+        left = moved(a, -1, -2) if node["transA"] and len(a.shape) > 1 else a
+        product = op.matmul(widened(left), widened(b.T if node["transB"] else b))
+    else:
+        flags = {"transpose_a": bool(node["transA"]), "transpose_b": bool(node["transB"])}
+        product = op.nn.matmul(widened(a), widened(b), **flags)
+    result = scaled(product, node["alpha"])
     if c is not None and node["beta"]:
         result += scaled(widened(c), node["beta"])
     return cast(result, a.dtype)

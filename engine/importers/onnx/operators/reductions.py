@@ -26,9 +26,8 @@ _OF_SUMS: dict[str, Callable[[Expr, Total], Expr]] = {
 
 
 def _axes(node: Node, x: Expr, axes: Expr | None) -> list[int]:
-    return node.integers(axes, "axes") or list(
-        range(len(x.shape) * (not node["noop_with_empty_axes"]))
-    )
+    rank = len(x.shape)
+    return node.axes(axes, "axes", rank) or list(range(rank * (not node["noop_with_empty_axes"])))
 
 
 def reduced(name: str, x: Expr, axes: list[int], keepdims: object) -> Expr:
@@ -69,7 +68,7 @@ def _locate(node: Node, x: Expr) -> Expr:
 
 @converts("CumSum", "CumProd")
 def _scan(node: Node, x: Expr, axis: Expr) -> Expr:
-    (along,) = node.integers(axis, "axis") or []
+    (along,) = node.axes(axis, "axis", len(x.shape)) or []
 
     def turned(value: Expr) -> Expr:
         return op.reverse(value, along) if node["reverse"] else value

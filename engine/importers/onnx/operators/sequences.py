@@ -1,6 +1,6 @@
 """Operators on sequences and optionals."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from twinvm.importers.onnx import protos
 from twinvm.importers.onnx.bindings import tensor_of, term_of, type_of
@@ -17,11 +17,14 @@ from twinvm.importers.onnx.loops import Step, concatenated, loop
 from twinvm.importers.onnx.node import Node, converts, normal_axis
 from twinvm.importers.onnx.operators.elementwise import cast
 from twinvm.importers.onnx.operators.shapes import slice_at, split_into
-from twinvm.ir import dims
+from twinvm.ir import dims, nodes
+from twinvm.ir.builder import preview
 from twinvm.ir.builder.control import Match
 from twinvm.ir.builder.expressions import Expr, as_expr, ascribe, const, var
 from twinvm.ir.builder.modules import prelude
 from twinvm.ir.builder.operators import op
+from twinvm.ir.dims import Dim
+from twinvm.ir.ops.shapes import replaced
 from twinvm.ir.syntax import graph
 from twinvm.ir.types import OPTION, AdtType, TensorType, Type, components, erased
 
@@ -35,7 +38,15 @@ def _require_alike(types: Sequence[Type]) -> None:
 
 def _listed(node: Node, items: list[Expr]) -> Expr:
     _require_alike(list(map(type_of, items)))
-    return from_lists(as_expr([item_of(node.bind(each)) for each in items]))
+    items = list(map(node.bind, items))
+    sequence = from_lists(as_expr(list(map(item_of, items))))
+    return _holding(node, sequence, preview.joined(list(map(type_of, items))))
+
+
+def _holding(node: Node, sequence: Expr, item: Type) -> Expr:
+    if isinstance(item, TensorType):
+        node.bindings.knowledge.item_shapes[term_of(sequence)] = item.shape
+    return sequence
 
 
 def _written_items(node: Node, sequence: Expr) -> list[Expr] | None:
@@ -79,7 +90,9 @@ def _at(node: Node, sequence: Expr, position: Expr) -> Expr:
         case [list(items), [int(index)]] if -len(items) <= index < len(items):
             return items[index]
     found = sequence_function("at")(sequence, _place(node, sequence, position))
-    return ascribe(found, item_type(sequence))
+    item, knowledge = item_type(sequence), node.bindings.knowledge
+    shape = knowledge.item_shapes.get(knowledge.resolved(term_of(sequence)), item.shape)
+    return ascribe(ascribe(found, item), TensorType(shape, item.dtype))
 
 
 @converts("SequenceInsert")
@@ -102,6 +115,8 @@ def _erase(node: Node, sequence: Expr, position: Expr | None = None) -> Expr:
 @converts("SplitToSequence")
 def _split(node: Node, x: Expr, split: Expr | None = None) -> Expr:
     axis = normal_axis(node["axis"], len(x.shape))
+    if split is not None and dims.symbols_of(*split.shape):
+        return _split_by_vector(node, x, cast(split, "int64"), axis)
     if split is not None and split.shape:
         return _listed(node, split_into(x, node.sizes(split), axis))
     (size,) = [1] if split is None else node.sizes(split)
@@ -114,12 +129,41 @@ def _split(node: Node, x: Expr, split: Expr | None = None) -> Expr:
         bounds = [start, start + tensor_of(size), const([1], "int64")]
         if all(known := [node.known(each) for each in bounds]):
             return op.strided_slice(x, *known, axes=[axis])
-        return op.dyn.strided_slice(x, *bounds, axes=[axis])
+        piece = op.dyn.strided_slice(x, *bounds, axes=[axis])
+        return _sized(piece, axis, 1) if size == 1 else piece
 
     if isinstance(count, int) and 1 <= count <= _MOST_UNROLLED:
         return _listed(node, [part(tensor_of(index)) for index in range(count)])
+    return _tabulated(node, count, part)
+
+
+def _split_by_vector(node: Node, x: Expr, sizes: Expr, axis: int) -> Expr:
+    """PyTorch's `repeat_interleave` splits by a vector of ones that is as long as the axis."""
+    fits = op.all(sizes >= 0) & op.equal(op.sum(sizes), tensor_of(x.shape[axis]))
+    node.bindings.require(fits, "needs sizes of at least 0 that add up to that of the axis")
+    edges = node.bind(op.cumsum(op.concatenate([const([0], "int64"), sizes]), 0))
+    size: Dim = dims.ANY
+    match node.bindings.knowledge.resolved(term_of(sizes)):
+        case graph.OpCall(operator, (nodes.Constant(value),)) if operator.name == "full":
+            size = int(value)
+
+    def part(index: Expr) -> Expr:
+        start, stop = (op.take(edges, op.reshape(index + k, [1]), axis=0) for k in (0, 1))
+        piece = op.dyn.strided_slice(x, start, stop, const([1], "int64"), axes=[axis])
+        return _sized(piece, axis, size)
+
+    return _tabulated(node, sizes.shape[0], part)
+
+
+def _sized(x: Expr, axis: int, size: Dim) -> Expr:
+    return ascribe(x, TensorType(replaced(x.shape, axis, size), x.dtype))
+
+
+def _tabulated(node: Node, count: Dim, part: Callable[[Expr], Expr]) -> Expr:
+    """The sequence of `part(index)` for each index."""
     parts = loop(node.bindings, count, [], lambda index: Step([], [item_of(part(index))])).lists[0]
-    return from_lists(ascribe(prelude.rev(parts), type_of(parts)))
+    sequence = from_lists(ascribe(prelude.rev(parts), type_of(parts)))
+    return _holding(node, sequence, type_of(part(var("index", "int64"))))
 
 
 @converts("ConcatFromSequence")

@@ -1,7 +1,7 @@
 """Operators that make tensors, read shapes, or move elements by position."""
 
 from collections.abc import Sequence
-from itertools import accumulate
+from itertools import accumulate, compress
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from twinvm.importers.onnx.node import Node, converts, normal_axis
 from twinvm.importers.onnx.operators.elementwise import cast, widened
 from twinvm.importers.onnx.protos import Unsupported, dtype_for
 from twinvm.ir import dims
+from twinvm.ir.builder.control import If
 from twinvm.ir.builder.expressions import Expr, ascribe, const
 from twinvm.ir.builder.operators import op
 from twinvm.ir.dims import Dim
@@ -93,6 +94,8 @@ def _size(node: Node, x: Expr) -> Expr:
 
 @converts("Reshape")
 def _reshape(node: Node, x: Expr, shape: Expr) -> Expr:
+    if dims.symbols_of(*shape.shape):
+        shape = node.vector(shape)
     known, allowzero = node.bindings.partly_known(shape), bool(node["allowzero"])
     if known is None:
         return op.dyn.reshape(x, shape, allowzero=allowzero)
@@ -132,6 +135,13 @@ def _with_sizes(x: Expr, sizes: Sequence[Dim]) -> Expr:
     return ascribe(x, TensorType(tuple(sizes), x.dtype))
 
 
+def _of_length(vector: Expr, length: Dim) -> Expr:
+    """A vector that was cut out of another has a length that only a run can check."""
+    if vector.shape != (length,) and not dims.symbols_of(*vector.shape, length):
+        raise ValueError(f"it needs a vector of {length}, and is given the shape {vector.shape}")
+    return vector if vector.shape == (length,) else _with_sizes(vector, [length])
+
+
 @converts("Flatten")
 def _flatten(node: Node, x: Expr) -> Expr:
     axis = node["axis"] if node["axis"] == len(x.shape) else normal_axis(node["axis"], len(x.shape))
@@ -140,16 +150,18 @@ def _flatten(node: Node, x: Expr) -> Expr:
 
 @converts("Squeeze")
 def _squeeze(node: Node, x: Expr, axes: Expr | None = None) -> Expr:
-    named = None if node["axes"] == [] else node.integers(axes, "axes")
-    if named is None and dims.symbols_of(*x.shape):
-        raise Unsupported("needs `axes`, as it would drop a symbolic size that turns out to be 1")
+    named = None if node["axes"] == [] else node.axes(axes, "axes", len(x.shape))
+    if named is None:
+        named = [k for k, n in enumerate(x.shape) if node.is_size(n, 1, f"the size `{n}`")]
     return op.squeeze(x, named)
 
 
 @converts("Unsqueeze")
 def _unsqueeze(node: Node, x: Expr, axes: Expr | None = None) -> Expr:
-    named = node.integers(axes, "axes") or []
-    rank = len(x.shape) + len(named)
+    listed = node.either(axes, "axes")
+    assert listed is not None
+    rank = len(x.shape) + node.length(listed)
+    named = node.axes(listed, "axes", rank) or []
     for axis in sorted(normal_axis(axis, rank) for axis in named):
         x = op.expand_dims(x, axis)
     return x
@@ -175,12 +187,28 @@ def _expand(node: Node, x: Expr, shape: Expr) -> Expr:
 
 @converts("Tile")
 def _tile(node: Node, x: Expr, repeats: Expr) -> Expr:
-    return op.tile(x, node.sizes(repeats))
+    return op.tile(x, node.sizes(_of_length(repeats, len(x.shape))))
 
 
 @converts("Concat")
 def _concat(node: Node, *parts: Expr) -> Expr:
-    return parts[0] if len(parts) == 1 else op.concatenate(parts, node["axis"])
+    if len(parts) == 1:
+        return parts[0]
+    is_firm = [node.bindings.baseless.isdisjoint(dims.symbols_of(*each.shape)) for each in parts]
+    if all(is_firm):
+        return op.concatenate(parts, node["axis"])
+    # What a loop of no turns has stacked fits anything, as on ONNX Runtime.
+    axis = normal_axis(node["axis"], len(parts[0].shape))
+    shapes = [each.shape for each in compress(parts, is_firm)][:1] or [x.shape for x in parts]
+    shape = [dims.maximum(*sizes) for sizes in zip(*shapes, strict=True)]
+
+    def fitted(part: Expr) -> Expr:
+        sizes, nothing = replaced(shape, axis, part.shape[axis]), replaced(shape, axis, 0)
+        either = If(tensor_of(part.shape[axis]) > 0, part, op.zeros(nothing, part.dtype))
+        return _with_sizes(either, sizes)
+
+    pairs = zip(parts, is_firm, strict=True)
+    return op.concatenate([part if firm else fitted(part) for part, firm in pairs], axis)
 
 
 def split_into(x: Expr, sizes: Sequence[Dim], axis: int) -> list[Expr]:
@@ -201,6 +229,12 @@ def _split(node: Node, x: Expr, split: Expr | None = None) -> list[Expr]:
     return list(op.split(x, [dims.minimum(k * each, x.shape[axis]) for k in range(1, count)], axis))
 
 
+def _by_axis(values: Expr, axes: Expr, rank: int, other: int) -> Expr:
+    """One value for each axis of a tensor, given those for `axes`."""
+    others = const(np.full(rank, other, "int64"))
+    return op.scatter_elements(others, axes, _of_length(cast(values, "int64"), axes.shape[0]))
+
+
 @converts("Slice")
 def _slice(
     node: Node,
@@ -212,11 +246,15 @@ def _slice(
 ) -> Expr:
     starts, ends = node.either(starts, "starts"), node.either(ends, "ends")
     assert starts is not None and ends is not None
-    (count,) = starts.shape
-    if not isinstance(count, int):
-        raise Unsupported("needs a static number of bounds")
-    chosen = node.integers(axes, "axes") or list(range(count))
-    steps = op.ones([count], "int64") if steps is None else steps
+    rank, axes = len(x.shape), node.either(axes, "axes")
+    steps = op.ones(starts.shape, "int64") if steps is None else steps
+    if axes is not None and node.is_open(axes):
+        starts, steps = _by_axis(starts, axes, rank, 0), _by_axis(steps, axes, rank, 1)
+        ends, axes = _by_axis(ends, axes, rank, np.iinfo("int64").max), None
+    if not (chosen := node.integers(axes, "axes")):
+        firm = next((x for x in (ends, steps) if not dims.symbols_of(*x.shape)), starts)
+        chosen = list(range(node.length(firm, rank)))
+    starts, ends, steps = (_of_length(each, len(chosen)) for each in (starts, ends, steps))
     begin, end, strides = map(node.known, (starts, ends, steps))
     if begin is None or end is None or strides is None or dims.symbols_of(*strides):
         # Going backwards, ONNX clamps a start before the front to the first element.
@@ -243,17 +281,19 @@ def _pad(
         node.either(value, "value", x.dtype),
     )
     assert pads is not None
+    if axes is not None and node.is_open(axes):
+        pads = op.concatenate([_by_axis(each, axes, rank, 0) for each in op.split(pads, 2)])
+        axes = None
     chosen = [normal_axis(axis, rank) for axis in node.integers(axes, "axes") or range(rank)]
+    count = len(chosen)
+    pads = _of_length(pads, 2 * count)
     # The widths before, the widths after, and then a zero for every axis that is not chosen.
     table = op.concatenate([cast(pads, "int64"), const([0], "int64")])
-    count = len(chosen)
     places = [
         [chosen.index(k), count + chosen.index(k)] if k in chosen else [-1, -1] for k in range(rank)
     ]
     widths = op.take(table, const(np.reshape(places, (rank, 2)), "int64"), mode="fast")
     value = None if value is None or 0 in value.shape else value
-    if pads.shape != (2 * count,) and not dims.symbols_of(*pads.shape):
-        raise ValueError(f"it needs {2 * count} pads")
     if (known := node.bindings.known(widths)) is None:
         padded = op.dyn.nn.pad(x, widths, value, pad_mode=node["mode"])
         if (some := node.bindings.partly_known(widths)) is None:

@@ -54,7 +54,7 @@ def _by_fft(node: Node, z: Complex, count: Dim) -> Complex:
 
 @converts("DFT")
 def _dft(node: Node, x: Expr, length: Expr | None = None, axis: Expr | None = None) -> Expr:
-    (stated,) = node.integers(axis, "axis") or [-2]
+    (stated,) = node.axes(axis, "axis", len(x.shape)) or [-2]
     along_axis = normal_axis(stated, len(x.shape))
     rows = moved(x, along_axis, -2)
     samples, is_real_result = rows.shape[-2], node["inverse"] and node["onesided"]

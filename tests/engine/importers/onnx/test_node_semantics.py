@@ -200,3 +200,17 @@ def test_a_corner(tmp_path, name):
 def test_an_attribute_without_a_meaning_is_refused_by_name(tmp_path, node, name):
     with pytest.raises(tw.LoadError, match=f"`{name}`"):
         load(tmp_path, f"(float[1, 1, 2] x) => (float[] y) {{ y = {node} }}")
+
+
+@pytest.mark.parametrize("shape", [(3,), (2, 3, 4)])
+def test_gemm_takes_other_ranks_from_opset_29(tmp_path, shape):
+    a, b = np.arange(np.prod(shape), dtype="float32").reshape(shape), np.eye(2, 3, dtype="float32")
+    text = f"(float{list(shape)} a, float[2, 3] b) => (float[] y) "
+    module = load(tmp_path, text + "{ y = Gemm<transA=1, transB=1>(a, b) }", 29)
+    expected = (a.swapaxes(-1, -2) if a.ndim > 1 else a) @ b.T
+    assert tw.interpret(module)(a, b).tolist() == expected.tolist()
+
+
+def test_an_attribute_that_is_a_tools_own_note_is_ignored(tmp_path):
+    module = load(tmp_path, "(float x) => (float y) { y = Neg<__note=1>(x) }")
+    assert tw.interpret(module)(2) == -2

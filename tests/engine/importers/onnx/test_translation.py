@@ -194,7 +194,7 @@ def test_windows_and_resizing_work_at_symbolic_sizes(tmp_path):
 
 
 class TestBackend:
-    def test_it_specialises_on_axes_and_ranks(self):
+    def test_it_specialises_on_ranks(self):
         prepared = onnx_backend.prepare(
             model_of("(float[] x, int64[1] axes) => (float[] y) { y = ReduceSum(x, axes) }")
         )
@@ -205,10 +205,13 @@ class TestBackend:
 
     def test_it_never_specialises_on_data(self):
         model = model_of("""(float[2, 2] x, float[1] a) => (float[] y) {
-            axes = Cast<to=7>(a)
-            y = ReduceSum(x, axes) }""")
+            c = Cast<to=9>(a)
+            y = If(c) <then_branch = t () => (float[] p) { p = ReduceSum<keepdims=0>(x) },
+                       else_branch = e () => (float[] q) { q = Neg(x) }> }""")
         assert not onnx_backend.is_compatible(model)
-        with pytest.raises(tw.LoadError, match="needs its `axes` to be constant"):
+        with pytest.raises(
+            tw.LoadError, match=r"(?s)whether its condition is true.*follows from 'a'"
+        ):
             onnx_backend.prepare(model)
 
     def test_it_runs_one_node(self):
