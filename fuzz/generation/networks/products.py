@@ -182,7 +182,7 @@ def attention(net: Network) -> Tensor:
 
 def grouped_attention(net: Network) -> Tensor:
     """Several heads of queries share each head of a cache, to which the step first adds."""
-    heads, group, width = net.size(1, 3), net.size(2, 3), net.size(2, 40)
+    heads, group, width = net.size(1, 3), net.size(2, 3), net.size(20, 70)
     batch, dtype = net.length(1, 2, chance=0.5), net.dtype(*_FLOATS)
     length, past = net.length(*net.choice((1, 1), (1, 9))), net.length(2, 600)
 
