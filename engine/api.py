@@ -9,7 +9,7 @@ from twinvm.base.errors import ArgumentError
 from twinvm.base.floatenv import ieee_environment
 from twinvm.base.nesting import room_to_nest
 from twinvm.interp.interpreter import Interpreter
-from twinvm.ir.inference import infer
+from twinvm.ir.gradients import check_module
 from twinvm.ir.module import Module, parse_module
 from twinvm.ir.target import Target, as_target
 from twinvm.ir.values.arrays import describe
@@ -28,7 +28,7 @@ def parse(text: str, name: str = "<string>") -> Module:
     if not isinstance(text, str):
         advice = "`tw.load` reads a file"
         raise ArgumentError(f"program text must be a string, found {describe(text)}", help=advice)
-    return infer(parse_module(text, str(name)))
+    return check_module(parse_module(text, str(name)))
 
 
 def interpret(module: Module | Program, *, limits: Limits | None = None) -> Program:

@@ -13,7 +13,7 @@ from twinvm.base.files import TEXT_SUFFIXES, as_path, read_text, reporting
 from twinvm.base.floatenv import ieee_environment
 from twinvm.base.nesting import room_to_nest
 from twinvm.importers.options import MODEL_FORMATS, LoadOptions, Shapes, format_of
-from twinvm.ir.inference import infer
+from twinvm.ir.gradients import check_module
 from twinvm.ir.module import Module, parse_module
 from twinvm.ir.text.imports import Imports
 from twinvm.ir.types import PRELUDE
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 @collector_paused()
 def _load_text(path: Path) -> Module:
-    return infer(parse_module(read_text(path), str(path), Imports(open_import, path)))
+    return check_module(parse_module(read_text(path), str(path), Imports(open_import, path)))
 
 
 def open_import(path: Path) -> str | Module:

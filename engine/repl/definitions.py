@@ -9,6 +9,7 @@ import attrs
 from twinvm.base.errors import ParseError, TypeCheckError
 from twinvm.base.search import reachable
 from twinvm.ir import walk
+from twinvm.ir.gradients import differentiated
 from twinvm.ir.inference import infer
 from twinvm.ir.module import Module, with_prelude
 from twinvm.ir.nodes import DataType, Function
@@ -63,7 +64,8 @@ class Definitions:
         """A checked module of `function`, under `name`, and of what it needs."""
         whole = self._checked({name: function}, {})
         needed = reachable([name], lambda each: list(globals_mentioned(whole.functions[each])))
-        return Module({each: whole.functions[each] for each in needed}, whole.types)
+        functions = {each: whole.functions[each] for each in needed}
+        return differentiated(Module(functions, whole.types), name)
 
     def _with(
         self, functions: Mapping[str, Function], types: Mapping[str, DataType]

@@ -18,7 +18,7 @@ from twinvm.base.nesting import room_to_nest
 from twinvm.fuzz.compare.bits import Difference, first_difference
 from twinvm.ir import equality
 from twinvm.ir.dtypes import Array
-from twinvm.ir.inference import infer
+from twinvm.ir.gradients import check_module
 from twinvm.ir.module import Module, parse_module
 from twinvm.ir.nodes import OpCall
 from twinvm.ir.ops.catalogue import built_in_operators, known_operators
@@ -88,7 +88,7 @@ def printing_mismatch(module: Module) -> Difference | None:
     if not _can_be_spelled(module):
         return None
     try:
-        change = equality.first_difference(module, infer(parse_module(str(module), "<printed>")))
+        change = equality.first_difference(module, check_module(parse_module(str(module), "<printed>")))
     except Error as error:
         return Difference("the printed text", "the same module", f"refused ({error.message})")
     return (

@@ -32,7 +32,7 @@ from twinvm.interp.interpreter import Interpreter
 from twinvm.interp.operators import Tensors
 from twinvm.ir import walk
 from twinvm.ir.dtypes import dtype_of
-from twinvm.ir.inference import infer
+from twinvm.ir.gradients import check_module
 from twinvm.ir.module import Module, parse_module
 from twinvm.ir.nodes import OpCall
 from twinvm.ir.ops.printing import PRINT
@@ -135,7 +135,7 @@ class _Trial:
 
     def run(self, setups: Sequence[Setup]) -> Fault | None:
         with self.tally.timing("parse and check"):
-            module = infer(parse_module(self.sample.text, PROGRAM_FILE))
+            module = check_module(parse_module(self.sample.text, PROGRAM_FILE))
         with self.tally.timing("print and parse"):
             if difference := printing_mismatch(module):
                 return Fault("printer", "", str(difference))

@@ -19,7 +19,7 @@ from twinvm.interp.interpreter import Interpreter
 from twinvm.interp.operators import Tensors
 from twinvm.ir import walk
 from twinvm.ir.dtypes import DType, dtype_of, is_float
-from twinvm.ir.inference import infer
+from twinvm.ir.gradients import check_module
 from twinvm.ir.module import Module, parse_module
 from twinvm.ir.nodes import OpCall, Var
 from twinvm.ir.onnx.exporter import Exported, export_onnx
@@ -67,7 +67,7 @@ class Survey:
 
     @cached_property
     def module(self) -> Module:
-        return infer(parse_module(self.sample.text, PROGRAM_FILE))
+        return check_module(parse_module(self.sample.text, PROGRAM_FILE))
 
     @cached_property
     def args(self) -> Sequence[Value]:

@@ -25,7 +25,7 @@ from twinvm.base.nesting import room_to_nest
 from twinvm.fuzz.compare.audits import inputs_unchanged
 from twinvm.fuzz.others.engines import EngineFailure, ExternalEngine, OnnxEngine, OtherEngine
 from twinvm.fuzz.sandbox import Death, Sandbox
-from twinvm.ir.inference import infer
+from twinvm.ir.gradients import check_module
 from twinvm.ir.module import Module, parse_module
 from twinvm.ir.ops.registry import has_registrations
 from twinvm.ir.values.data import Value, map_leaves
@@ -128,7 +128,7 @@ def _answer(run: _Run, request: _Request) -> Value:
     try:
         if isinstance(model, str):
             with room_to_nest(), inputs_unchanged([*inputs.values()]):
-                return map_leaves(run(infer(parse_module(model)), inputs), _plain)
+                return map_leaves(run(check_module(parse_module(model)), inputs), _plain)
         outputs = run(model, inputs)
         if not isinstance(outputs, list | tuple):
             raise TypeError(f"`run` must return a list of arrays, found {type(outputs).__name__}")

@@ -13,7 +13,7 @@ from twinvm.ir.builder.control import Function, free_vars
 from twinvm.ir.builder.expressions import Expr, ExprLike, as_expr, previews, terms
 from twinvm.ir.builder.location import here
 from twinvm.ir.builder.types import TypeLike, as_type, type_param_names
-from twinvm.ir.inference import infer
+from twinvm.ir.gradients import check_module
 from twinvm.ir.module import Module, with_prelude
 from twinvm.ir.syntax import graph
 from twinvm.ir.syntax.flatten import flatten
@@ -121,7 +121,7 @@ def module_using(
         mentioned = (name for function in flat.values() for name in globals_mentioned(function))
         if library.functions and any(name in library.functions for name in mentioned):
             flat, defined = {**flat, **library.functions}, {**library.types, **defined}
-        return infer(with_prelude(Module(flat, defined)))
+        return check_module(with_prelude(Module(flat, defined)))
 
 
 def _main(body: ExprLike) -> Expr:

@@ -98,6 +98,12 @@ def specialised(
     return attrs.evolve(copy, type_params=tuple(names))
 
 
+def copied(function: Function, params: Sequence[Var]) -> Function:
+    """`function` with these parameters, and with new variables inside."""
+    renamed = dict(zip(function.params, params, strict=True))
+    return _Copier(lambda type_: type_, lambda call: call, renamed).function(function)
+
+
 def _filled(written: Type, arg: Type) -> Type:
     if isinstance(written, Hole):
         return arg

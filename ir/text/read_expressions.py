@@ -15,6 +15,7 @@ from twinvm.ir.operator import Operator
 from twinvm.ir.ops.catalogue import advice_for_unknown, built_in_operators, known_operators
 from twinvm.ir.syntax import graph
 from twinvm.ir.syntax.calls import chained_operand, operation, short_circuit
+from twinvm.ir.syntax.derivatives import DERIVATIVES, derivative
 from twinvm.ir.syntax.graph import Term
 from twinvm.ir.syntax.loops import Loop
 from twinvm.ir.syntax.patterns import Step, as_parameter, chained, unpacked
@@ -371,6 +372,10 @@ class ExpressionReader:
             return read_annotation(scanner, name, self.expression, span)
         if name == "loop" and scanner.text == "(":
             return self._loop(span)
+        if name in DERIVATIVES and scanner.text == "(":
+            return derivative(
+                name, tuple([self._argument() for _ in scanner.items("(", ")")]), span
+            )
         if name in self.types.symbols and scanner.text not in ("(", "="):
             return graph.Size(dims.symbol(name), span=span)
         raise self._no_operator(name, span)

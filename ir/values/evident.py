@@ -8,7 +8,7 @@ from twinvm.base.floatenv import ieee_environment
 from twinvm.base.nesting import room_to_nest
 from twinvm.base.search import reachable
 from twinvm.ir import dims, dtypes, nodes
-from twinvm.ir.inference import infer
+from twinvm.ir.gradients import check_module
 from twinvm.ir.inference.open_dtypes import SOME
 from twinvm.ir.module import Module
 from twinvm.ir.types import (
@@ -86,6 +86,6 @@ def calling_module(signature: Signature, types: Sequence[Type]) -> Module:
     params, result = tuple(map(nodes.Var, signature.names, types)), nodes.Var("")
     call = nodes.Call(nodes.Global(signature.name[1:]), params)
     caller = nodes.Function(params, nodes.Block((nodes.Binding(result, call),), result))
-    whole = infer(Module({CALLER: caller}), signature.module)
+    whole = check_module(Module({CALLER: caller}), signature.module, CALLER)
     needed = reachable([CALLER], lambda name: list(globals_mentioned(whole.functions[name])))
     return Module({name: whole.functions[name] for name in needed}, whole.types)

@@ -24,6 +24,7 @@ from twinvm.ir.ops.library.nn.windows import Window, per_axis, windows
 from twinvm.ir.ops.library.reductions import average, fold_over
 from twinvm.ir.ops.registry import operator
 from twinvm.ir.ops.shapes import conformed, is_positive, require_sizes
+from twinvm.ir.ops.stand_ins import replaceable
 from twinvm.ir.ops.tensor import Operand, Tensor, iota, same_dtype
 
 Kind: TypeAlias = Literal["max", "avg"]
@@ -99,10 +100,16 @@ def over_windows(x: Tensor, pooled: Sequence[PooledAxis], fill: Operand) -> Tens
     return x.remap((*_pooled_shape(x, pooled), *taps), index, fill)
 
 
-def pool(kind: Kind, x: Tensor, pooled: Sequence[PooledAxis]) -> Tensor:
+@replaceable
+def maxima(x: Tensor, pooled: Sequence[PooledAxis]) -> Tensor:
     taps = range(x.rank, x.rank + len(pooled))
+    return fold_over(over_windows(x, pooled, dtypes.lowest(x.dtype)), taps, "maximum")
+
+
+def pool(kind: Kind, x: Tensor, pooled: Sequence[PooledAxis]) -> Tensor:
     if kind == "max":
-        return fold_over(over_windows(x, pooled, dtypes.lowest(x.dtype)), taps, "maximum")
+        return maxima(x, pooled)
+    taps = range(x.rank, x.rank + len(pooled))
 
     def total(part: Tensor) -> Tensor:
         return fold_over(over_windows(part, pooled, 0), taps, "add")

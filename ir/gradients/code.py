@@ -1,0 +1,177 @@
+"""Writes typed code that program text could spell."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import attrs
+
+from twinvm.base.source import Span
+from twinvm.ir import dims, nodes
+from twinvm.ir.dims import Dim
+from twinvm.ir.dtypes import DType
+from twinvm.ir.gradients.additions import Additions
+from twinvm.ir.inference.operators import operator_type
+from twinvm.ir.nodes import Atom, Binding, Block, Expr, Var, tensor_type
+from twinvm.ir.ops.catalogue import built_in_operators
+from twinvm.ir.subtyping import Fit, Subtyping
+from twinvm.ir.syntax.calls import constant
+from twinvm.ir.types import (
+    AdtType,
+    FunctionType,
+    TensorType,
+    TupleType,
+    Type,
+    erased,
+    has_open_size,
+    map_dims,
+)
+
+
+@attrs.define
+class Code:
+    """A block being written. What is added to it gets the current `span`."""
+
+    additions: Additions
+    span: Span
+    bindings: list[Binding] = attrs.field(factory=list)
+    definitions: dict[Atom, Expr] = attrs.field(factory=dict)
+    _known: ChainMap[Hashable, Atom] = attrs.field(factory=ChainMap)
+
+    def nested(self) -> Code:
+        return Code(self.additions, self.span, [], self.definitions, self._known.new_child())
+
+    def block(self, result: Atom) -> Block:
+        return Block(tuple(self.bindings), result)
+
+    def var(self, type_: Type, name: str = "") -> Var:
+        return Var(name, type_, span=self.span)
+
+    def keep(self, var: Var, value: Expr) -> Var:
+        self.bindings.append(Binding(var, value))
+        self.definitions[var] = value
+        return var
+
+    def bind(self, value: Expr, type_: Type, name: str = "") -> Var:
+        return self.keep(self.var(type_, name), attrs.evolve(value, span=self.span))
+
+    # Operators
+
+    def op(self, name: str, /, *args: Atom, **attributes: Any) -> Var:
+        operator = built_in_operators()[name]
+        call = nodes.OpCall(operator, args, operator.bind(attributes, self.span), span=self.span)
+        return self.keep(self.var(operator_type(call)), call)
+
+    def number(self, value: float, dtype: DType) -> Atom:
+        return constant(value, dtype, self.span)
+
+    def zeros(self, type_: TensorType) -> Atom:
+        if not type_.shape:
+            return self.number(0, type_.dtype)
+        return self.op("zeros", shape=type_.shape, dtype=type_.dtype)
+
+    def reshape(self, x: Atom, shape: Sequence[Dim]) -> Atom:
+        if tensor_type(x).shape == (shape := tuple(shape)):
+            return x
+        reshaped = self.op("reshape", x, newshape=shape, allowzero=0 in shape)
+        return self.seen_as(reshaped, TensorType(shape, tensor_type(x).dtype))
+
+    def transpose(self, x: Atom, axes: Sequence[int]) -> Atom:
+        return x if list(axes) == sorted(axes) else self.op("transpose", x, axes=tuple(axes))
+
+    # Sizes
+
+    def seen_as(self, atom: Atom, type_: Type) -> Atom:
+        """`atom` at exactly `type_`, whose sizes it must have when it runs."""
+        if atom.type == type_:
+            return atom
+        fit = Subtyping(self.additions.types).fit(atom.type, type_)
+        if fit is Fit.NEVER:  # Only a run that comes here may complain.
+            atom = self.seen_as(atom, erased(atom.type))
+        if fit is Fit.ALWAYS:
+            return self.keep(self.var(type_), atom)
+        return self.bind(nodes.Ascribe(atom, type_), type_)
+
+    def conformed(self, atom: Atom, type_: Type) -> Atom:
+        """`atom` at `type_`, or at a more exact one."""
+        fits = Subtyping(self.additions.types).fit(atom.type, type_) is Fit.ALWAYS
+        return atom if fits else self.seen_as(atom, type_)
+
+    def opened(self, atom: Atom) -> Atom:
+        """A tensor, or a tuple of them, with a symbol for each `?`."""
+        if not has_open_size(atom.type):
+            return atom
+        if atom not in self._known:
+            fresh = self.additions.fresh
+            named = map_dims(atom.type, lambda d: dims.symbol(fresh()) if d == dims.ANY else d)
+            self._known[atom] = self.bind(nodes.Ascribe(atom, named), named)
+        return self._known[atom]
+
+    def witness(self, size: Dim) -> Atom:
+        """A tensor without elements, which carries `size`."""
+        return self.zeros(witness_type(max(size, 0) if isinstance(size, int) else size))
+
+    def symbol_for(self, size: Dim) -> Dim:
+        """A new symbol that equals `size`, though no type shows it."""
+        hidden = self.seen_as(self.witness(size), witness_type(dims.ANY))
+        return tensor_type(self.opened(hidden)).shape[0]
+
+    # Tuples, data types and functions
+
+    def make_tuple(self, fields: Sequence[Atom]) -> Var:
+        return self.bind(nodes.MakeTuple(tuple(fields)), TupleType(types_of(fields)))
+
+    def bundle(self, atoms: Sequence[Atom]) -> Atom:
+        """Several values as one, of their `bundle_type`."""
+        return atoms[0] if len(atoms) == 1 else self.make_tuple(atoms)
+
+    def unbundle(self, bundle: Atom, count: int) -> list[Atom]:
+        return [bundle] if count == 1 else [self.field(bundle, k) for k in range(count)]
+
+    def construct(self, adt: Type, tag: int, fields: Sequence[Atom]) -> Var:
+        constructor, _ = self.additions.constructors(adt)[tag]
+        return self.bind(nodes.Construct(constructor, tuple(fields)), adt)
+
+    def clause(self, adt: Type, tag: int) -> tuple[nodes.ConstructorPattern, list[Var]]:
+        """The pattern of a constructor, and the variables in it."""
+        constructor, types = self.additions.constructors(adt)[tag]
+        fields = list(map(self.var, types))
+        return nodes.ConstructorPattern(constructor, tuple(fields), span=self.span), fields
+
+    def field(self, whole: Atom, index: int) -> Atom:
+        """Of a tuple, or of a data type with one constructor."""
+        if isinstance(whole.type, AdtType):
+            whole = self._unpacked(whole)
+        if isinstance(made := self.definitions.get(whole), nodes.MakeTuple):
+            return made.fields[index]
+        assert isinstance(whole.type, TupleType)
+        return self.bind(nodes.Project(whole, index), whole.type.fields[index])
+
+    def _unpacked(self, record: Atom) -> Atom:
+        if (key := (record, "fields")) not in self._known:
+            (pattern, fields), arm = self.clause(record.type, 0), self.nested()
+            clause = nodes.Clause(pattern, arm.block(arm.make_tuple(fields)))
+            self._known[key] = self.bind(nodes.Match(record, (clause,)), clause.body.result.type)
+        return self._known[key]
+
+    def call(self, callee: Atom | str, args: Sequence[Atom], result: Type) -> Var:
+        callee = nodes.Global(callee, span=self.span) if isinstance(callee, str) else callee
+        return self.bind(nodes.Call(callee, tuple(args)), result)
+
+    def closure(self, params: Sequence[Var], body: Block, result: Type, name: str = "") -> Var:
+        function = nodes.Function(tuple(params), body, result)
+        return self.bind(function, FunctionType(types_of(params), result), name)
+
+
+def types_of(atoms: Sequence[Atom]) -> tuple[Type, ...]:
+    return tuple(atom.type for atom in atoms)
+
+
+def bundle_type(types: Sequence[Type]) -> Type:
+    return types[0] if len(types) == 1 else TupleType(tuple(types))
+
+
+def witness_type(size: Dim) -> TensorType:
+    return TensorType((size, 0), "bool")

@@ -1,0 +1,265 @@
+"""`remap` and its transpose as operators.
+
+Transposes, broadcasts, slices, padding and sliding windows are recognised, and stay what they are.
+Any other index map becomes a table of places to take from, or to add to.
+"""
+
+from collections.abc import Sequence
+from functools import partial, reduce
+from typing import NamedTuple
+
+from twinvm.ir import dims
+from twinvm.ir.dims import Dim, Shape
+from twinvm.ir.gradients.code import Code
+from twinvm.ir.gradients.terms import Rows, Terms
+from twinvm.ir.nodes import Atom, tensor_type
+from twinvm.ir.ops.shapes import flat_index, replaced
+from twinvm.ir.symbol_names import PositionName, position_name
+from twinvm.ir.types import TensorType
+
+_MOST_OVERLAPS = 16
+_SMALL_SHARE = 8
+"""What reads less than one part in so many of a tensor gives rows to add, and not a whole tensor."""
+_LONG = 1024
+"""What a symbolic size is taken to be, to judge that."""
+
+
+class _Run(NamedTuple):
+    """Steps through an axis of the operand, one for each position along `axis` of the result."""
+
+    axis: int | None = None
+    count: Dim = 1
+    step: int = 1
+
+
+class _Strides(NamedTuple):
+    """How one axis of the operand is read. A window has both runs."""
+
+    start: Dim
+    outer: _Run
+    inner: _Run
+    is_reversed: bool = False
+    may_stretch: bool = False
+    """Whether it is repeated along `outer` if its size turns out to be 1."""
+
+    @property
+    def window(self) -> Dim:
+        return (self.inner.count - 1) * self.inner.step + 1
+
+
+def _strides(source: Shape, shape: Shape, index: Sequence[Dim]) -> list[_Strides] | None:
+    """If the index map is of that kind."""
+    axes = {position_name(k): k for k in range(len(shape))}
+    found = []
+    for size, formula in zip(source, index, strict=True):
+        own = sorted(axes.pop(name, -1) for name in _positions(formula))
+        if own[:1] == [-1] or len(own) > 2:
+            return None
+        start = dims.substitute(formula, dict.fromkeys(_positions(formula), 0))
+        if len(own) == 1 and formula == dims.axis_index(own[0]) * dims.minimum(
+            size - 1, 1
+        ) != dims.axis_index(own[0]):
+            found.append(_Strides(0, _Run(own[0], size), _Run(), may_stretch=True))
+            continue
+        coefficients = dict(dims.terms(formula))
+        steps = [coefficients.get(dims.axis_index(k).terms[0][0], 0) for k in own]
+        runs = [_Run(k, shape[k], abs(step)) for k, step in zip(own, steps, strict=True)]
+        is_linear = formula == start + sum(
+            dims.axis_index(k) * s for k, s in zip(own, steps, strict=True)
+        )
+        is_reversed = any(step < 0 for step in steps)
+        outer, inner = [*runs, _Run(), _Run()][:2]
+        strides = _Strides(size - 1 - start if is_reversed else start, outer, inner, is_reversed)
+        overlaps = dims.bounds(dims.ceil_divide(strides.window, outer.step))[1]
+        if not is_linear or (len(own) == 2 and (is_reversed or overlaps > _MOST_OVERLAPS)):
+            return None
+        found.append(strides)
+    return found
+
+
+def _positions(formula: Dim) -> list[str]:
+    return [name for name in dims.symbols_of(formula) if isinstance(name, PositionName)]
+
+
+def padded(x: Atom, widths: Sequence[tuple[Dim, Dim]], fill: Atom | None, code: Code) -> Atom:
+    """A negative width crops."""
+    if all(pair == (0, 0) for pair in widths):
+        return x
+    own = tensor_type(x)
+    shape = tuple(n + before + after for n, (before, after) in zip(own.shape, widths, strict=True))
+    result = code.op("nn.pad", x, *[fill] if fill else [], pad_width=widths)
+    return code.seen_as(result, TensorType(shape, own.dtype))
+
+
+def padded_along(x: Atom, axis: int, before: Dim, after: Dim, code: Code) -> Atom:
+    return padded(x, replaced([(0, 0)] * tensor_type(x).rank, axis, (before, after)), None, code)
+
+
+def broadcast(x: Atom, shape: Shape, code: Code) -> Atom:
+    return x if tensor_type(x).shape == shape else code.op("broadcast_to", x, shape=shape)
+
+
+def remapped(x: Atom, fill: Atom | None, shape: Shape, index: Sequence[Dim], code: Code) -> Atom:
+    source, dtype = tensor_type(x).shape, tensor_type(x).dtype
+    if 0 in shape:
+        return code.zeros(TensorType(shape, dtype))
+    if (axes := _strides(source, shape, index)) is None:
+        places, inside = _places(source, shape, index, fill is not None, code)
+        flat = code.reshape(x, [dims.product(source)])
+        taken = code.op("take", padded_along(flat, 0, 0, 1, code) if fill else flat, places, axis=0)
+        return code.op("where", inside, taken, fill) if inside and fill else taken
+    widths = []
+    for k, (size, each) in enumerate(zip(source, axes, strict=True)):
+        x = code.op("reverse", x, axis=k) if each.is_reversed else x
+        length = each.outer.count * each.outer.step
+        if each.inner.axis is not None:
+            length += each.window - each.outer.step
+        widths.append((-each.start, each.start + length - size))
+    x = padded(x, widths, fill, code)
+    runs = [each.outer for each in axes]
+    steps = [run.step for run in runs]
+    if any(each.inner.axis is not None for each in axes):
+        windows = [each.window for each in axes]
+        x = code.op("sliding_window", x, axis=0, window_shape=windows, strides=steps)
+        runs += [each.inner for each in axes]
+        steps = [1] * len(axes) + [each.inner.step for each in axes]
+    if any(step != 1 for step in steps):
+        x = code.op("strided_slice", x, begin=(), end=(), strides=steps)
+    counts = {run.axis: run.count for run in runs if run.axis is not None}
+    x = code.reshape(x, list(counts.values()))
+    x = code.transpose(x, [list(counts).index(axis) for axis in sorted(counts)])
+    if counts:
+        x = code.reshape(x, [counts.get(axis, 1) for axis in range(min(counts), len(shape))])
+    return broadcast(x, shape, code)
+
+
+def transposed(
+    dy: Atom, source: Shape, has_fill: bool, index: Sequence[Dim], code: Code
+) -> Terms | None:
+    """Each element of the operand gets the sum of `dy` over the places that read it."""
+    shape = tensor_type(dy).shape
+    if 0 in shape or 0 in source:
+        return None
+    axes = _strides(source, shape, index)
+    if axes is None or (not has_fill and _reads_little(source, axes)):
+        return Terms(rows=(_rows(dy, source, has_fill, index, code),))
+    runs = [run for each in axes for run in (each.outer, each.inner) if run.axis is not None]
+    counts = {run.axis: run.count for run in runs if run.axis is not None}
+    if any(each.may_stretch for each in axes):
+        dy = code.op("collapse_sum_to", dy, shape=[counts.get(k, 1) for k in range(len(shape))])
+    elif repeated := [k for k, size in enumerate(shape) if k not in counts and size != 1]:
+        dy = code.op("sum", dy, axis=repeated)
+    dy = code.reshape(dy, [counts[axis] for axis in sorted(counts)])
+    dy = code.transpose(dy, [sorted(counts).index(axis) for axis in counts])
+    for k, each in enumerate(axes):
+        if each.inner.axis is not None or each.outer.step != 1:
+            later = tensor_type(dy).shape[k + 1 + (each.inner.axis is not None) :]
+            dy = code.reshape(
+                dy, [*tensor_type(dy).shape[:k], each.outer.count, each.inner.count, *later]
+            )
+            dy = _overlapped(dy, k, each, code)
+        elif each.outer.axis is None:
+            dy = code.reshape(dy, [*tensor_type(dy).shape[:k], 1, *tensor_type(dy).shape[k:]])
+    lengths = zip(source, axes, tensor_type(dy).shape, strict=True)
+    dy = padded(dy, [(each.start, size - each.start - n) for size, each, n in lengths], None, code)
+    for k, each in enumerate(axes):
+        dy = code.op("reverse", dy, axis=k) if each.is_reversed else dy
+    return Terms(dy)
+
+
+def _reads_little(source: Shape, axes: Sequence[_Strides]) -> bool:
+    read = dims.product(each.outer.count * each.inner.count for each in axes)
+    spare = dims.product(source) - _SMALL_SHARE * read
+    # A size that the operand lacks was computed by the program, as the bounds of a slice are.
+    guesses = {
+        name: _LONG if name in dims.symbols_of(*source) else 1 for name in dims.symbols_of(spare)
+    }
+    is_whole = all(
+        each.start == 0 and dims.symbol_name(each.outer.count)
+        for each in axes
+        if each.outer.count != 1
+    )
+    return not (is_whole and all(each.outer.count != 1 for each in axes)) and dims.provably_at_most(
+        1, dims.substitute(spare, guesses)
+    )
+
+
+def _overlapped(x: Atom, axis: int, strides: _Strides, code: Code) -> Atom:
+    """Lay the windows along `axis`, whose taps are along the next, over one another, and add."""
+
+    def merged(x: Atom, axis: int) -> Atom:
+        shape = tensor_type(x).shape
+        return code.reshape(x, [*shape[:axis], shape[axis] * shape[axis + 1], *shape[axis + 2 :]])
+
+    if (gap := strides.inner.step) != 1:
+        shape = tensor_type(x).shape
+        x = code.reshape(x, [*shape[: axis + 2], 1, *shape[axis + 2 :]])
+        x = merged(padded_along(x, axis + 2, 0, gap - 1, code), axis + 1)
+    taps, stride = tensor_type(x).shape[axis + 1], strides.outer.step
+    count = int(dims.bounds(dims.ceil_divide(strides.window, stride))[1])
+    layers = []
+    for k in range(count):
+        widths = [(0, 0)] * axis + [(k, count - 1 - k), (-k * stride, (k + 1) * stride - taps)]
+        layers.append(
+            padded(x, widths + [(0, 0)] * (tensor_type(x).rank - len(widths)), None, code)
+        )
+    return merged(reduce(partial(code.op, "add"), layers), axis)
+
+
+def _rows(dy: Atom, source: Shape, has_fill: bool, index: Sequence[Dim], code: Code) -> Rows:
+    """Axes at the end that are read whole move together."""
+    shape, width = tensor_type(dy).shape, 1
+    while source and shape and source[-1] == shape[-1] and index[-1] == dims.position_in(shape)[-1]:
+        if any(position_name(len(shape) - 1) in _positions(each) for each in index[:-1]):
+            break
+        source, shape, index, width = source[:-1], shape[:-1], index[:-1], width * shape[-1]
+    places, inside = _places(source, shape, index, has_fill, code)
+    count = dims.product(shape)
+    values = code.reshape(dy, [count, width])
+    if inside:
+        zero = code.number(0, tensor_type(dy).dtype)
+        values = code.op("where", code.reshape(inside, [count, 1]), values, zero)
+    return Rows(code.reshape(places, [count]), values, dims.product(source))
+
+
+def _places(
+    source: Shape, shape: Shape, index: Sequence[Dim], may_leave: bool, code: Code
+) -> tuple[Atom, Atom | None]:
+    """The flat index that each position reads, and which are inside. The others read the first."""
+    places = broadcast(tabulated(flat_index(index, source), shape, code), shape, code)
+    if not may_leave:
+        return places, None
+    margins = [m for size, each in zip(source, index, strict=True) for m in (each, size - 1 - each)]
+    margin = broadcast(tabulated(dims.minimum(0, *margins), shape, code), shape, code)
+    inside = code.op("equal", margin, code.number(0, "int64"))
+    return code.op("where", inside, places, code.number(0, "int64")), inside
+
+
+def tabulated(formula: Dim, shape: Shape, code: Code) -> Atom:
+    """The value of `formula` at each position, as a tensor that broadcasts to `shape`."""
+
+    def of_factor(factor: dims.Factor) -> Atom:
+        operands = [tabulated(each, shape, code) for each in dims.operands_of(factor)]
+        if isinstance(factor, dims.Quotient):
+            return code.op("floor_divide", *operands)
+        if isinstance(factor, dims.Extremum):
+            return reduce(
+                partial(code.op, "minimum" if factor.kind == "min" else "maximum"), operands
+            )
+        axis = [position_name(k) for k in range(len(shape))].index(factor.name)
+        return code.op("iota", shape=[shape[axis], *[1] * (len(shape) - axis - 1)], dtype="int64")
+
+    if isinstance(formula, int):
+        return code.number(formula, "int64")
+    if not _positions(formula):
+        return code.op("dimensions", values=formula)
+    terms = []
+    for monomial, coefficient in formula.terms:
+        moving = [f for f in monomial if _positions(dims.from_terms([((f,), 1)]))]
+        scale = dims.from_terms([(tuple(f for f in monomial if f not in moving), coefficient)])
+        factors = [
+            *map(of_factor, moving),
+            *[tabulated(scale, shape, code)] * (scale != 1 or not moving),
+        ]
+        terms.append(reduce(partial(code.op, "multiply"), factors))
+    return reduce(partial(code.op, "add"), terms)

@@ -1,0 +1,124 @@
+"""The derivative of a tensor while it is being added up, and as functions pass it on."""
+
+from functools import cache
+from importlib import resources
+from typing import NamedTuple
+
+import attrs
+
+from twinvm.ir import dims, nodes, walk
+from twinvm.ir.dims import Dim
+from twinvm.ir.dtypes import DType
+from twinvm.ir.gradients.additions import Additions
+from twinvm.ir.gradients.code import Code
+from twinvm.ir.module import INSTANCE_OF
+from twinvm.ir.nodes import Atom, tensor_type
+from twinvm.ir.text.parser import parse_definitions
+from twinvm.ir.types import PRELUDE, AdtType, TensorType, Type
+
+_ZERO, _DENSE = 0, 1
+"""Tags in `sums.relay`."""
+
+
+class Rows(NamedTuple):
+    """`values` to add at `places` to a tensor, which is seen as a matrix of `height` rows."""
+
+    places: Atom
+    values: Atom
+    height: Dim
+
+
+@attrs.frozen
+class Terms:
+    """A sum. Only `packed` serves for a data type, and only `dense` for a scalar."""
+
+    dense: Atom | None = None
+    rows: tuple[Rows, ...] = ()
+    packed: Atom | None = None
+
+
+@cache
+def _source() -> str:
+    return resources.files(__package__).joinpath("sums.relay").read_text("utf-8")
+
+
+class TensorSums:
+    """Writes the arithmetic on `Terms`, with the help of `sums.relay`."""
+
+    def __init__(self, additions: Additions) -> None:
+        self._additions = additions
+        self._marks: dict[DType, str] = {}
+
+    def _name(self, stem: str, dtype: DType) -> str:
+        if dtype not in self._marks:
+            mark = self._marks[dtype] = self._additions.name("")
+            text = _source().replace("DTYPE", dtype).replace("#", mark)
+            functions, types = parse_definitions(text, PRELUDE)
+            self._additions.types.update(types)
+            for name, function in functions.items():
+                attributes = {INSTANCE_OF: name.removesuffix(mark)}
+                self._additions.functions[name] = attrs.evolve(function, attributes=attributes)
+        return stem + self._marks[dtype]
+
+    def packed_type(self, type_: TensorType) -> Type:
+        return AdtType(self._name("Sum", type_.dtype)) if type_.shape else type_
+
+    def add(self, a: Terms, b: Terms, type_: TensorType, code: Code) -> Terms:
+        dense, packed = a.dense or b.dense, a.packed or b.packed
+        if a.dense and b.dense:
+            dense = code.op("add", a.dense, code.seen_as(b.dense, a.dense.type))
+        if a.packed and b.packed:
+            packed = code.call(self._name("add", type_.dtype), [a.packed, b.packed], a.packed.type)
+        return Terms(dense, a.rows + b.rows, packed)
+
+    def dense(self, terms: Terms | None, type_: TensorType, code: Code) -> Atom:
+        """The sum itself. `type_` has no `?`."""
+        terms = terms or Terms()
+        total = terms.dense and code.seen_as(terms.dense, type_)
+        flat = TensorType((dims.ANY,), type_.dtype)
+        if terms.packed and total and _is_stored(total, code):
+            args = [terms.packed, code.reshape(total, [type_.size])]
+            total = code.call(self._name("added to", type_.dtype), args, flat)
+        elif terms.packed:
+            args = [terms.packed, code.witness(type_.size)]
+            earlier = code.reshape(
+                code.call(self._name("dense", type_.dtype), args, flat), type_.shape
+            )
+            total = code.op("add", earlier, total) if total else earlier
+        total = total or code.zeros(type_)
+        for places, values, height in terms.rows:
+            count, width = tensor_type(values).shape
+            table = code.reshape(total, [height, width])
+            total = code.op(
+                "scatter_nd", table, code.reshape(places, [1, count]), values, mode="add"
+            )
+        return code.seen_as(code.reshape(total, type_.shape), type_)
+
+    def pack(self, terms: Terms | None, type_: TensorType, code: Code) -> Atom:
+        if not type_.shape:
+            return self.dense(terms, type_, code)
+        terms, packed_type = terms or Terms(), self.packed_type(type_)
+        if terms.dense:
+            whole = tensor_type(code.opened(terms.dense))
+            flat = code.reshape(self.dense(terms, whole, code), [whole.size])
+            return code.construct(packed_type, _DENSE, [flat])
+        packed = terms.packed or code.construct(packed_type, _ZERO, [])
+        for places, values, _ in terms.rows:
+            rows = code.construct(AdtType(self._name("Rows", type_.dtype)), 0, [places, values])
+            packed = code.call(self._name("with rows", type_.dtype), [packed, rows], packed_type)
+        return packed
+
+    def unpack(self, packed: Atom) -> Terms:
+        return Terms(packed) if isinstance(packed.type, TensorType) else Terms(packed=packed)
+
+
+def _is_stored(tensor: Atom, code: Code) -> bool:
+    """Whether it is in memory anyway. If not, adding to it can join the kernel that computes it."""
+    while made := code.definitions.get(tensor):
+        name = made.operator.name if isinstance(made, nodes.OpCall) else None
+        if name == "scatter_nd" or isinstance(made, nodes.Call):
+            return True
+        if name not in (None, "reshape"):
+            return False
+        tensor = walk.operands(made)[0]
+    return False

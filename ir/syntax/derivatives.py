@@ -1,0 +1,57 @@
+"""`grad` and its like, as calls of the prelude's functions that `ir/gradients` replaces."""
+
+from twinvm.base.errors import TypeCheckError, counted
+from twinvm.base.source import Span
+from twinvm.ir.dtypes import FLOAT
+from twinvm.ir.nodes import Global, Var
+from twinvm.ir.syntax import graph
+from twinvm.ir.syntax.calls import Operand, operation, overloaded, required
+from twinvm.ir.syntax.graph import DataTypes, Term
+from twinvm.ir.types import PRELUDE, FunctionType, TensorType, Type
+
+VJP, JVP, STOP_GRADIENT = (PRELUDE + name for name in ("vjp", "jvp", "stop_gradient"))
+
+DERIVATIVES = {
+    "grad": ("f",),
+    "value_and_grad": ("f",),
+    "vjp": ("f", "x"),
+    "jvp": ("f", "x", "dx"),
+    "stop_gradient": ("x",),
+}
+"""Each with the names of its arguments."""
+
+
+def derivative(name: str, args: tuple[Term, ...], span: Span) -> Term:
+    if len(args) != len(names := DERIVATIVES[name]):
+        message = f"`{name}` takes {counted(len(names), 'argument')}, found {len(args)}"
+        advice = f"write `{name}({', '.join(names)})" + ("(x)`" if names == ("f",) else "`")
+        raise TypeCheckError(message, span, advice)
+    if names != ("f",):
+        return graph.Call(Global(PRELUDE + name, span=span), args, span=span)
+
+    def expand(operands: tuple[Operand, ...], _: DataTypes) -> Term:
+        return _gradient(name, operands[0], span)
+
+    return overloaded([f"{name}(", args[0], ")"], expand, span)
+
+
+def _gradient(name: str, function: Operand, span: Span) -> Term:
+    if not isinstance(function.type, FunctionType) or not function.type.params:
+        message = f"`{name}` takes a function that has a parameter, found {function.type}"
+        raise TypeCheckError(
+            message, span, f"pass the function, and call the result: `{name}(@f)(%x)`"
+        )
+    params, x = tuple(Var("x", span=span) for _ in function.type.params), Var("x", span=span)
+    of_first = graph.Function((x,), graph.Call(function, (x, *params[1:]), span=span), span=span)
+    pair = derivative("vjp", (of_first, params[0]), span)
+    y, pullback = (graph.Project(pair, k, span=span) for k in range(2))
+    need = f"`{name}` needs a function whose result is a float scalar"
+    advice = "reduce the result with `sum` or `mean`, or use `vjp`"
+    seed = operation("ones_like", span, required(y, _is_float_scalar, need, span, advice))
+    gradient = graph.Call(pullback, (seed,), span=span)
+    body = gradient if name == "grad" else graph.MakeTuple((y, gradient), span=span)
+    return graph.Function(params, body, span=span)
+
+
+def _is_float_scalar(type_: Type) -> bool:
+    return isinstance(type_, TensorType) and not type_.shape and type_.dtype in FLOAT

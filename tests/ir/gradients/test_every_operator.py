@@ -1,0 +1,89 @@
+"""Walks the registry. Each operator on floats has a derivative that fits, or is said to have none."""
+
+from random import Random
+
+import numpy as np
+import pytest
+from derivatives import assert_derivatives_fit, direction
+
+import twinvm as tw
+from twinvm.fuzz.operators.cases import Size
+from twinvm.fuzz.operators.catalogue import draw_case
+from twinvm.fuzz.operators.values import Edges
+from twinvm.interp.operators import evaluate_operator, type_of
+from twinvm.ir import dims
+from twinvm.ir.dtypes import FLOAT
+from twinvm.ir.gradients.operators.functions import WITHOUT_DERIVATIVE
+from twinvm.ir.ops.catalogue import built_in_operators
+from twinvm.ir.text.spelling import attribute_texts
+from twinvm.ir.types import TensorType, erased
+
+ATTEMPTS = 40
+
+
+def arrays_in(value):
+    return value if isinstance(value, tuple) else (value,)
+
+
+def smooth_call(operator, rng, size=Size.SMALL):
+    """A call from float64 to float64 at moderate values, away from ties, or None if there is none."""
+    noise = np.random.default_rng(rng.getrandbits(32))
+    for attempt in range(ATTEMPTS):
+        dtype = "float64" if "float64" in operator.accepts else rng.choice(operator.accepts)
+        if not (case := draw_case(operator, rng, dtype, size)):
+            continue
+        low, high = [(-2, 2), (0.1, 0.9), (1.1, 2)][attempt % 3]
+        inputs = [
+            noise.uniform(low, high, each.shape)
+            if each.dtype == "float64" and each.value is None
+            else each.values(rng, Edges.NONE)
+            for each in case.operands
+        ]
+        if not any(each.dtype == "float64" for each in inputs):
+            continue
+        results = arrays_in(evaluate_operator(operator, *case.grouped(inputs), **case.attributes))
+        floats = [each for each in results if each.dtype.name in FLOAT]
+        if floats and all(y.dtype == "float64" and np.all(np.abs(y) < 1e4) for y in floats):
+            return case, inputs
+    return None
+
+
+def program_of(case, result, style):
+    """It gives both derivatives. `%x` holds the float64 operands."""
+    names, varied, params = [], [], []
+    for operand in case.operands:
+        sizes = {"symbols": lambda n: dims.symbol(f"n{n}"), "unknown": lambda _: dims.ANY}
+        size = sizes.get(style, int) if not operand.static else int
+        type_ = TensorType(tuple(map(size, operand.shape)), operand.dtype)
+        is_varied = operand.dtype == "float64"
+        names.append(f"%x.{len(varied)}" if is_varied else f"%c{len(params)}")
+        varied.append(f"{type_},") if is_varied else params.append((names[-1], type_))
+    args = [f"({', '.join(a)},)" if isinstance(a, tuple) else a for a in case.grouped(names)]
+    call = f"{case.operator}({', '.join(args + attribute_texts(case.attributes))})"
+    x, rest = f"({' '.join(varied)})", "".join(f", {name}: {type_}" for name, type_ in params)
+    return f"""def @main(%x: {x}, %dx: {x}, %dy: {result}{rest}) {{
+        let %f = fn (%x: {x}) {{ {call} }};
+        (jvp(%f, %x, %dx).1, vjp(%f, %x).1(%dy))
+    }}"""
+
+
+def check(case, inputs, style="static"):
+    x = tuple(each for each in inputs if each.dtype == "float64")
+
+    def function(x):
+        moved = iter(x)
+        args = [next(moved) if each.dtype == "float64" else each for each in inputs]
+        return evaluate_operator(case.operator, *case.grouped(args), **case.attributes)
+
+    dy = direction(function(x), np.random.default_rng(1))
+    program = tw.interpret(tw.parse(program_of(case, erased(type_of(dy)), style)))
+    dx = direction(x, np.random.default_rng(0))
+    tangent, gradient = program(x, dx, dy, *(each for each in inputs if each.dtype != "float64"))
+    assert_derivatives_fit(function, x, dx, tangent, dy, gradient)
+
+
+@pytest.mark.parametrize("name", sorted(built_in_operators().keys() - WITHOUT_DERIVATIVE.keys()))
+def test_an_operator_has_the_derivative_that_differences_show(name):
+    rng = Random(name)
+    if call := smooth_call(built_in_operators()[name], rng):
+        check(*call, rng.choice(("static", "symbols", "unknown")))

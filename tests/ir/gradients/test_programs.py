@@ -1,0 +1,201 @@
+"""Derivatives through each construct of the language, against central differences."""
+
+import numpy as np
+import pytest
+from derivatives import assert_derivatives_fit, direction
+
+import twinvm as tw
+from twinvm.fuzz.compare.audits import printing_mismatch
+
+V = np.array([0.3, -1.2, 0.8])
+M = np.arange(12.0).reshape(4, 3) / 7 - 0.6
+TYPES = """
+    type F = float64;
+    type V = Tensor[(3), F];
+    type M = Tensor[(4, 3), F];
+    type Layer { w: V, b: F, steps: int32 }
+    type Gate { scale: F, apply: fn (F) -> F }
+    type Term { Leaf(V), Both(Term, Term), Scaled(F, Term) }
+    type Lazy { Done, More(F, fn () -> Lazy) }
+""".replace(", F]", ", float64]")
+LEAF = tw.Data("Leaf", V)
+LAYER = tw.Data("Layer", V, np.array(0.4), np.int32(2))
+
+# Each has the type of `%x`, a value for it, the body of `@f`, and other definitions.
+PROGRAMS = {
+    "branches": ("V", V, "let %y = if (%x[0] > 0) { %x * %x } else { -%x }; sin(%y) * %x"),
+    "a loop that captures": ("V", V, "loop (%h = %x) for %i in range(4) { tanh(%h * %x) }"),
+    "a loop whose state becomes active": (
+        "F",
+        0.7,
+        "loop (%a = 1.0, %b = 2.0, %c = 3.0) for %i in range(5) { (%b, %c, %a * %x) }",
+    ),
+    "a measure that only ends a loop": (
+        "F",
+        2.0,
+        """(loop (%r = %x, %gap = 1.0) while (%gap > 0) {
+             let %next = (%r + %x / %r) / 2; (%next, sqrt(square(%next - %r))) }).0""",
+    ),
+    "nested loops": (
+        "V",
+        V,
+        "loop (%s = %x) for %i in range(3) { loop (%t = %s) for %j in range(%i) { sin(%t) + %s } }",
+    ),
+    "reads in a loop": (
+        "Tensor[(40, 3), float64]",
+        np.tile(M, (10, 1)),
+        "loop (%s = 0.0) for %i in range(9) { %s + sum(%x[%i * %i % 7] * %x[0]) * %x[%i, 1] }",
+    ),
+    "writes in a loop": (
+        "M",
+        M,
+        "loop (%t = %x) for %i in range(1, 4) { %t.at[%i].set(%t[%i - 1] * %t[%i]).at[0].add(%x[%i]) }",
+    ),
+    "writes to one place": (
+        "Tensor[(40), float64]",
+        np.linspace(0, 1, 40),
+        "%x.at[[3, 1, 3]].set(%x[:3] * %x[4:7])",
+    ),
+    "a state that grows": (
+        "V",
+        V,
+        "loop (%s: Tensor[(?), float64] = %x) for %i in range(2) { concatenate((sin(%s), %x * %s[0])) }",
+    ),
+    "a mask": ("V", V, "exp(%x[%x > 0]) * sum(%x)"),
+    "lists": (
+        "List[F]",
+        [0.5, 1.5, -2.0],
+        "(@map(fn (%y) { %y * %x[1] }, @rev(%x)), @foldl(multiply, 1.0, @filter(fn (%y) { %y > 0 }, %x)))",
+    ),
+    "a sorted list": ("List[V]", [V, V * 2, -V], "stack(@sort_by(fn (%v) { %v[0] }, %x)) * @hd(%x)"),
+    "nested patterns": (
+        "List[(F, Option[V])]",
+        [(0.5, tw.Data("None")), (1.5, tw.Data("Some", V))],
+        "match (%x) { [(%a, None), (%b, Some(%v))] => %v * %a * %b, _ => zeros([3], \"float64\") }",
+    ),
+    "records in a list": (
+        "List[Layer]",
+        [LAYER, LAYER],
+        'loop (%h = %x[0].w) for %l in %x { tanh(%h * %l.w + %l.b * cast(%l.steps, "float64")) }',
+    ),
+    "a tree": (
+        "(Term, V)",
+        (tw.Data("Both", tw.Data("Scaled", 0.5, LEAF), tw.Data("Both", LEAF, LEAF)), V),
+        "@value(%x.0, %x.1)",
+        """def @value(%t: Term, %w: V) -> V { match (%t) {
+             Leaf(%v) => %v * %w,
+             Both(%a, %b) => tanh(@value(%a, %w) * @value(%b, %w) + %w),
+             Scaled(%k, %a) => %k * @value(%a, %w) } }""",
+    ),
+    "the prelude's tree": (
+        "F",
+        0.6,
+        "@tmap(fn (%y) { sin(%y * %x) }, Rose(%x, [Rose(2.0, []), Rose(%x * %x, [])]))",
+    ),
+    "mutual recursion": (
+        "F",
+        0.6,
+        "@even(%x, 2.0, 5)",
+        """def @even(%a: F, %b: F, %n: int32) -> F { if (%n == 0) { %a } else { @odd(%b, sin(%a), %n - 1) } }
+           def @odd(%a: F, %b: F, %n: int32) -> F { if (%n == 0) { %b } else { %a * @even(%a, %b, %n - 1) } }""",
+    ),
+    "sizes that shrink": (
+        "V",
+        V,
+        "@peel(%x)",
+        """def @peel(%v: Tensor[(n), float64]) -> F {
+             if (n == 0) { 1.0 } else { sin(%v[0]) * n + %v[0] * @peel(%v[1:]) } }""",
+    ),
+    "a branch that these sizes cannot take": (
+        "V",
+        V,
+        "@paired(%x)",
+        """def @paired(%v: Tensor[(n), float64]) -> F {
+             if (n % 2 == 0) { sum(prod(reshape(%v, [2, n / 2]), 0)) } else { prod(%v) } }""",
+    ),
+    "a closure from a branch": (
+        "V",
+        V,
+        "let %g = if (%x[0] > 0) { fn (%y: V) { %y * %x } } else { fn (%y: V) { %y } }; %g(%g(%x))",
+    ),
+    "a list of closures": (
+        "F",
+        0.6,
+        "@foldl(@compose, fn (%y: F) { %y }, [sin, fn (%y: F) { %y * %x }, @iterate(cos, 2)])(%x)",
+    ),
+    "continuations": (
+        "F",
+        0.6,
+        "@power(%x, 3, fn (%y: F) { %y + %x })",
+        """def @power(%x: F, %n: int32, %k: fn (F) -> F) -> F {
+             if (%n == 0) { %k(1.0) } else { @power(%x, %n - 1, fn (%y: F) { %k(%y * %x) }) } }""",
+    ),
+    "a closure over a size": (
+        "V",
+        V,
+        "@hd(@scalers(%x))(%x[1])",
+        "def @scalers(%v: Tensor[(n), float64]) { [fn (%k: F) { sum(%v * %k) / n }] }",
+    ),
+    "a closure in a record": (
+        "F",
+        0.6,
+        "let %g = Gate(%x, fn (%y: F) { %y * sin(%x) }); %g.apply(%g.scale)",
+    ),
+    "a lazy list": (
+        "F",
+        0.6,
+        "@total(@powers(%x, %x), 3)",
+        """def @powers(%y: F, %x: F) -> Lazy { More(%y, fn () { @powers(%y * %x, %x) }) }
+           def @total(%l: Lazy, %n: int32) -> F { match (%l) {
+             More(%y, %rest) => if (%n == 0) { %y } else { %y + @total(%rest(), %n - 1) }, Done => 0.0 } }""",
+    ),
+    "a gradient": ("V", V, "grad(fn (%v) { sum(nn.softmax(%v * %x) * sort(%v)) })(%x)"),
+    "a gradient of a loop": (
+        "V",
+        V,
+        "grad(fn (%v) { sum(loop (%h = %v) for %i in range(3) { sin(%h * %v[%i]) }) })(%x)",
+    ),
+    "a gradient by a list": (
+        "List[F]",
+        [0.5, 1.5],
+        "grad(fn (%l) { @foldl(fn (%a, %b) { sin(%a) * %b }, 1.0, %l) })(%x)",
+    ),
+    "a pullback from outside": (
+        "F",
+        0.6,
+        "let (%y, %back) = vjp(fn (%v) { %v * sin(%v) }, %x); grad(fn (%d) { %back(%d * %d) })(%y)",
+    ),
+    "a function that differentiates another": (
+        "F",
+        0.6,
+        "@slope(@slope(fn (%v: F) { %v * %v * sin(%v * %x) }))(%x)",
+        "def @slope(%g: fn (F) -> F) { fn (%v: F) { jvp(%g, %v, 1.0).1 } }",
+    ),
+    "a loop of gradient steps": (
+        "V",
+        V,
+        "loop (%w = %x) for %i in range(3) { %w - 0.1 * grad(fn (%v) { sum(cos(%v * %x)) })(%w) }",
+    ),
+}
+
+
+def module_of(type_, body, definitions=""):
+    return tw.parse(f"""{TYPES} {definitions}
+        def @f(%x: {type_}) {{ {body} }}
+        def @main(%x: {type_}, %dx: {type_}) {{
+          let (%y, %pullback) = vjp(@f, %x);
+          (jvp(@f, %x, %dx).1, %y, %pullback(%y))
+        }}
+    """)
+
+
+def check(module, x):
+    program = tw.interpret(module)
+    dx = direction(x, np.random.default_rng(0))
+    assert_derivatives_fit(program["f"], x, dx, *program(x, dx))
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_both_modes_go_through(name):
+    type_, x, *text = PROGRAMS[name]
+    check(module_of(type_, *text), x)
