@@ -19,6 +19,13 @@ def test_padding_just_past_a_whole_vector_reads_nothing():
     assert_same_bits(run_everywhere(text, x, 7), np.pad(x, widths, constant_values=7))
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_the_spare_lanes_of_a_quotient_stay_out_of_its_sum(dtype):
+    x, y = np.array([1, 6, 2], dtype), np.array([4, 4, 1], dtype)
+    text = "def @main(%x: Tensor[(3), D], %y: Tensor[(3), D]) { (sum(%x / %y), sum(mod(%y, %x))) }"
+    assert run_everywhere(text.replace("D", dtype), x, y) == (3.75, 5)
+
+
 @pytest.mark.parametrize("body", ["sum(%x)", "sum(%x * %x * %x * %x * %x * %x + 1f)", "max(%x)"])
 def test_one_kernel_reduces_every_length_in_the_same_order(body):
     module = tw.parse(f"def @main(%x: Tensor[(n), float32]) {{ {body} }}")

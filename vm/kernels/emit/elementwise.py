@@ -73,7 +73,10 @@ def _division(opcode: str) -> Lowering:
     def lowering(text: FunctionText, dtype: DType, args: Sequence[Reg]) -> Reg:
         x, y = args
         if dtype in dtypes.FLOAT:
-            return text.binary("f" + opcode, x, y)
+            # LLVM 22 takes a lane in which it knows both operands to be 0 for a 0, and not for a
+            # NaN, and then drops the `select` that leaves that lane out of a sum.
+            result = text.binary("f" + opcode, x, y)
+            return text.overloaded("arithmetic.fence", result) if x.width > 1 else result
         # 0 and -1 can trap. Dividing by 1 instead gives the right remainder, and a quotient that
         # only needs multiplying by the divisor.
         if dtype in dtypes.SIGNED:
