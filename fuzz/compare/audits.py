@@ -88,7 +88,9 @@ def printing_mismatch(module: Module) -> Difference | None:
     if not _can_be_spelled(module):
         return None
     try:
-        change = equality.first_difference(module, check_module(parse_module(str(module), "<printed>")))
+        change = equality.first_difference(
+            module, check_module(parse_module(str(module), "<printed>"))
+        )
     except Error as error:
         return Difference("the printed text", "the same module", f"refused ({error.message})")
     return (

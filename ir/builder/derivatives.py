@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from twinvm.ir import nodes
-
 from twinvm.ir.builder.constants import is_number
 from twinvm.ir.builder.control import Function
 from twinvm.ir.builder.expressions import Expr, ExprLike, as_expr, terms

@@ -1,8 +1,8 @@
 """Turns derivatives into ordinary code, before either engine sees a module.
 
-A function that takes one is first made first-order (`specialiser`). `activity` then finds what needs
-a derivative, and `reverse` or `forward` writes it. The result is checked like any program. Where
-derivatives nest, each round of this takes the innermost.
+A function that takes one is first made first-order (`specialiser`). `activity` then finds what
+needs a derivative, and `reverse` or `forward` writes it. The result is checked like any program.
+Where derivatives nest, each of the `rounds` takes the innermost.
 """
 
 from twinvm.ir.inference import infer

@@ -53,7 +53,7 @@ class Conversion:
         )
 
     def to_delta(self, value: Atom, like: Atom, activity: Activity, code: Code) -> Delta:
-        """The run fails unless the active parts of `value` have the constructors and sizes of `like`."""
+        """The run fails unless its active parts have the constructors and sizes of `like`."""
         deltas, type_ = self.deltas, like.type
         if not activity:
             return None
@@ -91,7 +91,7 @@ class Conversion:
         arm: Callable[["Conversion", Sequence[Atom], int, list[Var], Code], Atom],
         code: Code,
     ) -> Atom:
-        """Call a local function that matches its first argument, with an `arm` for each constructor."""
+        """Call a local function that has an `arm` for each constructor of its first argument."""
         signature = FunctionType(tuple(arg.type for arg in args), result)
         if not (walker := self._walkers.get(signature)):
             walker, body, clauses = code.var(signature, "walk"), code.nested(), []

@@ -1,4 +1,4 @@
-"""What specialising knows of a value: the closures in it, and where the rest will be at run time."""
+"""What specialising knows of a value: the closures in it, and the atoms that hold the rest."""
 
 from __future__ import annotations
 

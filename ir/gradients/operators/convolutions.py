@@ -58,7 +58,7 @@ def convolved(x: Atom, weights: Atom, geometry: Geometry, code: Code) -> Atom:
     space = tensor_type(x).shape[1:-1]
     after = [end - n for end, n in zip(geometry.reach(geometry.size, weights), space, strict=True)]
     result = code.opened(geometry.call("", x, weights, after, code))
-    batch, *found, channels = tensor_type(result).shape
+    found = tensor_type(result).shape[1:-1]
     # More windows may fit than are wanted.
     widths = [(0, size - n) for size, n in zip(geometry.size, found, strict=True)]
     return padded(result, [(0, 0), *widths, (0, 0)], None, code)

@@ -37,7 +37,7 @@ WITHOUT_DERIVATIVE = {
     "reinterpret": "the bits of a float do not change smoothly",
     "qnn.quantize": "differentiate the model before it is quantised",
 }
-"""They make integers that later become floats again, and so would give a gradient of 0 unnoticed."""
+"""They make integers that later become floats again, which would hide a gradient of 0."""
 
 
 def _slope(name: str, slope: Callable[..., Tensor]) -> None:

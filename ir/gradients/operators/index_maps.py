@@ -19,7 +19,7 @@ from twinvm.ir.types import TensorType
 
 _MOST_OVERLAPS = 16
 _SMALL_SHARE = 8
-"""What reads less than one part in so many of a tensor gives rows to add, and not a whole tensor."""
+"""A read of less than one part in so many gives rows to add, and not a whole tensor."""
 _LONG = 1024
 """What a symbolic size is taken to be, to judge that."""
 

@@ -130,7 +130,7 @@ def _of_extreme(given: Sequence[Tensor], are_best: Sequence[Tensor], combined: _
 def _of_product(
     given: Sequence[Tensor], y: Tensor, factors: Sequence[Tensor], combined: _Combiner
 ) -> Tensor:
-    """Zeros are kept out of the division. Two of them leave a change of 0, but not a constant one."""
+    """Zeros are kept out of the division. The term for two of them shows in second derivatives."""
     zeros = [each.equal(0) for each in factors]
     others = [select(is_zero, 1, each) for is_zero, each in zip(zeros, factors, strict=True)]
 

@@ -1,4 +1,4 @@
-"""Walks the registry. Each operator on floats has a derivative that fits, or is said to have none."""
+"""Each operator on floats has a derivative that fits, or is listed as having none."""
 
 from random import Random
 
@@ -26,7 +26,7 @@ def arrays_in(value):
 
 
 def smooth_call(operator, rng, size=Size.SMALL):
-    """A call from float64 to float64 at moderate values, away from ties, or None if there is none."""
+    """A call from float64 to float64 at moderate values, away from ties, if there is one."""
     noise = np.random.default_rng(rng.getrandbits(32))
     for attempt in range(ATTEMPTS):
         dtype = "float64" if "float64" in operator.accepts else rng.choice(operator.accepts)

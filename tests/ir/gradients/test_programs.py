@@ -5,7 +5,6 @@ import pytest
 from derivatives import assert_derivatives_fit, direction
 
 import twinvm as tw
-from twinvm.fuzz.compare.audits import printing_mismatch
 
 V = np.array([0.3, -1.2, 0.8])
 M = np.arange(12.0).reshape(4, 3) / 7 - 0.6
@@ -49,7 +48,8 @@ PROGRAMS = {
     "writes in a loop": (
         "M",
         M,
-        "loop (%t = %x) for %i in range(1, 4) { %t.at[%i].set(%t[%i - 1] * %t[%i]).at[0].add(%x[%i]) }",
+        """loop (%t = %x) for %i in range(1, 4) {
+             %t.at[%i].set(%t[%i - 1] * %t[%i]).at[0].add(%x[%i]) }""",
     ),
     "writes to one place": (
         "Tensor[(40), float64]",
@@ -59,19 +59,25 @@ PROGRAMS = {
     "a state that grows": (
         "V",
         V,
-        "loop (%s: Tensor[(?), float64] = %x) for %i in range(2) { concatenate((sin(%s), %x * %s[0])) }",
+        """loop (%s: Tensor[(?), float64] = %x) for %i in range(2) {
+             concatenate((sin(%s), %x * %s[0])) }""",
     ),
     "a mask": ("V", V, "exp(%x[%x > 0]) * sum(%x)"),
     "lists": (
         "List[F]",
         [0.5, 1.5, -2.0],
-        "(@map(fn (%y) { %y * %x[1] }, @rev(%x)), @foldl(multiply, 1.0, @filter(fn (%y) { %y > 0 }, %x)))",
+        """(@map(fn (%y) { %y * %x[1] }, @rev(%x)),
+            @foldl(multiply, 1.0, @filter(fn (%y) { %y > 0 }, %x)))""",
     ),
-    "a sorted list": ("List[V]", [V, V * 2, -V], "stack(@sort_by(fn (%v) { %v[0] }, %x)) * @hd(%x)"),
+    "a sorted list": (
+        "List[V]",
+        [V, V * 2, -V],
+        "stack(@sort_by(fn (%v) { %v[0] }, %x)) * @hd(%x)",
+    ),
     "nested patterns": (
         "List[(F, Option[V])]",
         [(0.5, tw.Data("None")), (1.5, tw.Data("Some", V))],
-        "match (%x) { [(%a, None), (%b, Some(%v))] => %v * %a * %b, _ => zeros([3], \"float64\") }",
+        'match (%x) { [(%a, None), (%b, Some(%v))] => %v * %a * %b, _ => zeros([3], "float64") }',
     ),
     "records in a list": (
         "List[Layer]",
@@ -96,8 +102,10 @@ PROGRAMS = {
         "F",
         0.6,
         "@even(%x, 2.0, 5)",
-        """def @even(%a: F, %b: F, %n: int32) -> F { if (%n == 0) { %a } else { @odd(%b, sin(%a), %n - 1) } }
-           def @odd(%a: F, %b: F, %n: int32) -> F { if (%n == 0) { %b } else { %a * @even(%a, %b, %n - 1) } }""",
+        """def @even(%a: F, %b: F, %n: int32) -> F {
+             if (%n == 0) { %a } else { @odd(%b, sin(%a), %n - 1) } }
+           def @odd(%a: F, %b: F, %n: int32) -> F {
+             if (%n == 0) { %b } else { %a * @even(%a, %b, %n - 1) } }""",
     ),
     "sizes that shrink": (
         "V",
@@ -147,7 +155,8 @@ PROGRAMS = {
         "@total(@powers(%x, %x), 3)",
         """def @powers(%y: F, %x: F) -> Lazy { More(%y, fn () { @powers(%y * %x, %x) }) }
            def @total(%l: Lazy, %n: int32) -> F { match (%l) {
-             More(%y, %rest) => if (%n == 0) { %y } else { %y + @total(%rest(), %n - 1) }, Done => 0.0 } }""",
+             More(%y, %rest) => if (%n == 0) { %y } else { %y + @total(%rest(), %n - 1) },
+             Done => 0.0 } }""",
     ),
     "a gradient": ("V", V, "grad(fn (%v) { sum(nn.softmax(%v * %x) * sort(%v)) })(%x)"),
     "a gradient of a loop": (
