@@ -85,10 +85,11 @@ def tvm(model, inputs):
     import tvm
     from tvm.relax.frontend.onnx import from_onnx
 
-    def to_numpy(value):
-        if isinstance(value, tvm.runtime.ShapeTuple):
-            return numpy.array(value, "int64")
-        return value.numpy() if hasattr(value, "numpy") else [to_numpy(each) for each in value]
+    def to_numpy(value, declared):
+        if isinstance(value, tvm.runtime.ShapeTuple | int | float):  # These have no dtype.
+            code = declared.type.tensor_type.elem_type or onnx.TensorProto.INT64
+            return numpy.array(value).astype(onnx.helper.tensor_dtype_to_np_dtype(code))
+        return value.numpy() if hasattr(value, "numpy") else [each.numpy() for each in value]
 
     if any(isinstance(each, list) for each in inputs.values()):
         raise NotImplementedError("a sequence as an input")
@@ -105,8 +106,9 @@ def tvm(model, inputs):
         raise
     given = [inputs[each.name] for each in proto.graph.input if each.name in inputs]
     machine = tvm.relax.VirtualMachine(executable, tvm.cpu())
-    result = to_numpy(machine["main"](*map(tvm.runtime.tensor, given)))
-    return [result] if len(proto.graph.output) == 1 else result
+    result = machine["main"](*map(tvm.runtime.tensor, given))
+    results = [result] if len(proto.graph.output) == 1 else result
+    return list(map(to_numpy, results, proto.graph.output))
 
 
 def onnx_reference(model, inputs):

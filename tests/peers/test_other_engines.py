@@ -31,11 +31,14 @@ def model(graph):
 @pytest.mark.parametrize("name", ["onnxruntime", "openvino", "tvm", "onnx-reference"])
 def test_a_built_in_engine_keeps_float32_and_says_what_it_does_not_support(name):
     product = "g (float[n, 64] x, float[64, 64] w, float unused) => (float[n, 64] y, int64[2] s)"
+    size = "g (float[n, 64] x) => (int64 m) <int64 k = {0}> { s = Shape(x) m = Gather(s, k) }"
     x, w = np.full((3, 64), 1 + 2**-15, "float32"), np.eye(64, dtype="float32")
     with isolated(find_engine(name)) as engine:
         inputs = {"x": x, "w": w, "unused": np.zeros((), "float32")}
         y, shape = engine.run(model(product + "{ y = MatMul(x, w) s = Shape(y) }"), inputs)
         assert np.array_equal(y, x) and shape.tolist() == [3, 64]
+        (rows,) = engine.run(model(size), {"x": x})
+        assert (rows.dtype, rows.shape, rows) == ("int64", (), 3)
         with pytest.raises(NotImplementedError):
             engine.run(
                 model("g (float[3, 64] x) => (float[3, 64] y) { y = nobody.Op(x) }"), {"x": x}
