@@ -251,7 +251,10 @@ class _Translator:
         attributes = {k: v for k, v in defaults.items() if v[0].name} | given
         precision = Precision(schema, inputs, self.bindings, self.is_strict)
         if converter := CONVERTERS.by_name.get(full_name(node)):
-            decoded = {key: self._decoded(*each, precision) for key, each in attributes.items()}
+            decoded = {
+                key: self._decoded(each, home, precision)
+                for key, (each, home) in attributes.items()
+            }
             outputs, small = list(node.output), precision.small_result(attributes)
             view = Node(
                 node.op_type,

@@ -27,6 +27,13 @@ DAMAGE = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError, s
 DETECTION = "CUSTOM 'TFLite_Detection_PostProcess'"
 """The custom operator that ends the SSD detectors."""
 
+LANDMARKS = (
+    "CUSTOM 'Landmarks2TransformMatrix'",
+    "CUSTOM 'TransformTensorBilinear'",
+    "CUSTOM 'TransformLandmarks'",
+)
+"""Those of MediaPipe's face mesh. As for `DETECTION`, their options are a FlexBuffer."""
+
 _POOL_FIELDS = ("filter_width", "filter_height", "fused_activation_function")
 MEDIAPIPE = {
     "CUSTOM 'Convolution2DTransposeBias'": (),
@@ -267,7 +274,8 @@ def _elements(stored: Array, kind: str) -> Array:
 def _custom_options(operator: Any, name: str) -> Mapping[str, Any]:
     stored = _vector(operator.CustomOptionsAsNumpy(), "uint8").tobytes()
     if name not in MEDIAPIPE:
-        return defaultdict(int, flexbuffers.Loads(stored) if name == DETECTION else {})
+        is_read = stored and name in (DETECTION, *LANDMARKS)
+        return defaultdict(int, flexbuffers.Loads(stored) if is_read else {})
     fields = ("stride_w", "stride_h", *MEDIAPIPE[name])
     padding, *values = struct.unpack_from(f"<{1 + len(fields)}i", stored)
     return defaultdict(int, zip(fields, values, strict=True), padding=_C_PADDINGS[padding])

@@ -40,6 +40,9 @@ def check_against(
             able = [name for name, each in BUILT_IN.items() if each.format == (kind or "onnx")]
             message = f"the engine `{engine.name}` runs only .{engine.format} models"
             raise ArgumentError(message, help=f"for this one, use one of: {', '.join(able)}")
+        if kind and recipe.signature.name != "@main":
+            message = f"another engine runs only a model's @main, and not {recipe.signature.name}"
+            raise ArgumentError(message, help="leave the choice of a function out")
         model = path if kind else None
         report = _check(recipe, model, engine)
         if not (report.inconclusive and recipe.missing):

@@ -7,11 +7,12 @@ from tflite_cases import RECIPES
 from tflite_cases.departures import DEPARTURES
 from tflite_cases.judging import AGREED, DIFFERED, PAGE, described, trial
 
-from twinvm.importers.tflite.model import DETECTION, MEDIAPIPE
+from twinvm.importers.tflite.model import DETECTION, LANDMARKS, MEDIAPIPE
 from twinvm.importers.tflite.node import CONVERTERS
 from twinvm.importers.tflite.state import RESOLVED
 
-IMPORTED = {*CONVERTERS.by_name, *RESOLVED}
+IMPORTED = {*CONVERTERS.by_name, *RESOLVED} - {*LANDMARKS}
+"""LiteRT lacks the others, so `test_landmarks.py` checks them."""
 
 
 @pytest.mark.parametrize("name", RECIPES)
