@@ -289,6 +289,8 @@ class Procedure:
     failures: tuple[RunError, ...] = ()
     wants_auto_vectorizer: bool = False
     """Whether its loops are scalar ones that LLVM should try to vectorise."""
+    converts_halves: bool = False
+    """Whether it is for a machine that converts between float16 and float32 by itself."""
 
     @cached_property
     def is_straight_line(self) -> bool:

@@ -40,3 +40,5 @@ conv = Primitive("conv", _convolution)
 # Tap k of position o reads `x[(o + padding - k * dilation) / stride]`, and is left out of the chain
 # unless that is a whole position inside `x`.
 conv_transpose = Primitive("conv_transpose", _convolution)
+
+CONTRACTIONS = (matmul, conv, conv_transpose)

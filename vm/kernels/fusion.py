@@ -17,18 +17,19 @@ import attrs
 from twinvm.ir import dims, dtypes
 from twinvm.ir.dims import position_in
 from twinvm.ir.nodes import Atom, Block, Call, Expr, If, Match, PrimCall, Var, tensor_type
-from twinvm.ir.primitives import contraction, elementwise, indexing, movement, reduction
+from twinvm.ir.primitives import elementwise, indexing, movement, reduction
+from twinvm.ir.primitives.contraction import CONTRACTIONS
 from twinvm.ir.walk import atoms_read
 from twinvm.vm.decisions import Decision
 from twinvm.vm.kernels.index_algebra import axes_in, linearise
+from twinvm.vm.passes.weights import VIEWS, widening_steps
 
-CONTRACTIONS = (contraction.matmul, contraction.conv, contraction.conv_transpose)
-_VIEWS = (movement.remap, movement.reshape, movement.iota)
 _MAX_MEMBERS = 512  # Keeps LLVM's time linear in the program's size.
 
 _ALIAS = Decision("fusion: a reshape shares memory")
 _EPILOGUE = Decision("fusion: an epilogue")
 _WIDENING = Decision("fusion: widening is redone")
+_WEIGHTS = Decision("fusion: weights are widened as they are read")
 _READ_EARLY = Decision("fusion: a part is read before an update")
 _SCALING = Decision("fusion: a right operand is scaled as it is read")
 _CENTRING = Decision("fusion: centring is redone")
@@ -78,7 +79,7 @@ def is_barrier(expr: Expr) -> bool:
 
 def is_pointwise(call: PrimCall) -> bool:
     """Whether one element of the result can be had without the others."""
-    return call.primitive.elementwise or call.primitive in (*_VIEWS, indexing.take)
+    return call.primitive.elementwise or call.primitive in (*VIEWS, indexing.take)
 
 
 def keeps_order(call: PrimCall) -> bool:
@@ -103,7 +104,7 @@ def fuse(block: Block, across_operators: bool) -> Fusion:
         for binding in block.bindings
         if isinstance(binding.value, PrimCall)
     }
-    fusion = Fusion({}, set())
+    fusion, widening = Fusion({}, set()), widening_steps(calls)
     needed = {block.result}
     reachable: set[Cluster] = set()  # Those with no call between here and them.
     uses: defaultdict[Atom, dict[_Use, None]] = defaultdict(dict)
@@ -119,13 +120,13 @@ def fuse(block: Block, across_operators: bool) -> Fusion:
         if var not in needed and not own:
             continue
         apart = not across_operators and any(not _same_call(call, u.cluster.main) for u in own)
-        apart |= call.primitive not in _VIEWS and any(u.cluster not in reachable for u in own)
+        apart |= call.primitive not in VIEWS and any(u.cluster not in reachable for u in own)
         if updated and _picks(call) and (base := _viewed(call.args[0], calls)) in updated:
             apart |= _READ_EARLY.made_if(any(u.cluster.position >= updated[base] for u in own))
         if call.primitive is indexing.scatter and (stored := _stored_as(call.args[0], calls)):
             updated[stored] = position
             needed.add(call.args[0])  # Only a buffer of the result's own shape is recycled.
-        if var in needed or apart or not _can_join(var, own, calls):
+        if var in needed or apart or not _can_join(var, own, calls, widening):
             if _ALIAS.made_if(keeps_order(call)):
                 fusion.aliases.add(var)
                 needed.add(call.args[0])
@@ -166,11 +167,13 @@ def _same_call(a: PrimCall, b: PrimCall) -> bool:
     return (a.origin, a.span) == (b.origin, b.span)
 
 
-def _can_join(var: Var, uses: list[_Use], calls: dict[Atom, PrimCall]) -> bool:
+def _can_join(var: Var, uses: list[_Use], calls: dict[Atom, PrimCall], widening: set[Var]) -> bool:
     call, first = calls[var], uses[0]
     if any(len(use.cluster.members) >= _MAX_MEMBERS for use in uses):
         return False
-    if call.primitive in _VIEWS or _WIDENING.made_if(_is_widening(var, calls)):
+    if call.primitive in VIEWS or _WIDENING.made_if(_is_widening(var, calls)):
+        return True
+    if _WEIGHTS.made_if(var in widening):
         return True
     if call.primitive in CONTRACTIONS:
         return len(uses) == 1 and first.reach is _Reach.IN_STEP and first.cluster.anchor is None

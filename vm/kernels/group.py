@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from typing import Any, Literal
 
@@ -15,21 +16,32 @@ from twinvm.ir.primitives.primitive import Primitive
 from twinvm.ir.types import TensorType
 from twinvm.vm.kernels.formula import Formula, Read
 
+_MODERATE = 2.0**32
+"""A few floats below this can be multiplied without overflow."""
+
 
 @attrs.frozen
 class ConstantFacts:
     """All that a schedule may assume of a constant, since constants alike share its code."""
 
-    finite: bool
-    signed_bits: int | None
-    """For integers, the narrowest of 8, 16 and 32 bits that holds every element."""
+    lowest: float
+    highest: float
+    """Loose bounds, which are infinite if an element is not finite."""
 
     @staticmethod
     def of(array: Array) -> ConstantFacts:
-        if dtype_of(array) in dtypes.FLOAT:
-            return ConstantFacts(bool(np.isfinite(array).all()), None)
-        magnitude = max(int(array.max(initial=0)), ~int(array.min(initial=0)))
-        return ConstantFacts(True, next((n for n in (8, 16, 32) if magnitude < 2 ** (n - 1)), None))
+        dtype = dtype_of(array)
+        if dtype in dtypes.FLOAT:
+            format_ = dtypes.FLOAT_FORMATS[dtype]
+            # As integers, the greatest are the floats of each sign that lie furthest from 0.
+            ends = [array.view(each).max(initial=0) for each in (format_.signed, format_.unsigned)]
+            size = abs(np.array([each.view(dtype) for each in ends]).astype(np.float64)).max()
+            bounds = (n for n in (min(_MODERATE, format_.largest), format_.largest) if size <= n)
+            return ConstantFacts(-(bound := next(bounds, math.inf)), bound)
+        low, high = int(array.min(initial=0)), int(array.max(initial=0))
+        narrow = (d for d in dtypes.SIGNED if dtypes.lowest(d) <= low and high <= dtypes.highest(d))
+        holding = dtype, next(narrow, dtype)
+        return ConstantFacts(max(map(dtypes.lowest, holding)), min(map(dtypes.highest, holding)))
 
 
 @attrs.frozen

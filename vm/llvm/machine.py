@@ -49,6 +49,11 @@ class Machine:
         return 32 if self.architecture == "aarch64" or self.has("avx512bw") else 16
 
     @property
+    def converts_halves(self) -> bool:
+        """Whether an instruction converts between float16 and float32."""
+        return self.has("f16c") or self.architecture == "aarch64"
+
+    @property
     def wants_stream_hints(self) -> bool:
         """Intel's prefetchers stop at each page. AMD's go on, and hints only slow them down."""
         return not self.cpu.startswith("znver")

@@ -1,7 +1,8 @@
 """Computes now, with the interpreter's references, the primitives whose operands are constants.
 
-Weights may be moved, cast and scaled whatever their size. A result that is much larger than its
-operands is left to the kernels: broadcasts, fills and iotas fuse into their users for free.
+Weights may be moved and scaled whatever their size. A result that takes more bytes than they do is
+left to the kernels: broadcasts, fills and iotas fuse into their users for free, and so do the steps
+that widen narrow weights.
 """
 
 import numpy as np
@@ -9,46 +10,68 @@ import numpy as np
 from twinvm.base.errors import InternalError
 from twinvm.interp.operators import evaluate_primitive
 from twinvm.ir import dims
-from twinvm.ir.dtypes import Array
-from twinvm.ir.nodes import Atom, Constant, Expr, PrimCall, tensor_type
-from twinvm.ir.primitives import contraction, movement
+from twinvm.ir.dtypes import itemsize
+from twinvm.ir.nodes import Constant, PrimCall, tensor_type
+from twinvm.ir.primitives import contraction, indexing, movement
 from twinvm.ir.transforms.rewrite import Outcome, Rewriter, Rules
+from twinvm.ir.types import TensorType
 from twinvm.ir.walk import symbols_read
 from twinvm.vm.passes.shapes import static_size
+from twinvm.vm.passes.weights import (
+    MOST_STEPS,
+    SMALL_BYTES,
+    VIEWS,
+    Derivation,
+    bytes_in,
+    elements_in,
+    is_cheap,
+)
 
 _ALWAYS = 32
 """A result with at most this many elements is never too large."""
 _LARGEST_JOIN = 1 << 24
 _MOST_PRODUCTS = 1 << 22
+_MOST_WASTE = 64
+"""Folding each of many small slices would widen the whole of their weights each time."""
 
 
 def fold_constants(call: PrimCall, at: Rewriter) -> Outcome:
-    sources = [_sources(arg, at) for arg in call.args]
+    operands: list[Derivation] = []
+    for arg in call.args:
+        if (operand := Derivation.of(arg, at.definition)) is None:
+            return None
+        operands.append(operand)
     size = static_size(at.type)
-    if None in sources or size is None or symbols_read(call):
+    if size is None or symbols_read(call):
         return None
-    sizes = [constant.value.size for constants in sources for constant in constants or ()]
+    sizes = [elements_in(each.type) for operand in operands for each in operand.sources]
     room = max([_ALWAYS, *sizes])
     if call.primitive is movement.concat:
         room = max(room, min(sum(sizes), _LARGEST_JOIN))
-    operands = [static_size(arg.type) or 0 for arg in call.args]
-    if max([size, *operands]) > room or size * _chain_length(call) > max(room, _MOST_PRODUCTS):
+    work = max([size, *(operand.most_elements for operand in operands)])
+    if work > room or size * _chain_length(call) > max(room, _MOST_PRODUCTS):
+        return None
+    assert isinstance(at.type, TensorType)
+    if _stays_narrow(call, at.type, operands) or work > _MOST_WASTE * _used(call, size):
         return None
     try:
-        return Constant(np.asarray(_evaluate(call, at), order="C"))
+        value = evaluate_primitive(call, [operand.value() for operand in operands])
     except InternalError:
         return None  # An index is out of range, so a check before this call fails.
+    return Constant(np.asarray(value, order="C"))
 
 
-def _sources(atom: Atom, at: Rewriter) -> tuple[Constant, ...] | None:
-    """The constants that `atom` is, or is a broadcast of. None if it depends on anything else."""
-    if isinstance(atom, Constant):
-        return (atom,)
-    call = at.definition(atom)
-    if not isinstance(call, PrimCall) or call.primitive not in (movement.remap, movement.iota):
-        return None
-    constants = tuple(arg for arg in call.args if isinstance(arg, Constant))
-    return constants if len(constants) == len(call.args) and not symbols_read(call) else None
+def _stays_narrow(call: PrimCall, result: TensorType, operands: list[Derivation]) -> bool:
+    if not is_cheap(call) or sum(len(operand.steps) for operand in operands) >= MOST_STEPS:
+        return False
+    stored = max((operand.stored for operand in operands), key=elements_in, default=result)
+    return bytes_in(result) > SMALL_BYTES and itemsize(result.dtype) > itemsize(stored.dtype)
+
+
+def _used(call: PrimCall, size: int) -> int:
+    """How many elements `call` reads or writes."""
+    picks = call.primitive in (*VIEWS, indexing.take)
+    return max([_ALWAYS, size, *(elements_in(arg.type) for arg in call.args if not picks)])
 
 
 def _chain_length(call: PrimCall) -> int:
@@ -61,13 +84,6 @@ def _chain_length(call: PrimCall) -> int:
         depth = 1
     assert isinstance(depth, int)
     return depth
-
-
-def _evaluate(expr: Expr | None, at: Rewriter) -> Array:
-    if isinstance(expr, Constant):
-        return expr.value
-    assert isinstance(expr, PrimCall)
-    return evaluate_primitive(expr, [_evaluate(at.definition(arg) or arg, at) for arg in expr.args])
 
 
 RULES: Rules = ((PrimCall, fold_constants),)

@@ -19,6 +19,7 @@ from twinvm.vm.passes.expand import Expander
 from twinvm.vm.passes.fields import read_fields_early
 from twinvm.vm.passes.inline import Inliner
 from twinvm.vm.passes.shape_values import ShapeValues
+from twinvm.vm.passes.weights import place_weights
 
 Pass: TypeAlias = tuple[str, Callable[[Module], Module]]
 
@@ -40,6 +41,8 @@ def optimization_passes(
         yield "read fields early", read_fields_early
     if Optimization.DEAD_CODE in enabled:
         yield "drop dead code", drop
+    if Optimization.FOLDING in enabled:
+        yield "place weights", partial(place_weights, entries=entries)
 
 
 def _simplify(module: Module, enabled: Optimizations, expander: Expander) -> Module:

@@ -50,7 +50,7 @@ def kernel_code(kernel: Kernel) -> KernelCode:
 
 
 def _emit(kernel: Kernel) -> str:
-    procedure, module = kernel.procedure, ModuleText(_SYMBOL)
+    procedure, module = kernel.procedure, ModuleText(_SYMBOL, kernel.procedure.converts_halves)
     shared = {procedure.outputs[output] for output, _ in kernel.in_place}
     shared |= {procedure.inputs[input_] for _, input_ in kernel.in_place}
     function = FunctionEmitter(module, shared)

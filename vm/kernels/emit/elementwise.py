@@ -37,6 +37,13 @@ def lower(text: FunctionText, statement: Compute, args: Sequence[Reg]) -> Reg:
     return _LOWERINGS[name](text, dtype, args)
 
 
+def convert_half(text: FunctionText, x: Reg) -> Reg:
+    """A float32 to the bits of a float16, or the reverse."""
+    if x.element == "float":
+        return text.convert("bitcast", text.convert("fptrunc", x, "half"), "i16")
+    return text.convert("fpext", text.convert("bitcast", x, "half"), "float")
+
+
 def _by_kind(dtype: DType, floating: str, signed: str, unsigned: str) -> str:
     return floating if dtype in dtypes.FLOAT else signed if dtype in dtypes.SIGNED else unsigned
 

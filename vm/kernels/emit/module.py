@@ -13,6 +13,7 @@ class ModuleText:
     """Every name in it starts with `symbol`."""
 
     symbol: str
+    converts_halves: bool
     definitions: list[str] = attrs.field(factory=list)
 
     def table(self, data: bytes) -> Reg:

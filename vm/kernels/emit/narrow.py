@@ -1,6 +1,7 @@
 """Casts to and from the narrow floats, in integer arithmetic.
 
 LLVM would call helpers that a process may not have, and some targets round float64 twice.
+A float8 goes by way of float16, which many machines widen by themselves.
 """
 
 from twinvm.ir import dtypes
@@ -17,9 +18,9 @@ _BEYOND_FLOAT64 = 64 - 53
 def narrow_cast(loops: LoopBuilder, x: Operand, target: DType) -> Operand:
     """A cast of which one side, or both, is a narrow float."""
     if x.dtype in dtypes.NARROW:
-        x = _widened(loops, x, FLOAT_FORMATS[x.dtype])
-    if target not in dtypes.NARROW:
-        return loops.cast(x, target)
+        if target == "float32":
+            return _widened(loops, x, FLOAT_FORMATS[x.dtype])
+        return loops.cast(loops.cast(x, "float32"), target)
     narrow = FLOAT_FORMATS[target]
     return _narrowed(loops, _as_real(loops, x, narrow), narrow)
 
@@ -41,10 +42,8 @@ def _widened(loops: LoopBuilder, x: Operand, narrow: FloatFormat) -> Operand:
 def _moved_into(loops: LoopBuilder, x: Operand, wide: FloatFormat) -> Operand:
     """The same sign, fraction and biased exponent in a wider format."""
     narrow = FLOAT_FORMATS[x.dtype]
-    gap, shift = (
-        wide.exponent_bits - narrow.exponent_bits,
-        wide.fraction_bits - narrow.fraction_bits,
-    )
+    gap = wide.exponent_bits - narrow.exponent_bits
+    shift = wide.fraction_bits - narrow.fraction_bits
     bits = loops.cast(loops.bitcast(x, narrow.signed if gap else narrow.unsigned), wide.unsigned)
     bits = loops.apply(prim.shift_left, bits, shift)
     if gap:  # The sign has spread into it.

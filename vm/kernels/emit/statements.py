@@ -11,6 +11,7 @@ from twinvm.ir.loops import nodes
 from twinvm.ir.loops.builder import LoopBuilder
 from twinvm.ir.loops.nodes import Body, Buffer, Literal, Operand, Statement, Value, Variable
 from twinvm.ir.primitives.elementwise import cast
+from twinvm.vm.decisions import Decision
 from twinvm.vm.kernels.emit import elementwise
 from twinvm.vm.kernels.emit.memory import Memory
 from twinvm.vm.kernels.emit.module import ModuleText
@@ -30,6 +31,8 @@ from twinvm.vm.llvm.text import (
 )
 
 Named: TypeAlias = Value | Buffer | str
+
+_NATIVE_HALF = Decision("arithmetic: float16 converted by the CPU", needs=("f16c", "aarch64"))
 
 
 class FunctionEmitter:
@@ -141,6 +144,9 @@ class FunctionEmitter:
                 self._return(integer(FIRST_FAILURE + index, "i32"))
 
     def _narrow_cast(self, source: Operand, target: Value) -> Reg:
+        if self._module.converts_halves and {source.dtype, target.dtype} == {"float16", "float32"}:
+            _NATIVE_HALF.made()
+            return elementwise.convert_half(self._text, self._read(source))
         loops = LoopBuilder()
         result = narrow_cast(loops, source, target.dtype)
         self.body(loops.body)

@@ -68,7 +68,14 @@ class KernelWriter(LoopBuilder):
     def finish(self) -> tuple[Procedure, tuple[tuple[int, int], ...], tuple[Argument, ...]]:
         """The code, its `Kernel.in_place`, and what to pass for each of its inputs."""
         inputs, outputs = tuple(self._inputs.values()), tuple(self._outputs.values())
-        procedure = Procedure(inputs, outputs, tuple(self._scratch), self.group.dims, self.body)
+        procedure = Procedure(
+            inputs,
+            outputs,
+            tuple(self._scratch),
+            self.group.dims,
+            self.body,
+            converts_halves=self.machine.converts_halves,
+        )
         arguments = tuple(self._inputs)
         in_place = tuple((0, n) for n, each in enumerate(arguments) if each in self._overwritable)
         return procedure, in_place, arguments

@@ -14,7 +14,8 @@ from twinvm.ir.loops.nodes import Literal, Operand, Value
 from twinvm.ir.primitives import elementwise as prim
 from twinvm.vm.decisions import Decision
 from twinvm.vm.kernels.formula import Apply, Formula
-from twinvm.vm.kernels.schedules.contraction.operands import Range, fits, is_constant, range_of
+from twinvm.vm.kernels.schedules.contraction.constants import is_constant
+from twinvm.vm.kernels.schedules.contraction.operands import Range, fits, range_of
 from twinvm.vm.kernels.schedules.writer import KernelWriter
 from twinvm.vm.llvm.machine import Machine
 

@@ -2,11 +2,14 @@
 
 import math
 
+import attrs
+
 from twinvm.ir import dims, dtypes
 from twinvm.ir.dims import Dim
 from twinvm.vm.decisions import Decision
 from twinvm.vm.kernels.group import Group
-from twinvm.vm.kernels.schedules.contraction.operands import as_view, guess, is_constant
+from twinvm.vm.kernels.schedules.contraction.constants import stored_parts
+from twinvm.vm.kernels.schedules.contraction.operands import as_view, guess
 from twinvm.vm.kernels.schedules.contraction.plan import Blocking, Packing, ProductPlan
 from twinvm.vm.kernels.schedules.contraction.product import Product
 from twinvm.vm.kernels.schedules.contraction.tiles import Tile, best_tile
@@ -23,6 +26,8 @@ _SUMS_BLOCK = 116 << 10
 
 _PASS_STEPS = 512
 _SKIMMING_STEPS = 64
+_LONGEST_GROUP = 16
+"""Of links that are widened together."""
 _WIDE = 4
 """Panels enough to make light of listing a pass's rows."""
 _FEW_ROWS = 64
@@ -34,6 +39,7 @@ _SMALLEST_TASK = 1 << 15
 """In vector multiplications."""
 
 _PACKINGS = {each: Decision(f"packing: {each.name.lower().replace('_', ' ')}") for each in Packing}
+_IN_REGISTERS = Decision("packing: narrow, for a single tile")
 _BANDS = Decision("blocks: several down")
 _STRIPS = Decision("blocks: several across")
 _LONG = Decision("blocks: passes along run-time weights")
@@ -44,9 +50,22 @@ _SKIMS_IN_PLACE = Decision("blocks: skimming in place")
 
 def plan_for(product: Product, group: Group, machine: Machine) -> ProductPlan:
     tile = best_tile(machine, product.arithmetic, guess(product.rows), guess(product.columns))
-    packing = Packing.CONSTANT if is_constant(product.right, group) else _packing(product, tile)
+    right, parts = product.right, stored_parts(product.right, group)
+    packing = Packing.CONSTANT if parts else _packing(product, tile)
+    if right.dtype not in dtypes.FLOAT or [(p.step, p.grain) for p in parts] == [
+        (len(right.steps) - 1, 1)
+    ]:
+        parts = ()
+    # Widening in registers is repeated for each tile of rows.
+    is_one_tile = dims.provably_at_most(product.rows, tile.rows) and product.segments == 1
+    if parts and not _IN_REGISTERS.made_if(is_one_tile):
+        packing = Packing.WIDENED
     _PACKINGS[packing].made()
-    return ProductPlan(product, tile, packing, choose_blocking(product, tile, packing))
+    blocking = choose_blocking(product, tile, packing)
+    if parts and blocking.pass_steps:
+        whole_groups = math.ceil(blocking.pass_steps / _LONGEST_GROUP) * _LONGEST_GROUP
+        blocking = attrs.evolve(blocking, pass_steps=whole_groups)
+    return ProductPlan(product, tile, packing, blocking, parts)
 
 
 def _packing(product: Product, tile: Tile) -> Packing:
@@ -71,7 +90,9 @@ def choose_blocking(product: Product, tile: Tile, packing: Packing) -> Blocking:
     pass_steps = _pass_steps(product, line, packing)
     budget = _RIGHT_BLOCK if packing.is_whole or pass_steps else _WHOLE_STACK
     lines = pass_steps or guess(product.chain)
-    piece = (lines if packing.is_whole else packed_lines(lines, tile)) * line
+    if not packing.is_whole:
+        lines = (stack_lines if packing is Packing.WIDENED else packed_lines)(lines, tile)
+    piece = lines * line
     panels = dims.ceil_divide(product.columns, tile.columns)
     width = max(_capped(panels, min(budget // piece, _MOST_PANELS)), 1)
 
@@ -98,11 +119,16 @@ def packed_lines(steps: int, tile: Tile) -> int:
     return steps + -steps % tile.width + 1
 
 
+def stack_lines(steps: int, tile: Tile) -> int:
+    """The same for widening, whose groups may overhang `steps` at both ends."""
+    return packed_lines(steps + 2 * _LONGEST_GROUP, tile)
+
+
 def _skims(product: Product, packing: Packing) -> bool:
     """Whether the time goes on reading a large right operand, which is quickest in wide blocks."""
     size = guess(dims.product((product.segments, product.run, product.columns)))
     return (
-        not packing.is_whole
+        packing in (Packing.ON_DEMAND, Packing.NEVER)
         and dims.provably_at_most(product.rows, _FEW_ROWS)
         and product.right.main_strides()[-1] == 1
         and size * dtypes.itemsize(product.arithmetic.dtype) > _LONGEST_PANEL
@@ -118,8 +144,8 @@ def _pass_steps(product: Product, line: int, packing: Packing) -> int | None:
         (_SKIMS_IN_PLACE if is_unpacked else _SKIMS).made()
         longest = usual = STREAMS if is_unpacked else _SKIMMING_STEPS
     if product.margins or not isinstance(product.chain, int) or product.chain > longest:
-        _LONG_CONSTANT.made_if(packing is Packing.CONSTANT and guess(product.steps) > usual)
-        _LONG.made_if(packing is not Packing.CONSTANT and guess(product.steps) > usual)
+        _LONG_CONSTANT.made_if(packing.is_constant and guess(product.steps) > usual)
+        _LONG.made_if(not packing.is_constant and guess(product.steps) > usual)
         return _even_part(product.steps, usual)
     return None
 
@@ -134,7 +160,8 @@ def _shared_out(
     batch = math.prod(n for n in product.batch if isinstance(n, int))
     panels = math.ceil(guess(product.columns) / tile.columns)
     chain = guess(product.chain)
-    enough = _ENOUGH_TASKS if packing.is_whole else _ENOUGH_PACKING_TASKS
+    is_ready = packing.is_whole or packing.is_constant
+    enough = _ENOUGH_TASKS if is_ready else _ENOUGH_PACKING_TASKS
     if _skims(product, packing):
         enough = 2
     while batch * math.ceil(rows / height) * math.ceil(panels / width) < enough:

@@ -9,8 +9,9 @@ from twinvm.ir.primitives import contraction
 from twinvm.vm.decisions import Decision
 from twinvm.vm.kernels.index_algebra import Index, delinearise
 from twinvm.vm.kernels.schedules.contraction.arithmetic import choose_arithmetic
+from twinvm.vm.kernels.schedules.contraction.constants import is_finite
 from twinvm.vm.kernels.schedules.contraction.geometry import Axis, axes_of, borders_of
-from twinvm.vm.kernels.schedules.contraction.operands import guess, is_finite
+from twinvm.vm.kernels.schedules.contraction.operands import guess
 from twinvm.vm.kernels.schedules.contraction.product import Product
 from twinvm.vm.kernels.schedules.contraction.source import source_of
 from twinvm.vm.kernels.schedules.contraction.tiled import multiply

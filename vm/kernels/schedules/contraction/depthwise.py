@@ -13,9 +13,10 @@ from twinvm.ir.loops.nodes import Lanes, Operand, Variable
 from twinvm.vm.decisions import Decision
 from twinvm.vm.kernels.index_algebra import Index
 from twinvm.vm.kernels.schedules.contraction.arithmetic import Arithmetic, multiply_add
+from twinvm.vm.kernels.schedules.contraction.constants import is_finite
 from twinvm.vm.kernels.schedules.contraction.convolution import can_pad
 from twinvm.vm.kernels.schedules.contraction.geometry import Axis, axes_of, borders_of
-from twinvm.vm.kernels.schedules.contraction.operands import as_view, is_finite
+from twinvm.vm.kernels.schedules.contraction.operands import as_view
 from twinvm.vm.kernels.schedules.contraction.plain import finish_chain
 from twinvm.vm.kernels.schedules.contraction.source import Source, source_of
 from twinvm.vm.kernels.schedules.writer import KernelWriter

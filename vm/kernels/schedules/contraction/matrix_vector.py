@@ -17,8 +17,9 @@ from twinvm.vm.decisions import Decision
 from twinvm.vm.kernels.formula import Formula
 from twinvm.vm.kernels.index_algebra import Index
 from twinvm.vm.kernels.schedules.contraction.arithmetic import choose_arithmetic, multiply_add
+from twinvm.vm.kernels.schedules.contraction.constants import is_constant
 from twinvm.vm.kernels.schedules.contraction.matmul import matmul_product, oriented
-from twinvm.vm.kernels.schedules.contraction.operands import guess, is_constant
+from twinvm.vm.kernels.schedules.contraction.operands import guess
 from twinvm.vm.kernels.schedules.contraction.packer import turns_in_squares
 from twinvm.vm.kernels.schedules.contraction.plain import finish_chain
 from twinvm.vm.kernels.schedules.contraction.product import Product

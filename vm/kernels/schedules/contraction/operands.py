@@ -1,24 +1,29 @@
 """What can be known of a contraction's operand at compile time."""
 
-from collections.abc import Mapping
+import itertools
+import math
+import operator
+from collections.abc import Callable
 from typing import TypeAlias
-
-import numpy as np
 
 from twinvm.ir import dims, dtypes
 from twinvm.ir.dims import Dim
-from twinvm.ir.dtypes import Array, DType
+from twinvm.ir.dtypes import DType
 from twinvm.ir.loops.nodes import Literal
 from twinvm.ir.primitives import elementwise as prim
+from twinvm.ir.primitives.primitive import Primitive
 from twinvm.vm.kernels.formula import Apply, Formula, Read, Step
 from twinvm.vm.kernels.group import Group
-from twinvm.vm.kernels.index_algebra import by_axis
 
 Range: TypeAlias = tuple[float, float]
 
 _USUAL_SIZE = 128
-_MOST_BROADCAST = 1024
-"""Elements that a constant operand may have, however few it is made from."""
+_ARITHMETIC: dict[Primitive, Callable[..., float]] = {
+    prim.cast: operator.pos,
+    prim.add: operator.add,
+    prim.subtract: operator.sub,
+    prim.multiply: operator.mul,
+}
 
 
 def guess(size: Dim, each_symbol: int = _USUAL_SIZE) -> int:
@@ -42,90 +47,54 @@ def as_view(formula: Formula, *dense_axes: int) -> Read | None:
 
 
 def range_of(formula: Formula, group: Group) -> Range:
-    """Bounds on the values of an integer formula."""
+    return ranges_of(formula, group)[-1]
+
+
+def ranges_of(formula: Formula, group: Group) -> list[Range]:
+    """Bounds on the values of each step. Those of a float that may be NaN are infinite."""
     ranges: list[Range] = []
     for step in formula.steps:
         low, high = _range_of_step(step, ranges, group)
         ranges.append((low, high) if fits((low, high), step.dtype) else _whole(step.dtype))
-    return ranges[-1]
+    return ranges
 
 
 def _range_of_step(step: Step, earlier: list[Range], group: Group) -> Range:
     match step:
         case Literal():
             return step.value.item(), step.value.item()
-        case Read(slot) if (facts := group.slots[slot].constant) and facts.signed_bits:
-            return _whole(f"int{facts.signed_bits}")
-        case Apply(prim.cast, (x,)):
-            return earlier[x]
-        case Apply(prim.subtract, (x, y)):
-            return earlier[x][0] - earlier[y][1], earlier[x][1] - earlier[y][0]
+        case Read(slot) if facts := group.slots[slot].constant:
+            return facts.lowest, facts.highest
         case Apply(prim.select, (_, x, y)):
             return min(earlier[x][0], earlier[y][0]), max(earlier[x][1], earlier[y][1])
+        case Apply(primitive, args, dtype):
+            operands = [earlier[arg] for arg in args]
+            if math.isfinite(sum(high - low for low, high in operands)):
+                return _range_of_result(primitive, operands, dtype)
     return _whole(step.dtype)
 
 
+def _range_of_result(primitive: Primitive, operands: list[Range], dtype: DType) -> Range:
+    if primitive in _ARITHMETIC and dtype != "bool":
+        ends = list(itertools.starmap(_ARITHMETIC[primitive], itertools.product(*operands)))
+        largest = 2 * max(map(abs, ends))  # With room for rounding.
+        return (-largest, largest) if dtype in dtypes.FLOAT else (int(min(ends)), int(max(ends)))
+    unsigned = [int(high) for low, high in operands if low >= 0]
+    if primitive is prim.bit_and and unsigned:
+        return 0, min(unsigned)
+    if primitive in (prim.bit_or, prim.bit_xor) and len(unsigned) == 2:
+        return 0, (1 << max(unsigned).bit_length()) - 1
+    return _whole(dtype)
+
+
 def _whole(dtype: DType) -> Range:
+    if dtype in dtypes.FLOAT:
+        return -math.inf, math.inf
     return dtypes.lowest(dtype), dtypes.highest(dtype)
 
 
 def fits(values: Range, dtype: DType) -> bool:
+    """Whether they are all finite values of `dtype`, or would round to such."""
+    if dtype in dtypes.FLOAT:
+        return all(abs(end) <= dtypes.FLOAT_FORMATS[dtype].largest for end in values)
     return dtypes.lowest(dtype) <= values[0] and values[1] <= dtypes.highest(dtype)
-
-
-def is_constant(formula: Formula, group: Group) -> bool:
-    """Whether it is an evenly strided view of a constant, perhaps widened and less a zero point.
-
-    A large broadcast does not count, since packing it would write out every repeat.
-    """
-
-    def is_simple(step: Step) -> bool:
-        match step:
-            case Read(slot, offset, _, None):
-                moves = (_first(formula, offset), *formula.strides(offset))
-                return bool(group.slots[slot].constant) and all(isinstance(n, int) for n in moves)
-            case Apply(prim.cast, (x,), dtype):
-                return bool(np.can_cast(formula.steps[x].dtype, dtype))
-            case Apply(prim.subtract, _, dtype):
-                return dtype in dtypes.INTEGER
-        return isinstance(step, Literal)
-
-    if dims.symbols_of(*formula.shape) or not all(map(is_simple, formula.steps)):
-        return False
-    stored = [guess(group.slots[read.slot].type.size) for read in formula.reads]
-    return guess(dims.product(formula.shape)) <= max([_MOST_BROADCAST, *stored])
-
-
-def is_finite(formula: Formula, group: Group) -> bool:
-    if formula.dtype not in dtypes.FLOAT:
-        return True
-    facts = [group.slots[read.slot].constant for read in formula.reads]
-    return is_constant(formula, group) and bool(facts) and all(f and f.finite for f in facts)
-
-
-def value_of(formula: Formula, constants: Mapping[int, Array]) -> Array:
-    """The elements of a formula that `is_constant`."""
-    shape = [guess(size) if size else 0 for size in formula.shape]
-    values: list[Array] = []
-    for step in formula.steps:
-        match step:
-            case Literal():
-                values.append(step.value)
-            case Read(slot, offset):
-                start = constants[slot].reshape(-1)[_first(formula, offset) :]
-                strides = [
-                    n * start.itemsize for n in formula.strides(offset) if isinstance(n, int)
-                ]
-                bits = start.view(f"u{start.itemsize}")
-                values.append(
-                    np.lib.stride_tricks.as_strided(bits, shape, strides).view(step.dtype)
-                )
-            case Apply(prim.cast, (x,), dtype):
-                values.append(values[x].astype(dtype))
-            case Apply(prim.subtract, (x, y)):
-                values.append(np.subtract(values[x], values[y]))
-    return np.broadcast_to(values[-1], shape)
-
-
-def _first(formula: Formula, offset: Dim) -> Dim:
-    return dims.substitute(offset, by_axis([0] * formula.rank))

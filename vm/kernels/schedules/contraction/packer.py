@@ -1,5 +1,8 @@
 """Code that copies part of the right operand into panels, transposing it if need be."""
 
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeAlias
+
 import attrs
 
 from twinvm.ir import dims
@@ -11,6 +14,9 @@ from twinvm.vm.kernels.index_algebra import Index
 from twinvm.vm.kernels.schedules.contraction.plan import Part, ProductPlan
 from twinvm.vm.kernels.schedules.transposition import turned_over
 from twinvm.vm.kernels.schedules.writer import KernelWriter
+
+Lines: TypeAlias = Callable[[Dim, int], Iterator[Sequence[Operand]]]
+"""From a first step and a count, each step's vectors in some panels that lie side by side."""
 
 _WIDEST_SQUARE = 16
 
@@ -29,6 +35,24 @@ class Piece:
     """From one panel to the next."""
     line: Dim
     """From one step to the next."""
+
+    def steps_at_once(self, plan: ProductPlan) -> int | None:
+        """How many to read together, if that matters."""
+        return None
+
+    def reader(self, writer: KernelWriter, plan: ProductPlan, panels: Sequence[Dim]) -> Lines:
+        arithmetic = plan.product.arithmetic
+        lanes = Lanes(plan.tile.width * arithmetic.depth)
+        tops = [writer.named(self.start + panel * self.pitch) for panel in panels]
+        starts = [top + n * lanes.width for top in tops for n in range(plan.tile.vectors)]
+
+        def lines(first: Dim, count: int) -> Iterator[Sequence[Operand]]:
+            for step in range(count):
+                offsets = (start + (first + step) * self.line + LANE for start in starts)
+                loaded = (writer.load(self.buffer, offset, lanes) for offset in offsets)
+                yield [writer.cast(each, arithmetic.right) for each in loaded]
+
+        return lines
 
 
 def transposes(plan: ProductPlan) -> bool:

@@ -1,25 +1,24 @@
 """The right operand as panels: where they are kept, and when they are made."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from typing import TypeAlias
 
-import numpy as np
-
-from twinvm.ir import dims
+from twinvm.ir import dims, dtypes
 from twinvm.ir.dims import Dim
-from twinvm.ir.dtypes import Array, DType
 from twinvm.ir.loops.nodes import Buffer
 from twinvm.ir.types import TensorType
 from twinvm.vm.decisions import Decision
 from twinvm.vm.kernels.index_algebra import Index, linearise
 from twinvm.vm.kernels.schedules.contraction.blocking import packed_lines
-from twinvm.vm.kernels.schedules.contraction.operands import fits, guess, range_of, value_of
+from twinvm.vm.kernels.schedules.contraction.constants import WORD, Stored
+from twinvm.vm.kernels.schedules.contraction.operands import fits, guess, range_of
 from twinvm.vm.kernels.schedules.contraction.packer import Packer, Piece, transposes
 from twinvm.vm.kernels.schedules.contraction.plan import Packing, Part, ProductPlan
+from twinvm.vm.kernels.schedules.contraction.prepacking import as_panels, column_sums
 from twinvm.vm.kernels.schedules.contraction.product import Product
+from twinvm.vm.kernels.schedules.contraction.widening import NarrowPiece, lines_of
 from twinvm.vm.kernels.schedules.writer import KernelWriter
-from twinvm.vm.llvm.machine import CACHE_LINE
 
 _MEMORY_BOUND_ROWS = 4
 _PACKING_BLOCK = (64, 32)
@@ -35,8 +34,8 @@ _AHEAD_TRANSPOSED = Decision("packing: ahead and transposed")
 
 def panels_for(writer: KernelWriter, plan: ProductPlan) -> Panels:
     match plan.packing:
-        case Packing.CONSTANT:
-            return _packed_constant(writer, plan)
+        case Packing.CONSTANT | Packing.WIDENED:
+            return _packed_narrow(writer, plan) if plan.parts else _packed_constant(writer, plan)
         case Packing.AHEAD:
             return _packed_ahead(writer, plan)
         case Packing.ON_DEMAND:
@@ -98,44 +97,37 @@ def _packed_constant(writer: KernelWriter, plan: ProductPlan) -> Panels:
     stored = "int8" if is_small and product.fewest_rows < _MEMORY_BOUND_ROWS else dtype
     _NARROW.made_if(stored != dtype)
     pitch = product.chain * depth * width
+    whole = Stored(len(product.right.steps) - 1, stored, dtypes.bits(stored))
     buffer = writer.derived(
         TensorType((dims.product(product.batch) * plan.panels * pitch,), stored),
-        lambda constants: _as_panels(_matrices(product, constants), width, depth, stored),
+        partial(as_panels, plan, whole, guess(product.chain)),
     )
     return _within(plan, buffer, pitch)
 
 
+def _packed_narrow(writer: KernelWriter, plan: ProductPlan) -> Panels:
+    count, columns = dims.product(plan.product.batch) * plan.panels, plan.tile.columns
+    buffers = [
+        writer.derived(
+            TensorType(
+                (count * lines_of(part, plan) * columns,), WORD if part.is_packed else part.dtype
+            ),
+            partial(as_panels, plan, part, lines_of(part, plan)),
+        )
+        for part in plan.parts
+    ]
+    bulk = plan.parts[0]
+    pitch, line = lines_of(bulk, plan) * columns, max(columns // bulk.links_per_line, 1)
+
+    def piece(batch: Index, panels: Part, steps: Part) -> Piece:
+        panel = linearise(batch, plan.product.batch) * plan.panels + panels.first
+        start = panel * pitch + steps.first * line
+        return NarrowPiece(buffers[0], start, pitch, line, buffers, panel, steps.first)
+
+    return piece
+
+
 def column_totals(writer: KernelWriter, product: Product) -> Buffer:
     """The sum of each column of a constant right operand, by batch and column."""
-    dtype = product.arithmetic.dtype
-    return writer.derived(
-        TensorType((*product.batch, product.columns), dtype),
-        lambda constants: (
-            _matrices(product, constants)
-            .sum(axis=(1, 2), dtype=dtype)
-            .reshape([*map(guess, product.batch), -1])
-        ),
-    )
-
-
-def _matrices(product: Product, constants: Mapping[int, Array]) -> Array:
-    """By batch, segment, link and column."""
-    values, columns = value_of(product.right, constants), guess(product.columns)
-    segments, run = guess(product.segments), guess(product.run)
-    groups = values.shape[-1] // columns
-    by_group = np.moveaxis(values.reshape(-1, segments, run, groups, columns), 3, 1)
-    return by_group.reshape(-1, segments, run, columns)
-
-
-def _as_panels(matrices: Array, width: int, depth: int, dtype: DType) -> Array:
-    """By batch, panel, segment, step, column and link, filled out with zeros."""
-    batch, segments, run, columns = matrices.shape
-    if run % depth or columns % width:
-        matrices = np.pad(matrices, [(0, 0), (0, 0), (0, -run % depth), (0, -columns % width)])
-    split = matrices.reshape(batch, segments, -1, depth, -(-columns // width), width)
-    ordered = split.transpose(0, 4, 1, 2, 5, 3)
-    # Constants are used where they lie, and a vector that straddles cache lines loads slowly.
-    memory = np.empty(ordered.size + CACHE_LINE, dtype)
-    panels = memory[-memory.ctypes.data % CACHE_LINE // memory.itemsize :][: ordered.size]
-    panels.reshape(ordered.shape)[...] = ordered
-    return panels
+    type_ = TensorType((*product.batch, product.columns), product.arithmetic.dtype)
+    return writer.derived(type_, partial(column_sums, product))

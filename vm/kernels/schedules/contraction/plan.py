@@ -12,6 +12,7 @@ from twinvm.ir import dims
 from twinvm.ir.dims import Dim
 from twinvm.ir.loops.builder import LoopBuilder
 from twinvm.ir.loops.nodes import Lanes
+from twinvm.vm.kernels.schedules.contraction.constants import Stored
 from twinvm.vm.kernels.schedules.contraction.product import Product
 from twinvm.vm.kernels.schedules.contraction.tiles import SUMS_IN_FLIGHT, Tile
 
@@ -20,13 +21,19 @@ class Packing(enum.Enum):
     """When the right operand is copied into panels."""
 
     CONSTANT = enum.auto()  # At compile time.
+    WIDENED = enum.auto()  # At compile time, but narrow. Each task widens a piece on its stack.
     AHEAD = enum.auto()  # All of it, into scratch, before the first tile.
     ON_DEMAND = enum.auto()  # A piece at a time, on the stack of the task that uses it.
     NEVER = enum.auto()  # A single tile reads it where it lies.
 
     @property
     def is_whole(self) -> bool:
+        """Whether tiles read panels that are all there before the first task."""
         return self in (Packing.CONSTANT, Packing.AHEAD)
+
+    @property
+    def is_constant(self) -> bool:
+        return self in (Packing.CONSTANT, Packing.WIDENED)
 
 
 @attrs.frozen
@@ -45,18 +52,25 @@ class ProductPlan:
     tile: Tile
     packing: Packing
     blocking: Blocking
+    parts: tuple[Stored, ...] = ()
+    """What is stored of a constant right operand that is widened as it is read."""
 
     @property
     def panels(self) -> Dim:
         return dims.ceil_divide(self.product.columns, self.tile.columns)
 
     @property
+    def may_have_lone_row(self) -> bool:
+        product = self.product
+        is_one_run = product.segments == 1 and not product.margins
+        is_simple = is_one_run or not (self.blocking.pass_steps or self.parts)
+        return product.fewest_rows == 1 != product.rows and self.packing.is_constant and is_simple
+
+    @property
     def lone_row_span(self) -> int:
         """Should there turn out to be just one row, how many panels it takes side by side."""
-        may_be_lone = self.product.fewest_rows == 1 != self.product.rows
-        if may_be_lone and self.packing.is_whole and not self.blocking.pass_steps:
-            return min(math.ceil(SUMS_IN_FLIGHT / self.tile.vectors), self.tile.rows)
-        return 1
+        span = min(math.ceil(SUMS_IN_FLIGHT / self.tile.vectors), self.tile.rows)
+        return min(span, self.blocking.panels) if self.blocking.pass_steps else span
 
     def columns_of(self, loops: LoopBuilder, panels: Part) -> Iterator[tuple[Dim, Lanes]]:
         """Cover the columns of `panels`, two registers at a time if a panel's are in pairs."""

@@ -35,7 +35,7 @@ def next_piece(
     writer: KernelWriter,
     plan: ProductPlan,
     piece: Piece,
-    tops: list[Dim],
+    panels: list[Dim],
     steps: Dim,
     tile_number: Dim,
 ) -> Hint:
@@ -45,8 +45,9 @@ def next_piece(
     if isinstance(product.rows, int):
         wanted = max(_USUAL_SHARES, plan.tile.columns // _MOST_PER_STEP)
     shares = min(math.ceil(guess(product.rows) / plan.tile.rows), wanted)
-    if not (plan.packing.is_whole and _is_large(piece.buffer)):
+    if not ((plan.packing.is_whole or plan.packing.is_constant) and _is_large(piece.buffer)):
         return lambda *_: None
+    tops = [writer.named(piece.start + panel * piece.pitch) for panel in panels]
     if shares == 1 or len(tops) > 1:
         return _streams(writer, piece, tops)
     (start,) = tops
@@ -54,7 +55,7 @@ def next_piece(
     following = start + (size if blocking.pass_steps else blocking.panels * size)
     is_early = writer.apply(prim.less, tile_number, shares)
     share = writer.bind(writer.select(is_early, following + tile_number * (size // shares), start))
-    pace = guess(piece.line) // shares
+    pace = max(guess(piece.line) // shares, 1)
 
     def hint(step: Dim, count: int) -> None:
         writer.prefetch(piece.buffer, share + step * pace, count * pace)

@@ -22,13 +22,16 @@ from twinvm.vm.kernels.schedules.contraction.blocking import plan_for
 from twinvm.vm.kernels.schedules.contraction.packer import Piece
 from twinvm.vm.kernels.schedules.contraction.panels import Panels, column_totals, panels_for
 from twinvm.vm.kernels.schedules.contraction.plain import finish_chain
-from twinvm.vm.kernels.schedules.contraction.plan import Part, ProductPlan
+from twinvm.vm.kernels.schedules.contraction.plan import Packing, Part, ProductPlan
 from twinvm.vm.kernels.schedules.contraction.product import Product
 from twinvm.vm.kernels.schedules.contraction.rows import RowList, Tiling, list_rows
 from twinvm.vm.kernels.schedules.contraction.tiles import Sums, Tile
+from twinvm.vm.kernels.schedules.contraction.widening import NarrowPiece
 from twinvm.vm.kernels.schedules.writer import KernelWriter
 
 _LONE_ROW = Decision("tail: a row that may be alone")
+_LONE_AND_NARROW = Decision("tail: a row that may be alone, by narrow weights")
+_LONE_AND_LONG = Decision("tail: a row that may be alone, in passes")
 
 
 def multiply(writer: KernelWriter, product: Product) -> None:
@@ -43,7 +46,8 @@ def multiply(writer: KernelWriter, product: Product) -> None:
         height = writer.named(dims.maximum(dims.ceil_divide(even, tile.rows), 1)) * tile.rows
     lone_row = _LoneRow.of(writer, plan)
     whole_spans = dims.ceil_divide(blocking.panels, plan.lone_row_span) * plan.lone_row_span
-    width = lone_row.choose(whole_spans, otherwise=blocking.panels)
+    lone_width = blocking.panels if blocking.pass_steps else whole_spans
+    width = lone_row.choose(lone_width, otherwise=blocking.panels)
     area = dims.minimum(height, product.rows + tile.rows) * dims.minimum(width, plan.panels)
     cost = writer.named(area * tile.columns * (product.chain // 2 + stage.epilogue.cost))
     pieces = panels_for(writer, plan)
@@ -67,7 +71,7 @@ class _LoneRow:
     @staticmethod
     def of(writer: KernelWriter, plan: ProductPlan) -> "_LoneRow":
         one_if_lone = dims.maximum(2 - plan.product.rows, 0)  # With no rows, no task runs.
-        return _LoneRow(writer, writer.named(one_if_lone) if plan.lone_row_span > 1 else 0)
+        return _LoneRow(writer, writer.named(one_if_lone) if plan.may_have_lone_row else 0)
 
     @property
     def is_possible(self) -> bool:
@@ -123,9 +127,13 @@ class _Task:
         writer, plan = self.writer, self.plan
         first_step = segments.first * plan.product.steps + steps.first
         chain = Part(first_step, segments.count * steps.count)
-        piece = self.pieces(self.batch, self.panels, chain)
+        piece = stored = self.pieces(self.batch, self.panels, chain)
+        if plan.packing is Packing.WIDENED:
+            assert isinstance(stored, NarrowPiece)
+            wanted = self.lone_row.choose(0, otherwise=self.panels.count)
+            piece = stored.widened(writer, plan, wanted, chain)
         listed = list_rows(writer, plan, self.batch, self.rows, segments.first)
-        work = _Pass(self, self._sums, self._pitch, listed, piece, segments, steps)
+        work = _Pass(self, self._sums, self._pitch, listed, stored, segments, steps)
         tiling = Tiling.of(writer, plan, listed.count)
         span = self.lone_row.choose(plan.lone_row_span, otherwise=1)
         with writer.loop(tiling.count) as number:
@@ -136,22 +144,27 @@ class _Task:
                 covered = Part(self.panels.first + panels.first, panels.count)
                 if not self._resumes:
                     prefetching.results(writer, plan, self.batch, rows, covered.first)
-                for height, count in self._shapes(tiling, number):
+                for height, count, is_lone in self._shapes(tiling, number):
                     # A span that overshoots the panels takes the last one again.
                     offsets = [0, *(dims.minimum(n, panels.count - 1) for n in range(1, count))]
-                    work.advance(number, entries.first, height, [panels.first + n for n in offsets])
+                    passed = [panels.first + n for n in offsets]
+                    work.advance(
+                        number, entries.first, height, stored if is_lone else piece, passed
+                    )
                 if not self._resumes:
                     self._finish(rows, covered)
 
-    def _shapes(self, tiling: Tiling, number: Dim) -> Iterator[tuple[int, int]]:
+    def _shapes(self, tiling: Tiling, number: Dim) -> Iterator[tuple[int, int, bool]]:
         """Yields inside a branch for each number of rows and of panels that a tile may cover."""
-        one_panel = ((height, 1) for height in tiling.heights(self.writer, number))
+        one_panel = ((height, 1, False) for height in tiling.heights(self.writer, number))
         if not self.lone_row.is_possible:
             yield from one_panel
             return
         _LONE_ROW.made()
+        _LONE_AND_NARROW.made_if(self.plan.parts)
+        _LONE_AND_LONG.made_if(self._resumes)
         with self.lone_row.branch():
-            yield 1, self.plan.lone_row_span
+            yield 1, self.plan.lone_row_span, True
         with self.writer.otherwise():
             yield from one_panel
 
@@ -179,35 +192,37 @@ class _Pass:
     held: Buffer
     pitch: int
     listed: RowList
-    piece: Piece
+    stored: Piece
     segments: Part
     steps: Part
 
-    def advance(self, number: Dim, entry: Dim, height: int, panels: list[Dim]) -> None:
+    def advance(
+        self, number: Dim, entry: Dim, height: int, piece: Piece, panels: list[Dim]
+    ) -> None:
         """Take tile `number`, whose rows are listed from `entry` on, past `panels` side by side."""
-        writer, plan, piece, steps = self.task.writer, self.task.plan, self.piece, self.steps
+        writer, plan, steps = self.task.writer, self.task.plan, self.steps
         product, rows = plan.product, range(height)
         tile = Tile(height, plan.tile.vectors * len(panels), plan.tile.width)
         sums = Sums.zeros(writer, tile, product.arithmetic)
         slots: list[Dim] = [row * self.pitch for row in rows]
         if plan.blocking.pass_steps:
-            column = panels[0] * tile.columns
+            column = panels[0] * plan.tile.columns
             slots = [self.listed.slot(entry + row) * self.pitch + column for row in rows]
             sums.load(self.held, slots)
 
         starts = [self.listed.start(entry + row) for row in rows]
-        tops = [writer.named(piece.start + panel * piece.pitch) for panel in panels]
+        lines = piece.reader(writer, plan, panels)
         hints = (
-            prefetching.next_piece(writer, plan, piece, tops, steps.count, number),
+            prefetching.next_piece(writer, plan, self.stored, panels, steps.count, number),
             prefetching.next_rows(writer, plan, self.task.batch, starts[0], height),
         )
         with writer.loop(self.segments.count) as segment:
             here, origin = (product.run_start(self.task.batch, 0, at) for at in (segment, 0))
             moved, done = writer.named(here - origin), segment * steps.count
-            for group in sums.groups(steps.count):
-                for hint in hints if len(group) > 1 else ():
-                    hint(done + group[0], len(group))
-                along = moved + (steps.first + group[0]) * product.arithmetic.depth
-                lines = [[top + (done + step) * piece.line for top in tops] for step in group]
-                sums.advance(product.left, [start + along for start in starts], piece.buffer, lines)
+            for first, count in sums.groups(steps.count, piece.steps_at_once(plan)):
+                for hint in hints if count > 1 else ():
+                    hint(done + first, count)
+                along = moved + (steps.first + first) * product.arithmetic.depth
+                lefts = [start + along for start in starts]
+                sums.advance(product.left, lefts, count, lines(done + first, count))
         sums.store(self.held, slots)

@@ -5,13 +5,13 @@ panel: a strip of the right operand, as wide as the tile, stored line after line
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import attrs
 
 from twinvm.ir.dims import Dim
 from twinvm.ir.loops.builder import LoopBuilder
-from twinvm.ir.loops.nodes import LANE, Buffer, Lanes, Variable
+from twinvm.ir.loops.nodes import LANE, Buffer, Lanes, Operand, Variable
 from twinvm.vm.decisions import Decision
 from twinvm.vm.kernels.schedules.contraction.arithmetic import Arithmetic
 from twinvm.vm.llvm.machine import Machine
@@ -103,40 +103,36 @@ class Sums:
             for vector, register in enumerate(row)
         ]
 
-    def groups(self, steps: Dim) -> Iterator[list[Dim]]:
-        """Cover `steps`: yields inside a loop of unrolled groups, and one of what they leave."""
+    def groups(self, steps: Dim, size: int | None) -> Iterator[tuple[Dim, int]]:
+        """Cover `steps`: yields a start and a count inside a loop of unrolled groups, and one of
+        what they leave. Unless it is given, their `size` suits the tile.
+        """
         static = steps if isinstance(steps, int) else 0
         choices = self.tile.unrollings
-        size = next((n for n in choices if static % n == 0), choices[0])
-        size = self.tile.width if self.arithmetic.by_lane else size
+        best = next((n for n in choices if static % n == 0), choices[0])
+        size = size or (self.tile.width if self.arithmetic.by_lane else best)
         count = self.loops.named(steps // size)
         if count != 0:
             with self.loops.loop(count) as group:
-                yield [group * size + step for step in range(size)]
+                yield group * size, size
         if _ODD_STEPS.made_if(count * size != steps):
             with self.loops.loop(steps, count * size) as step:
-                yield [step]
+                yield step, 1
 
     def advance(
-        self, left: Buffer, starts: Sequence[Dim], right: Buffer, lines: Sequence[Sequence[Dim]]
+        self, left: Buffer, starts: Sequence[Dim], count: int, lines: Iterable[Sequence[Operand]]
     ) -> None:
-        """A group of steps from each row's start. For each, `lines` has one in every panel."""
+        """A group of `count` steps from each row's start, with the right operand's vectors."""
         loops, tile, arithmetic = self.loops, self.tile, self.arithmetic
-        lanes = Lanes(tile.width * arithmetic.depth)
         held = []
-        if arithmetic.by_lane and len(lines) == tile.width:
-            whole = Lanes(tile.width)
-            held = [loops.load(left, at + LANE, whole, dtype=arithmetic.dtype) for at in starts]
-        for step, panels in enumerate(lines):
-            offsets = (
-                line + (LANE + n * lanes.width)
-                for line in panels
-                for n in range(tile.vectors // len(panels))
-            )
-            vectors = [loops.cast(loops.load(right, at, lanes), arithmetic.right) for at in offsets]
+        for step, vectors in enumerate(lines):
+            if arithmetic.by_lane and count % tile.width == step % tile.width == 0:
+                offsets = (at + step * arithmetic.depth + LANE for at in starts)
+                whole = Lanes(tile.width)
+                held = [loops.load(left, at, whole, dtype=arithmetic.dtype) for at in offsets]
             for row, registers in enumerate(self.registers):
                 if held:
-                    spread = loops.shuffle([step] * tile.width, held[row])
+                    spread = loops.shuffle([step % tile.width] * tile.width, held[row])
                 else:
                     at = starts[row] + step * arithmetic.depth
                     element = loops.load(left, at, dtype=arithmetic.dtype)

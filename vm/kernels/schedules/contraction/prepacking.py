@@ -1,0 +1,83 @@
+"""Lays a constant right operand out as panels, at compile time."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from twinvm.ir import dtypes
+from twinvm.ir.dtypes import Array
+from twinvm.vm.kernels.schedules.contraction.constants import WORD, Stored, values_of
+from twinvm.vm.kernels.schedules.contraction.operands import guess
+from twinvm.vm.kernels.schedules.contraction.plan import ProductPlan
+from twinvm.vm.kernels.schedules.contraction.product import Product
+from twinvm.vm.llvm.machine import CACHE_LINE
+
+_ELEMENTS_AT_ONCE = 1 << 17  # Few enough that the temporaries stay in the cache.
+
+
+def as_panels(plan: ProductPlan, part: Stored, lines: int, constants: Mapping[int, Array]) -> Array:
+    """By batch, panel, line, column and link, filled out with zeros to so many `lines`."""
+    product, width = plan.product, plan.tile.columns
+    depth = dtypes.itemsize(WORD) if part.is_packed else product.arithmetic.depth
+    batch, count = math.prod(map(guess, product.batch)), guess(plan.panels)
+    panels = _aligned_zeros((batch, count, lines, width, depth), part.dtype)
+    at_once = max(_ELEMENTS_AT_ONCE * part.grain // (batch * guess(product.chain) * width), 1)
+    at_once = at_once if product.right.shape[-1] == product.columns else count
+    for first in range(0, count, at_once):
+        values = _matrices(
+            product, part, constants, slice(first * width, (first + at_once) * width)
+        )
+        if part.is_packed:
+            values = _in_bytes(values, part.bits)
+        elif depth > 1:  # Each segment starts a step.
+            values = values.reshape(batch, guess(product.segments), -1, values.shape[-1])
+        values = _filled_out(values, depth, width)
+        split = values.reshape(batch, -1, depth, values.shape[-1] // width, width)
+        panels[:, first : first + at_once, : split.shape[1]] = split.transpose(0, 3, 1, 4, 2)
+    return panels.reshape(-1).view(WORD if part.is_packed else part.dtype)
+
+
+def column_sums(product: Product, constants: Mapping[int, Array]) -> Array:
+    dtype = product.arithmetic.dtype
+    whole = Stored(len(product.right.steps) - 1, dtype, dtypes.bits(dtype))
+    sums = _matrices(product, whole, constants, slice(None)).sum(axis=1, dtype=dtype)
+    return np.asarray(sums.reshape([*map(guess, product.batch), -1]))
+
+
+def _matrices(
+    product: Product, part: Stored, constants: Mapping[int, Array], columns: slice
+) -> Array:
+    """By batch, link and column, with only the first link of each grain."""
+    right, links = product.right, guess(product.segments * product.run)
+    *outer, depth, across = (range(guess(size)) for size in right.shape)
+    groups = len(across) // guess(product.columns)
+    if part.grain > len(depth) and not product.is_plain_matrix:  # No tap makes a difference.
+        outer = [range(1)] * len(outer)
+    box = [*outer, depth[:: part.grain], across[columns] if groups == 1 else across]
+    values = values_of(right, part.step, constants, box)
+    width = len(box[-1]) // groups
+    by_group = values.reshape(-1, math.ceil(links / part.grain), groups, width)
+    return np.moveaxis(by_group, 2, 1).reshape(-1, by_group.shape[1], width)
+
+
+def _in_bytes(matrices: Array, bits: int) -> Array:
+    count = 8 // bits
+    fields = _filled_out(matrices.astype(np.uint8) & ((1 << bits) - 1), count, 1)
+    return np.asarray(sum(fields[:, k::count] << (k * bits) for k in range(count)))
+
+
+def _filled_out(matrices: Array, depth: int, width: int) -> Array:
+    *outer, links, columns = matrices.shape
+    if not (links % depth or columns % width):
+        return matrices
+    filled = np.zeros((*outer, links + -links % depth, columns + -columns % width), matrices.dtype)
+    filled[..., :links, :columns] = matrices
+    return filled
+
+
+def _aligned_zeros(shape: tuple[int, ...], dtype: str) -> Array:
+    """Constants are used where they lie, and a vector that straddles cache lines loads slowly."""
+    size = math.prod(shape)
+    memory = np.zeros(size + CACHE_LINE, dtype)
+    return memory[-memory.ctypes.data % CACHE_LINE // memory.itemsize :][:size].reshape(shape)
