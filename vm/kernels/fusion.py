@@ -17,7 +17,7 @@ import attrs
 from twinvm.ir import dims, dtypes
 from twinvm.ir.dims import position_in
 from twinvm.ir.nodes import Atom, Block, Call, Expr, If, Match, PrimCall, Var, tensor_type
-from twinvm.ir.primitives import elementwise, indexing, movement, reduction
+from twinvm.ir.primitives import contraction, elementwise, indexing, movement, reduction
 from twinvm.ir.primitives.contraction import CONTRACTIONS
 from twinvm.ir.walk import atoms_read
 from twinvm.vm.decisions import Decision

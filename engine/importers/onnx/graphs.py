@@ -255,14 +255,14 @@ class _Translator:
                 key: self._decoded(each, home, precision)
                 for key, (each, home) in attributes.items()
             }
-            outputs, small = list(node.output), precision.small_result(attributes)
             view = Node(
                 node.op_type,
                 schema.since_version,
                 decoded,
-                outputs,
+                list(node.output),
                 self.bindings,
-                small,
+                precision.small_operand,
+                precision.small_result(attributes),
                 self.can_fix_inputs,
             )
             results = converter(view, *precision.operands())

@@ -43,8 +43,9 @@ class Node:
     """With ONNX's defaults. Tensors are arrays, and graphs are `Subgraph`s."""
     outputs: Sequence[str]
     bindings: Bindings
+    small_operand: SmallInteger | None = None
     small_result: SmallInteger | None = None
-    """The type of its first output, if that has fewer than 8 bits."""
+    """The types of its first input and first output, if they have fewer than 8 bits."""
     can_fix_inputs: bool = False
     """Whether the model can be imported again with the value of an input, if a node needs it."""
 

@@ -149,9 +149,13 @@ class Precision:
             for index, each in enumerate(computed)
         ]
 
+    @property
+    def small_operand(self) -> SmallInteger | None:
+        return _small_type(next(iter(self.inputs), None))
+
     def small_result(self, attributes: Mapping[str, Any]) -> SmallInteger | None:
         if alike := self._inputs_like_output(0):
-            return alike[0].type if isinstance(alike[0], Unpacked) else None
+            return _small_type(alike[0])
         codes = _stated_types(attributes)
         if self.schema.name in ("Constant", "ConstantOfShape") and "value" in attributes:
             codes.append(attributes["value"][0].t.data_type)
@@ -177,6 +181,10 @@ def _stated_types(attributes: Mapping[str, Any]) -> list[int]:
     return [attributes[name][0].i for name in _DTYPE_ATTRIBUTES if name in attributes]
 
 
+def _small_type(value: Value | None) -> SmallInteger | None:
+    return value.type if isinstance(value, Unpacked) else None
+
+
 def _refuse_small_integers(values: Sequence[Value | None]) -> None:
-    if any(isinstance(each, Unpacked) for each in values):
+    if any(map(_small_type, values)):
         raise Unsupported("carries integers of fewer than 8 bits; `Cast` them to INT8 first")

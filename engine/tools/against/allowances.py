@@ -53,6 +53,13 @@ def within_a_step(
     ]
 
 
+def rounding_its_input(product: Compute, args: Sequence[Known]) -> Sequence[Known]:
+    """An `accuracy_level` lets ONNX Runtime round each row to as few as 8 bits."""
+    x = _tensor(args[0])
+    half_step = abs(x.wide).max(axis=-1, keepdims=True, initial=0) / (2 * np.iinfo(np.int8).max)
+    return product([bounded(x.value, x.type_name, x.radii + half_step), *args[1:]])
+
+
 def quantizing_at_will(product: Compute, args: Sequence[Known]) -> Sequence[Known]:
     """To multiply floats by quantised weights, each TFLite kernel quantises them in its own way."""
 

@@ -1,7 +1,7 @@
 """An ONNX model as a graph for the judge. Each node is imported alone, at the sizes it meets."""
 
 import re
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,6 @@ from typing import Any
 import attrs
 import numpy as np
 import onnx
-from onnx import numpy_helper
 
 from twinvm.base.errors import LimitError
 from twinvm.fuzz.bounds.bounded import Bounded, Known, Undecided
@@ -19,6 +18,7 @@ from twinvm.importers.onnx import protos
 from twinvm.importers.onnx.graphs import seed_name, translate
 from twinvm.importers.onnx.labels import without_strings
 from twinvm.importers.onnx.refusals import NeedsMore
+from twinvm.importers.onnx.small_integers import SMALL_INTEGERS
 from twinvm.importers.onnx.survey import names_read, needed, subgraphs
 from twinvm.importers.options import LoadOptions
 from twinvm.ir import dims
@@ -27,6 +27,7 @@ from twinvm.tools.against.allowances import (
     continuous,
     drawn_within,
     multiplied_out,
+    rounding_its_input,
     with_float32_constants,
     within_a_step,
 )
@@ -55,7 +56,8 @@ def onnx_graph(source: Path | bytes) -> Graph:
         name = each.name if isinstance(each, onnx.TensorProto) else each.values.name
         stored[name] = protos.array_of(each, path)
     declared = {each.name: each for each in (*graph.value_info, *graph.output)}
-    nodes = [_node(each, ours) for each in needed(ours.graph.node, outputs)]
+    small = {x.name: x.data_type for x in graph.initializer if x.data_type in SMALL_INTEGERS}
+    nodes = [_node(each, ours, small) for each in needed(ours.graph.node, outputs)]
     columns = {x.output[0]: _keys(x) for x in graph.node if x.op_type == "ZipMap"}
 
     def reading(name: str, found: Any) -> Any:
@@ -67,6 +69,8 @@ def onnx_graph(source: Path | bytes) -> Graph:
             return np.array([positions.get(x, -1) for x in found.flat], "int64").reshape(
                 found.shape
             )
+        if isinstance(found, np.ndarray) and re.fullmatch("u?int[24]", found.dtype.name):
+            return found.astype(found.dtype.name[:-1] + "8")
         return found
 
     def returning(names: Sequence[str]) -> bytes:
@@ -103,11 +107,12 @@ def _self_contained(model: onnx.ModelProto, path: Path) -> bytes:
     external = [x for x in _tensors(model.graph) if x.data_location == onnx.TensorProto.EXTERNAL]
     size = path.stat().st_size
     for tensor in external:
-        size += (array := protos.array_of(tensor, path)).nbytes
+        size += (array := protos.stored_in(tensor, path)).nbytes
         if size > _LARGEST_FILE:
             advice = "check a part of it, which `onnx.utils.extract_model` can cut out"
             raise LimitError(f"{path} takes over 2 GiB with its weights", help=advice)
-        tensor.CopyFrom(numpy_helper.from_array(array, tensor.name))
+        tensor.raw_data, tensor.data_location = array.tobytes(), tensor.DEFAULT
+        del tensor.external_data[:]
     return model.SerializeToString() if external else path.read_bytes()
 
 
@@ -119,7 +124,7 @@ def _tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
             yield from _tensors(inner)
 
 
-def _node(node: onnx.NodeProto, model: onnx.ModelProto) -> Node:
+def _node(node: onnx.NodeProto, model: onnx.ModelProto, small: Mapping[str, int]) -> Node:
     inputs = tuple(filter(None, dict.fromkeys(names_read(node))))
     outputs = tuple(filter(None, node.output))
     given, results = (
@@ -130,7 +135,7 @@ def _node(node: onnx.NodeProto, model: onnx.ModelProto) -> Node:
         opset_import=model.opset_import,
         functions=model.functions,
     )
-    compute: Compute = _Alone(alone, inputs)
+    compute: Compute = _Alone(alone, inputs, small)
     if node.op_type == "DequantizeLinear" and len(inputs) == 3:
         compute = partial(multiplied_out, compute)
     choices = {each.s for each in node.attribute}
@@ -141,6 +146,8 @@ def _node(node: onnx.NodeProto, model: onnx.ModelProto) -> Node:
         compute = partial(continuous, compute)
     if node.domain == "com.microsoft" and node.op_type.startswith("QLinear"):
         compute = partial(within_a_step, compute, [True])
+    if any(each.name == "accuracy_level" and each.i > 1 for each in node.attribute):
+        compute = partial(rounding_its_input, compute)
     if node.op_type.startswith("Random"):
         compute = partial(drawn_within, compute, *_range_of(node))
     role = "random" if _draws(node, model) else role_of(node.op_type, _ROLES)
@@ -170,6 +177,8 @@ class _Alone:
 
     model: onnx.ModelProto
     inputs: Sequence[str]
+    small: Mapping[str, int]
+    """The element types of the initializers that are given with more bits than they have."""
     _fixed: frozenset[str] = frozenset()
     """The operands, such as axes, that it cannot import the node without."""
     _programs: dict[Hashable, BoundedProgram] = attrs.field(factory=dict)
@@ -184,6 +193,8 @@ class _Alone:
         if key not in self._programs:
             for declared in self.model.graph.input:
                 declared.type.CopyFrom(protos.proto_of(types[declared.name]))
+                if declared.name in self.small:
+                    declared.type.tensor_type.elem_type = self.small[declared.name]
             try:
                 module = translate(self.model, None, LoadOptions(float16="strict"), types, values)
             except NeedsMore as error:

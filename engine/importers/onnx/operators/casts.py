@@ -2,7 +2,7 @@
 
 from twinvm.importers.onnx.node import Node, converts
 from twinvm.importers.onnx.operators.elementwise import cast, widened
-from twinvm.importers.onnx.protos import Unsupported, dtype_for
+from twinvm.importers.onnx.protos import dtype_for
 from twinvm.ir import dtypes
 from twinvm.ir.builder.expressions import Expr
 from twinvm.ir.builder.operators import op
@@ -36,9 +36,10 @@ def cast_as_asked(node: Node, x: Expr, dtype: DType) -> Expr:
 @converts("BitCast")
 def _bit_cast(node: Node, x: Expr) -> Expr:
     dtype = dtype_for(node["to"])
-    if node.small_result:
-        if x.dtype not in ("int8", "uint8"):
-            raise Unsupported(f"reads {x.dtype} as integers of {node.small_result.bits} bits")
-        return node.small_result.wrapped(x)
+    old, new = node.small_operand, node.small_result
+    if old or new:
+        if not (old and new and old.bits == new.bits):
+            raise ValueError("its input and output differ in width")
+        return new.wrapped(x)
     x = cast(x, "uint8") if x.dtype == "bool" else x
     return cast(op.reinterpret(x, "uint8" if dtype == "bool" else dtype), dtype)
