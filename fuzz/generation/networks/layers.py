@@ -10,6 +10,7 @@ import attrs
 import numpy as np
 
 from twinvm.fuzz.generation.networks.network import Network, Tensor
+from twinvm.fuzz.generation.networks.weights import narrow_weights
 from twinvm.fuzz.operators.cases import Sizes
 from twinvm.fuzz.operators.values import random_integers
 from twinvm.ir import dtypes
@@ -96,6 +97,8 @@ class Contraction:
     attributes: dict[str, Any] = attrs.field(factory=dict)
     constant: float = 0.6
     """The chance that the weights are known at compile time."""
+    narrow: float = 0.15
+    """The chance that float weights are stored in fewer bits."""
 
 
 def layer(net: Network, x: Tensor, contraction: Contraction, is_last: bool = True) -> Tensor:
@@ -117,14 +120,20 @@ def layer(net: Network, x: Tensor, contraction: Contraction, is_last: bool = Tru
 
 
 def _weights(net: Network, dtype: DType, contraction: Contraction, is_last: bool) -> Tensor:
-    stored = net.dtype(dtype, *["float16"] * (net.flag(0.15) and dtype == "float32"))
-    array = net.random(contraction.weights, stored, 1 / math.sqrt(max(contraction.chain, 1)))
-    may_spoil = is_last and dtype in dtypes.FLOAT and array.size > 4 * contraction.chain
-    if net.flag(0.35 if "padding" in contraction.attributes else 0.1) and may_spoil:
-        # It spoils one channel, where padding must not be skipped. Another layer would spread it.
-        net.planted(array, net.choice(math.inf, -math.inf, math.nan))
-    store = net.constant if net.flag(contraction.constant) else net.input
-    return net.cast(viewed(net, array, store), dtype)
+    shape, deviation = contraction.weights, 1 / math.sqrt(max(contraction.chain, 1))
+    may_spoil = is_last and math.prod(shape) > 4 * contraction.chain
+    spoils = net.flag(0.35 if "padding" in contraction.attributes else 0.1) and may_spoil
+    keep = net.constant if net.flag(contraction.constant) else net.input
+
+    def store(array: Array) -> Tensor:
+        if spoils and dtypes.is_float(array):
+            # It spoils a channel, where padding must not be skipped. Another layer would spread it.
+            net.planted(array, net.choice(math.inf, -math.inf, math.nan))
+        return viewed(net, array, keep)
+
+    if net.flag(contraction.narrow) and dtype in dtypes.FLOAT:
+        return net.cast(narrow_weights(net, shape, deviation, store), dtype)
+    return store(net.random(shape, dtype, deviation))
 
 
 def _quantised(net: Network, x: Tensor, contraction: Contraction) -> tuple[Tensor, float]:

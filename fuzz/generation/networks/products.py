@@ -17,10 +17,11 @@ from twinvm.fuzz.generation.networks.layers import (
     viewed,
 )
 from twinvm.fuzz.generation.networks.network import DYNAMIC, Model, Network, Span, Tensor
+from twinvm.fuzz.generation.networks.weights import narrow_weights
 from twinvm.ir import dtypes
 from twinvm.ir.dtypes import DType
 
-_FLOATS: tuple[DType, ...] = (*["float32"] * 9, *dtypes.FLOAT)
+_FLOATS: tuple[DType, ...] = (*["float32"] * 16, "float64", *dtypes.FLOAT)
 _ANY = (*_FLOATS, *_FLOATS, *QUANTISED, "int32", "int64")
 # The interpreter multiplies integers ten times as fast as float32, and that as float64.
 _QUICK: tuple[DType, ...] = ("float32", "float32", "int32")
@@ -50,6 +51,7 @@ class Product:
     dynamic: float = DYNAMIC
     unit: int = 1
     """The columns are counted in these."""
+    narrow: float = 0.15
 
     def __call__(self, net: Network) -> Tensor:
         net.be_dynamic(self.dynamic)
@@ -58,7 +60,7 @@ class Product:
         columns = net.length(*self.columns, chance=open_weights) * self.unit
         batch = [net.size(1, 3) for _ in range(net.choice(1, 1, 2) * net.flag(self.batched))]
         product = dense(net, depth, columns, batch[net.choice(0, 0, 1, 2) :], self.across)
-        product = attrs.evolve(product, constant=self.constant)
+        product = attrs.evolve(product, constant=self.constant, narrow=self.narrow)
         return _around(net, [*batch, rows, depth], net.dtype(*self.dtypes), product)
 
 
@@ -77,6 +79,7 @@ class Convolution:
     growth: int = 1
     """How many times larger the image is made by padding, beyond what keeps its size."""
     is_transposed: bool = False
+    narrow: float = 0.15
 
     def __call__(self, net: Network) -> Tensor:
         rank, is_channels_last = net.choice(1, 1, *[2] * 9, 3), net.flag(0.6)
@@ -107,7 +110,9 @@ class Convolution:
             shape.append(shape.pop(1))
             attributes["data_layout"] = f"N{'DHW'[-rank:]}C"
         chain, axis = inputs * math.prod(taps), -1 if is_channels_last else 1
-        contraction = Contraction(name, weights, chain, axis, attributes, self.constant)
+        contraction = Contraction(
+            name, weights, chain, axis, attributes, self.constant, self.narrow
+        )
         return _around(net, shape, net.dtype(*self.dtypes), contraction)
 
 
@@ -242,6 +247,17 @@ def folded(net: Network) -> Tensor:
     return net.call("concatenate", [y, net.call("strided_slice", y, begin=[0], end=[0])])
 
 
+def narrow_table(net: Network) -> Tensor:
+    """Narrow weights that are widened once in the text, and read in a loop and by gathers."""
+    width, store = net.size(33, 70), net.constant if net.flag(0.8) else net.input
+    table = net.cast(narrow_weights(net, (width, width), width**-0.5, store), net.dtype("float32"))
+    ids = net.input(net.random([net.length(1, 9)], "uint8") % width)
+    rows = net.call("take", table, ids, axis=net.choice(0, 0, 1))
+    state = rows if rows.shape[-1] == width else net.call("transpose", rows)
+    return net.loop(state, lambda x, _: net.call("nn.dense", x, table))
+
+
+_NARROW = Product((1, 30), (30, 200), (30, 100), ("float32",), 0.9, batched=0.15, narrow=1)
 _AHEAD = Product((257, 300), (850, 1250), (17, 36), _QUICK, constant=0, across=1, dynamic=0)
 _ONE_TILE = Product((1, 6), (2, 90), (1, 2), _FLOATS, constant=0, across=1, dynamic=0, unit=192)
 
@@ -269,6 +285,13 @@ PRODUCTS: dict[str, Model] = {
     "wide and packed ahead": attrs.evolve(
         _AHEAD, columns=(33, 100), dtypes=("int32",), batched=0.3, across=0.5
     ),
+    "narrow weights": _NARROW,
+    "narrow tokens": attrs.evolve(_NARROW, rows=(1, 3), dynamic=0.7),
+    "long narrow chains": attrs.evolve(_NARROW, rows=(1, 8), depth=(3400, 5600), columns=(9, 70)),
+    "narrow filters": Convolution(
+        (9, 40), (20, 70), (9, 40), (1, 2), dtypes=("float32",), constant=0.9, narrow=1
+    ),
+    "narrow table": narrow_table,
     "no terms": Product((1, 9), (0, 0), (1, 40), batched=0.4),
     "stem": Convolution((25, 200), (1, 4), (4, 40), taps=(3, 3, 5, 7)),
     "large image": Convolution((1100, 2500), (1, 6), (3, 24), dtypes=(*_QUICK, "uint8")),

@@ -338,6 +338,13 @@ def _crop_in_place(trial):
     return (is_crop or trial.node["antialias"]) and is_kept and trial.reference_agrees()
 
 
+@_listed("`MatMulNBits` with `g_idx` and packed zero points", "com.microsoft.MatMulNBits")
+def _ignored_zero_points(trial):
+    zeros, groups = [*trial.operands, None, None][3:5]
+    is_packed = zeros is not None and zeros.dtype == "uint8"
+    return is_packed and groups is not None and trial.both_agree_given({3: zeros * 0 + 0x88})
+
+
 @_listed("Negative `axes` with an aspect ratio to keep", "Resize")
 def _negative_axes(trial):
     axes, rank = trial.node["axes"] or [0], trial.operands[0].ndim

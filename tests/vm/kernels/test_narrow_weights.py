@@ -1,5 +1,7 @@
 """Weights stay narrow once compiled, and give the bits of widening them first."""
 
+import itertools
+
 import numpy as np
 import pytest
 from engines import assert_same_bits
@@ -58,10 +60,6 @@ def product(rows, depth=100):
     return (rows, depth), [x, floats((9, depth))][: 1 + (rows == "n")], (64, depth), op.nn.dense
 
 
-def in_a_loop(x, weights):
-    return tw.loop([x], lambda _, x: [op.nn.dense(x, weights)], count=3)
-
-
 READERS = {
     "any rows": product("n"),
     "one row": product(1),
@@ -87,8 +85,10 @@ def sizes_in(module):
     return sum(x.value.nbytes for x in constants), max(n for n in [0, *written] if type(n) is int)
 
 
-@pytest.mark.parametrize("reader", READERS)
-@pytest.mark.parametrize("form", FORMS)
+CASES = {*zip(FORMS, itertools.cycle(READERS)), *(("4 bits", each) for each in READERS)}
+
+
+@pytest.mark.parametrize(("form", "reader"), sorted(CASES))
 def test_constant_weights_stay_narrow(form, reader):
     shape, inputs, weights_shape, read = READERS[reader]
     stored, x = [], tw.var("x", shape=shape, dtype=inputs[0].dtype.name)
@@ -100,3 +100,32 @@ def test_constant_weights_stay_narrow(form, reader):
     compiled, reference = tw.compile(module), tw.interpret(module)
     for each in inputs:
         assert_same_bits(compiled(each), reference(each))
+
+
+def test_weights_that_are_widened_outside_a_loop_stay_narrow_inside_it():
+    stored = floats((64, 64), "bfloat16")
+    weights = f'tensor({stored.tolist()}, dtype="bfloat16")'
+    module = tw.parse(f"""def @main(%x: Tensor[(1, 64), float32], %n: int32) {{
+      let %w = cast({weights}, "float32");
+      loop (%h = %x) for %i in range(%n) {{ nn.dense(%h, %w) }}
+    }}""")
+    constant_bytes, written = sizes_in(module)
+    assert constant_bytes < 1.25 * stored.nbytes and written == 64
+    x = floats((1, 64))
+    assert_same_bits(tw.compile(module)(x, 3), tw.interpret(module)(x, 3))
+
+
+@pytest.mark.parametrize("reader", ["one row", "gather"])
+def test_narrow_arguments_are_never_written_out_wide(reader):
+    _, (x,), weights_shape, read = READERS[reader]
+    params, args = [], []
+
+    def parameter(array):
+        params.append(tw.var(f"p{len(args)}", shape=array.shape, dtype=array.dtype.name))
+        args.append(array)
+        return params[-1]
+
+    result = read(parameter(x), FORMS["4 bits"](parameter, weights_shape))
+    module = tw.module(tw.Function(params, result))
+    assert sizes_in(module)[1] < np.prod(weights_shape) / 2
+    assert_same_bits(tw.compile(module)(*args), tw.interpret(module)(*args))

@@ -11,13 +11,13 @@ def literal(array):
     return f'tensor({array.tolist()}, dtype="{array.dtype}")'
 
 
-def test_weights_are_transposed_cast_and_scaled_ahead_of_time():
-    weights, scales = np.arange(1200, dtype="int16").reshape(30, 40), np.arange(30, dtype="float32")
-    program = f"""def @main(%x: Tensor[(40, 30), float32]) {{
+def test_small_weights_are_transposed_cast_and_scaled_ahead_of_time():
+    weights, scales = np.arange(600, dtype="int16").reshape(30, 20), np.arange(30, dtype="float32")
+    program = f"""def @main(%x: Tensor[(20, 30), float32]) {{
       %x + cast(transpose({literal(weights)}), dtype="float32") * {literal(scales)}
     }}"""
     assert primitives(program) == ["add"]
-    assert_same_bits(run_at_every_level(program, np.zeros((40, 30))), weights.T * scales)
+    assert_same_bits(run_at_every_level(program, np.zeros((20, 30))), weights.T * scales)
 
 
 @pytest.mark.parametrize(

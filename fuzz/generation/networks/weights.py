@@ -1,0 +1,65 @@
+"""Weights that are stored narrow: as small floats, as bytes with scales, or packed in blocks."""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+
+from twinvm.fuzz.generation.networks.network import Network, Tensor
+from twinvm.fuzz.operators.cases import Sizes
+from twinvm.fuzz.operators.values import random_integers
+from twinvm.ir import dtypes
+from twinvm.ir.dtypes import Array
+
+Store: TypeAlias = Callable[[Array], Tensor]
+
+
+def narrow_weights(net: Network, shape: Sizes, deviation: float, store: Store) -> Tensor:
+    """Floats of some dtype, with about that `deviation`."""
+    return net.choice(_small_floats, _scaled, _packed, _packed)(net, shape, deviation, store)
+
+
+def _small_floats(net: Network, shape: Sizes, deviation: float, store: Store) -> Tensor:
+    dtype = net.dtype(*dtypes.NARROW)
+    if dtypes.bits(dtype) > 8 and net.flag(0.8):
+        return store(net.random(shape, dtype, deviation))
+    wide = net.cast(store(net.random(shape, dtype)), "float32")
+    return net.call("multiply", wide, net.constant(deviation, "float32"))
+
+
+def _scaled(net: Network, shape: Sizes, deviation: float, store: Store) -> Tensor:
+    codes, axis = store(net.random(shape, net.dtype("int8", "uint8"))), _axis(net, shape)
+    channels = net.choice((), (shape[axis],), (shape[axis],))
+    scale = net.constant(net.random(channels, "float32", deviation / 74))
+    middle = 128 * (codes.dtype == "uint8")
+    points = random_integers(net.values, net.choice((), channels), middle - 1, middle + 1)
+    zero_point = net.constant(points, "int32")
+    real = net.call("qnn.dequantize", codes, scale, zero_point, axis=axis)
+    return net.call("divide", real, net.constant(3, "float32")) if net.flag(0.1) else real
+
+
+def _packed(net: Network, shape: Sizes, deviation: float, store: Store) -> Tensor:
+    axis, bits, signed = _axis(net, shape), net.choice(2, 4, 4, 4, 8), net.flag(0.3)
+    order = [*(each for each in range(len(shape)) if each != axis), axis]
+    *outer, length = (shape[each] for each in order)
+    count, block_size = -(-length * bits // 8), net.choice(16, 32, 32, 128, 6, 1)
+    blocks = (*outer, -(-count * 8 // bits // block_size))
+    dtype, middle = net.dtype(*["float32"] * 3, *dtypes.NARROW), 0 if signed else 1 << (bits - 1)
+    points = random_integers(net.values, net.choice((), (), blocks), middle - 1, middle)
+    real = net.call(
+        "qnn.dequantize_packed",
+        store(net.random((*outer, count), "uint8")),
+        store(net.random(blocks, dtype, deviation * 3 / 2**bits)),
+        net.constant(points, net.choice("int32", "int32", dtype)),
+        bits=bits,
+        signed=signed,
+        block_size=block_size,
+    )
+    if real.shape[-1] != length:
+        real = net.call("strided_slice", real, begin=[0], end=[length], axes=[len(outer)])
+    return net.call("transpose", real, axes=np.argsort(order).tolist())
+
+
+def _axis(net: Network, shape: Sizes) -> int:
+    """One of the first two, where a filter has its channels, or of the last two."""
+    return net.choice(0, 1, len(shape) - 2, len(shape) - 1)
