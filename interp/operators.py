@@ -18,6 +18,7 @@ from twinvm.base.source import NOWHERE, Span
 from twinvm.interp.deadline import check_deadline
 from twinvm.interp.liveness import lifetimes
 from twinvm.interp.loops import run_routine
+from twinvm.interp.pieces import PIECE, in_pieces
 from twinvm.interp.primitives import reference
 from twinvm.interp.sizes import Symbols, ascribe, size_of
 from twinvm.ir import dtypes, nodes, walk
@@ -173,9 +174,11 @@ class OperatorRun:
         if shape:
             check_deadline()
             self._check_room(shape, type_.dtype, may_be_view=call.primitive in _VIEWS)
-        result = np.asarray(
-            reference(call.primitive)(*map(self.read, call.args), **call.attributes)
-        )
+        compute, args = reference(call.primitive), [*map(self.read, call.args)]
+        if call.primitive.elementwise and math.prod(shape) > PIECE:
+            result = in_pieces(functools.partial(compute, **call.attributes), args, shape)
+        else:
+            result = np.asarray(compute(*args, **call.attributes))
         if result.shape != shape or dtype_of(result) != type_.dtype:
             found = TensorType(result.shape, dtype_of(result))
             raise InternalError(f"{call.primitive} gave {found} instead of {type_}", self.span)

@@ -26,6 +26,8 @@ from twinvm.ir.values.signature import (
 
 T = TypeVar("T")
 
+_PATIENCE = 0.01
+
 
 class Stream:
     """A program's `@main`, or `program["f"]`, with some of its results fed back to it.
@@ -75,7 +77,7 @@ class Stream:
         """A step on another thread. Cancelling it stops the run, which is a failure midway."""
         made: list[State] = []
         try:
-            return await cancellable(lambda: self._alone(self._step, args, keywords, made))
+            return await cancellable(lambda: self._step_in_turn(args, keywords, made))
         except BaseException:
             _discard(made)
             raise
@@ -127,10 +129,19 @@ class Stream:
             finally:
                 self._is_busy = False
 
+    def _step_in_turn(self, *call: object) -> Value:
+        """Waits for other threads' steps in a way that cancelling can end."""
+        while not self._lock.acquire(timeout=_PATIENCE):
+            check_cancellation()
+        try:
+            check_cancellation()
+            return self._alone(self._step, *call)
+        finally:
+            self._lock.release()
+
     def _step(
         self, args: Sequence[object], keywords: Mapping[str, object], made: list[State]
     ) -> Value:
-        check_cancellation()  # It may have come while this waited for its turn.
         state, carrier, signature = self._whole_state(), self._carrier, self._route.step
         args = arrange_arguments(signature, args, keywords)
         outputs, state = carrier.quick_step(state, args) or carrier.step(

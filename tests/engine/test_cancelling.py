@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import twinvm as tw
+from twinvm.interp import operators, pieces
 
 MODULE = tw.parse("""
 def @main(%x: int32, %y: int32) { @nth([%x], %y) }
@@ -70,6 +71,17 @@ def test_a_cancelled_run_ends_and_the_next_is_not_cancelled(program, endless, ca
 @pytest.mark.parametrize("engine", ["vm", "step"])
 def test_a_kernel_of_a_trillion_steps_is_stopped(engine):
     run(lambda: cancel(program_on(engine)["product"].call_async(np.ones((10**6, 1), "float32"))))
+
+
+@pytest.mark.parametrize("shape", [(9,), (3, 5), (2, 3, 3), (5, 1)])
+def test_the_interpreter_can_stop_inside_an_elementwise_primitive(shape, monkeypatch):
+    looks = []
+    for module in (pieces, operators):
+        monkeypatch.setattr(module, "PIECE", 4)
+    monkeypatch.setattr(pieces, "check_deadline", lambda: looks.append(1))
+    x = np.arange(np.prod(shape), dtype="float32").reshape(shape).T
+    found = tw.interpret(tw.parse("def @main(%x) { %x < 3 }"))(x)
+    assert np.array_equal(found, x < 3) and len(looks) >= x.size / 4
 
 
 def test_a_call_that_a_callback_makes_is_cancelled_too(program):

@@ -230,6 +230,19 @@ def test_ctrl_c_on_entering_any_function_leaves_no_half_state(engine):
     assert 10 < nth < 9_999
 
 
+def test_a_step_that_is_waiting_for_its_turn_can_be_cancelled():
+    stream = tw.Stream(program_on("vm")["ask"], {"table": 0}, {"table": [0, 0]})
+    begun, release = threading.Event(), threading.Event()
+    first = threading.Thread(target=stream, args=[lambda: begun.set() or release.wait()])
+    first.start()
+    begun.wait()
+    with pytest.raises(TimeoutError):
+        asyncio.run(asyncio.wait_for(stream.call_async(lambda: 7), 0.01))
+    release.set()
+    first.join()
+    assert plain(stream.state["table"]) == [1, 1]
+
+
 def test_quick_and_slow_steps_mix_and_leave_nothing_behind():
     row = np.int32([1, 2])
     stream = tw.Stream(program_on("vm")["push"], {1: 0, 2: 1}, {"xs": [], "last": (0, row)})

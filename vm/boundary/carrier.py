@@ -101,8 +101,8 @@ class HeapCarrier(Carrier):
             run.release(word)
 
         kept = {position for position, tensor in lent if count_of(tensor) > 1}
-        for _, tensor in lent:
-            run.release(tensor)
+        for _, borrowed in lent:
+            run.release(borrowed)
         if runner.options.poison is not None:
             audit(run, roots)
         return outputs, State(carried, self._types, run.park_heap()), kept
