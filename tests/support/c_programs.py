@@ -59,6 +59,11 @@ class Case:
     def of(cls, module, args, name, toolchain, **options):
         """Exports `@main`, and asks the interpreter what it should give."""
         export = export_function(module, name, target=toolchain.target, **options)
+        return cls(export, [], Outcome()).given(module, args)
+
+    def given(self, module, args):
+        """The same export on other arguments."""
+        export = self.export
         signature = global_signature(module, "main")
         inputs = exported.port_values(export, signature, bind_arguments(signature, args, {}))
 
@@ -66,7 +71,7 @@ class Case:
             result = tw.interpret(module)(*args)
             return tuple(spread_out(export.spreader, [result], [signature.result]))
 
-        return cls(export, inputs, Outcome.of(outputs))
+        return Case(export, inputs, Outcome.of(outputs))
 
     def difference(self, status, outputs):
         error = self.expected.error
@@ -79,10 +84,8 @@ class Case:
 def differences(cases, toolchain, folder):
     """For each case that does not match the interpreter, its name and how."""
     outcomes = run_in_c([(case.export, case.inputs) for case in cases], toolchain, folder)
-    found = {
-        c.export.name: c.difference(*outcome) for c, outcome in zip(cases, outcomes, strict=True)
-    }
-    return {name: str(difference) for name, difference in found.items() if difference}
+    found = [(c.export.name, c.difference(*each)) for c, each in zip(cases, outcomes, strict=True)]
+    return {name: str(difference) for name, difference in found if difference}
 
 
 def run_in_c(calls, toolchain, folder: Path):

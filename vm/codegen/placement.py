@@ -11,12 +11,13 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import cached_property
+from typing import Any, Protocol
 
 import attrs
 
 from twinvm.ir import dims, dtypes
 from twinvm.ir.dims import Dim
-from twinvm.vm.bytecode.instructions import CallKernel, Instruction
+from twinvm.vm.bytecode.instructions import CallKernel
 from twinvm.vm.bytecode.operands import Register, Role
 from twinvm.vm.codegen.arena import ALIGNMENT, Arena
 from twinvm.vm.decisions import Decision
@@ -28,6 +29,12 @@ _LARGEST_PLANNED = 1 << 40
 
 _OVERWRITES = Decision("in place: in an arena")
 _SYMBOLIC = Decision("memory: an arena of symbolic size")
+
+
+class Step(Protocol):
+    """An instruction, or anything else that touches buffers."""
+
+    def operands(self, role: Role) -> tuple[Any, ...]: ...
 
 
 @attrs.frozen
@@ -73,7 +80,7 @@ class Placer:
         return self.roots.get(register, register)
 
     def place_by_unit(
-        self, code: Sequence[Instruction], buffers: Collection[Register]
+        self, code: Sequence[Step], buffers: Collection[Register]
     ) -> dict[Register, ScaledPlacement]:
         """The arena of each of `buffers` that gets one."""
         counts: dict[Dim, dict[Register, int]] = defaultdict(dict)
@@ -82,7 +89,7 @@ class Placer:
             count, unit = _in_units(buffer.tensor.size * dtypes.itemsize(buffer.tensor.dtype))
             if count <= _LARGEST_PLANNED and not dims.is_large(unit):
                 counts[unit][buffer], units[buffer] = count, unit
-        users: dict[Dim, list[Instruction]] = defaultdict(list)
+        users: dict[Dim, list[Step]] = defaultdict(list)
         for instruction in code:
             for unit in {units[each] for each in self._buffers(instruction) if each in units}:
                 users[unit].append(instruction)
@@ -94,7 +101,7 @@ class Placer:
                 arenas |= dict.fromkeys(arena.counts.offsets, arena)
         return arenas
 
-    def place(self, code: Sequence[Instruction], sizes: Mapping[Register, int]) -> Placement:
+    def place(self, code: Sequence[Step], sizes: Mapping[Register, int]) -> Placement:
         """`sizes` has the bytes of each buffer to place. None of them outlives `code`."""
         arena, offsets = Arena(self.alignment), dict[Register, int]()
         touched = [[each for each in self._buffers(it) if each in sizes] for it in code]
@@ -118,7 +125,7 @@ class Placer:
 
     def updates(
         self,
-        call: Instruction,
+        call: Step,
         dying: Collection[Register],
         suits: Callable[[Register, Register], bool],
     ) -> list[tuple[Register, Register]]:
@@ -134,7 +141,7 @@ class Placer:
                 donors.setdefault(output, donor)
         return list(donors.items())
 
-    def _buffers(self, instruction: Instruction) -> Iterator[Register]:
+    def _buffers(self, instruction: Step) -> Iterator[Register]:
         return (self.root(each) for role in _TOUCHING for each in instruction.operands(role))
 
 

@@ -1,4 +1,4 @@
-"""The LLVM text of a static dataflow function: one kernel call after another."""
+"""The LLVM text of a function that runs in a workspace: one kernel call after another."""
 
 from collections.abc import Sequence
 
@@ -11,6 +11,7 @@ from twinvm.vm.export.flatten import Flattened
 from twinvm.vm.export.linking import ENTRY, constant_symbol, declare_constants
 from twinvm.vm.export.rounding import without_libm_rounding
 from twinvm.vm.export.status import Status, status_of
+from twinvm.vm.export.steps import Copy
 from twinvm.vm.export.workspace import Dataflow, bytes_of
 from twinvm.vm.kernels.emit.code import KernelCode, kernel_units
 from twinvm.vm.kernels.kernel import FIRST_FAILURE
@@ -104,8 +105,8 @@ class DataflowWriter:
         def home(register: Register) -> Reg:
             return homes[plan.roots.get(register, register)]
 
-        for instruction in plan.function.code:
-            match instruction:
+        for step in plan.steps:
+            match step:
                 case op.CallKernel(kernel, inputs, outputs, scratch, sizes):
                     code, buffers = self.codes[kernel], map(home, inputs + outputs + scratch)
                     operands = [CONTEXT, *buffers, *(Reg(str(size), "i64") for size in sizes)]
@@ -119,24 +120,36 @@ class DataflowWriter:
                         text.ret(integer(status_of(error), "i32"))
                 case op.Fail(error):
                     text.ret(integer(status_of(error), "i32"))
-                case op.Return():
-                    for result, output in zip(plan.results, self._outputs, strict=True):
-                        if homes[result] != output:
-                            text.copy(output, homes[result], integer(bytes_of(result)))
-                    text.ret(integer(Status.OK, "i32"))
+                    text.start(text.fresh("unreached"))
+                case Copy(target, source):
+                    text.copy(home(target), home(source), integer(bytes_of(target)))
+                case op.Label(number):
+                    text.jump(f"step{number}")
+                    text.start(f"step{number}")
+                case op.Jump(number):
+                    text.jump(f"step{number}")
+                    text.start(text.fresh("unreached"))
+                case op.JumpUnless(condition, number):
+                    is_false = text.compare("icmp eq", text.load("i8", home(condition)), 0)
+                    text.branch(is_false, f"step{number}", rest := text.fresh("go"))
+                    text.start(rest)
+        for result, output in zip(plan.results, self._outputs, strict=False):
+            if homes[result] != output:
+                text.copy(output, homes[result], integer(bytes_of(result)))
+        text.ret(integer(Status.OK, "i32"))
         parameters = listed([*self._inputs, *self._outputs, _WORKSPACE, CONTEXT])
         return text.definition(f"internal i32 @steps({parameters}) noinline")
 
     def _homes(self, text: FunctionText) -> dict[Register, Reg]:
         """Every buffer's address. A kernel writes a result to the first output that has it."""
-        function, offsets = self.plan.function, self.plan.workspace.offsets
+        plan, offsets = self.plan, self.plan.workspace.offsets
         places = {offset: text.at(_WORKSPACE, offset) for offset in sorted(set(offsets.values()))}
         homes = {buffer: places[offset] for buffer, offset in offsets.items()}
-        homes.update(zip(function.params, self._inputs, strict=True))
-        for each in function.code:
+        homes.update(zip(plan.params, self._inputs, strict=True))
+        for each in plan.steps:
             if isinstance(each, op.LoadConstant):
                 homes[each.dst] = pointer(constant_symbol(each.constant))
         # A function that always fails has no results.
-        for result, output in zip(self.plan.results, self._outputs, strict=False):
+        for result, output in zip(plan.results, self._outputs, strict=False):
             homes.setdefault(result, output)
         return homes

@@ -15,7 +15,6 @@ from twinvm.ir.ops.printing import PRINT
 from twinvm.ir.target import Target
 from twinvm.ir.types import AdtType, TensorType, components, type_symbols
 from twinvm.ir.walk import all_bindings
-from twinvm.vm.bytecode.program import Function
 from twinvm.vm.codegen.selection import Tables, select_instructions
 from twinvm.vm.compiler import Compilation
 from twinvm.vm.decisions import Decision
@@ -27,8 +26,9 @@ from twinvm.vm.export.hosted import HostedWriter
 from twinvm.vm.export.linking import ENTRY, link
 from twinvm.vm.export.names import identifier
 from twinvm.vm.export.ports import Port, Spreader, TensorPort
+from twinvm.vm.export.steps import ObstacleError
 from twinvm.vm.export.targets import check_machine, has_heap
-from twinvm.vm.export.workspace import obstacle_to_dataflow, plan_dataflow
+from twinvm.vm.export.workspace import Dataflow, plan_dataflow
 from twinvm.vm.kernels.emit.code import kernel_code
 from twinvm.vm.llvm.machine import Machine, machine_for
 from twinvm.vm.llvm.objects import Effort, Unit, compile_unit
@@ -65,7 +65,9 @@ def export_function(
     threads: int = 1,
     sizes: Mapping[str, int] | None = None,
     initial_state: Sequence[Array] = (),
+    allows_flow: bool = False,
 ) -> Export:
+    """`allows_flow` keeps branches and loops in the workspace, for any function and machine."""
     target, name = target or Target(), identifier(name)
     machine = machine_for(target.triple, target.cpu)
     check_machine(machine)
@@ -80,11 +82,16 @@ def export_function(
     _refuse_externals(compilation.kernels)
 
     tables = Tables(compilation.kernels)
-    entry = select_instructions(flat.entry, tables)
     alignment, workspace_size = max(machine.vector_bytes, WORD), None
-    if _IN_A_WORKSPACE.made_if(_fits_a_workspace(flat, entry, machine)):
-        kernels, constants = tables.kernels.items, tuple(tables.constants.items)
-        plan, codes = plan_dataflow(entry, kernels, alignment), list(map(kernel_code, kernels))
+    # A loop that takes a workspace is no quicker, and its caller has more to do.
+    allows_flow = allows_flow or bool(flat.state) or not has_heap(machine)
+    plan = _workspace_plan(flat, tables, machine, alignment, allows_flow)
+    if plan:
+        _IN_A_WORKSPACE.made()
+        codes, constants = (
+            list(map(kernel_code, tables.kernels.items)),
+            tuple(tables.constants.items),
+        )
         writer = DataflowWriter(flat, plan, codes, constants, alignment)
         pieces, workspace_size = writer.pieces(machine, threads), writer.workspace_size
     else:
@@ -142,17 +149,21 @@ def _with_known_results(flat: Flattened, optimized: Module) -> Flattened:
     return attrs.evolve(flat, outputs=tuple(outputs))
 
 
-def _fits_a_workspace(flat: Flattened, entry: Function, machine: Machine) -> bool:
-    """Refuses a function that does not, if the machine has nothing else to offer."""
-    open_ports = [port for port in flat.inputs + flat.outputs if not port.is_static]
-    obstacle = obstacle_to_dataflow(entry)
-    if (obstacle is None and not open_ports) or has_heap(machine):
-        return obstacle is None and not open_ports
-    cause = f"{open_ports[0].type} is not static" if open_ports else "this is decided at run time"
-    raise CompileError(
-        f"only static dataflow can be exported for {machine.triple}, and {cause}",
-        obstacle.span if obstacle else entry.span,
-        "`--dim NAME=SIZE` fixes the size of an input"
-        if any(isinstance(port, TensorPort) for port in open_ports)
-        else None,
-    )
+def _workspace_plan(
+    flat: Flattened, tables: Tables, machine: Machine, alignment: int, allows_flow: bool
+) -> Dataflow | None:
+    """Refuses a function that has none, if the machine has nothing else to offer."""
+    entry = select_instructions(flat.entry, tables)
+    span, cause, advice = entry.span, "this needs memory that is decided at run time", None
+    if port := next((each for each in flat.inputs + flat.outputs if not each.is_static), None):
+        cause = f"{port.type} is not static"
+        if isinstance(port, TensorPort):
+            advice = "`--dim NAME=SIZE` fixes the size of an input"
+    else:
+        try:
+            return plan_dataflow(entry, tables, alignment, allows_flow)
+        except ObstacleError as obstacle:
+            span = obstacle.span
+    if has_heap(machine):
+        return None
+    raise CompileError(f"{machine.triple} has no heap, and {cause}", span, advice)

@@ -199,7 +199,7 @@ def test_a_batch_is_one_where_there_is_no_heap():
         ("def @main(%x: List[int8]) { 1 }", {"target": MICROCONTROLLER}, "is not static"),
         ("def @main(%x: Tensor[(n), int8]) { %x }", {"target": MICROCONTROLLER}, "is not static"),
         (
-            "def @main(%c: bool) { if (%c) { 1 } else { 2 } }",
+            "def @main(%n: int32) -> int32 { if (%n < 1) { 1 } else { 2 * @main(%n - 1) } }",
             {"target": MICROCONTROLLER},
             "run time",
         ),

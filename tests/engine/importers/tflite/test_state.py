@@ -144,3 +144,13 @@ def test_a_fixed_batch_can_be_restated(load):
         tw.interpret(load(running_total(), state="reset"))(rows)
     module = load(running_total(name="x"), state="reset", shapes={"x": ("batch", 1)})
     assert tw.interpret(module)(rows).tolist() == [[1], [2]]
+
+
+def test_a_recurrent_layer_exports_with_its_state_and_no_heap(load, tmp_path):
+    one, steps = fixed(ONE, "float32"), Tensor("float32", (1, 50, 1), is_input=True)
+    operands = [steps, one, one, fixed([0], "float32"), real(is_state=True)]
+    output, options = Tensor("float32", (1, 50, 1)), ("SequenceRNN", {})
+    graph = Graph([Operator("UNIDIRECTIONAL_SEQUENCE_RNN", operands, [output], options)])
+    header = tw.export(load(graph, state="carry"), tmp_path, "rnn")[0].read_text()
+    for name in ("RNN_WORKSPACE_SIZE", "*in_state_0", "*out_state_0", "rnn_initial_state("):
+        assert name in header
