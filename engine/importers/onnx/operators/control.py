@@ -1,6 +1,6 @@
 """`If`, `Loop` and `Scan`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from twinvm.importers.onnx.bindings import Question, Undecided, term_of
 from twinvm.importers.onnx.knowledge import elements
@@ -58,8 +58,38 @@ def _loop(
     count: Expr | Dim | None = trips
     if trips is not None and (known := node.known(trips)) and first is None:
         count = dims.maximum(*known, 0)
-    done = loop(node.bindings, count, state, step, first)
+    try:
+        done = loop(node.bindings, count, state, step, first)
+    except RanksDiffer:
+        if len(body.declared.output) > 1 + len(state):
+            raise
+        return list(_first_turn_apart(node, count, first, state, step))
     return [*done.state, *map(done.stacked, range(len(done.lists)))]
+
+
+def _first_turn_apart(
+    node: Node,
+    count: Expr | Dim | None,
+    starts: Expr | None,
+    state: Sequence[Expr],
+    step: Callable[..., Step],
+) -> Sequence[Expr]:
+    """A total that starts as a scalar has another rank after one turn, if there is one."""
+    if isinstance(count, Expr):
+        some = op.reshape(count, []) > 0
+        key = term_of(count), "turns"
+        runs = node.bindings.decide(Question(key, some, "its count", "above 0", here()))
+    else:
+        runs = count is None or not node.is_size(count, 0, "its count")
+    if not runs or (starts is not None and not node.bindings.decide(_question(node, starts))):
+        return state
+    done = step(const(0, "int64"), *state)
+
+    def later(index: Expr, *carried: Expr) -> Step:
+        return step(node.bind(index + 1), *carried)
+
+    rest = None if count is None else count - 1
+    return loop(node.bindings, rest, done.state, later, done.goes_on).state
 
 
 @converts("Scan")

@@ -146,6 +146,17 @@ EVERY_WAY = {
         ),
         [[ramp(2, 3)]],
     ),
+    "a total that starts as a scalar": (
+        graph(
+            "float[2] x, int64 n, bool starts",
+            """none = Constant<value = float {5}>()
+            total = Loop(n, starts, none) <
+            body = b (int64 i, bool c, float[] s) => (bool d, float[] t) {
+                d = Identity(c) k = Cast<to=1>(i) term = Mul(x, k) t = Add(s, term) }>
+            y = Reshape(total, flat)""",
+        ),
+        [[ramp(2), np.array(n), np.array(go)] for n in (0, 1, 4) for go in (False, True)],
+    ),
     "a shape from a sequence": (
         graph(
             "float[1, 3] x, int64[n] counts, int64 at",
