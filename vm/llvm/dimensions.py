@@ -67,7 +67,7 @@ class DimArithmetic:
         width = max(top.width, bottom.width)
         top, bottom = text.splat(top, width), text.splat(bottom, width)
         may_be_negative = not dims.provably_at_most(0, numerator)
-        if self.is_checked and not dims.provably_at_most(0, denominator):
+        if not dims.provably_at_most(0, denominator):
             # Both are multiplied by the divisor's sign, which keeps the quotient.
             sign = text.binary("or", text.binary("ashr", bottom, 63), 1)
             top, bottom = self._apply("mul", top, sign), self._apply("mul", bottom, sign)
