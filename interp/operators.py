@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import sys
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, ClassVar, TypeAlias
 
 import attrs
@@ -27,7 +27,7 @@ from twinvm.ir.nodes import Atom, Binding, Expr, Message, Var
 from twinvm.ir.operator import Operator
 from twinvm.ir.ops.catalogue import find_operator
 from twinvm.ir.ops.custom_calls import ExternalCall, RoutineCall
-from twinvm.ir.ops.expansion import expand, expansion_key
+from twinvm.ir.ops.expansion import checks_before_refusal, expand, expansion_key
 from twinvm.ir.ops.stand_ins import StandIns, standing_in
 from twinvm.ir.primitives import movement
 from twinvm.ir.symbol_names import SymbolSupply
@@ -87,10 +87,12 @@ class CallSite:
         return self.run_as(OperatorRun(symbols, self.span, room), args)
 
     def run_as(self, run: OperatorRun, args: Sequence[Tensors]) -> Tensors:
+        kind: Any = type(run)
+        layouts = tuple(map(_layout, args))
         try:
-            kind: Any = type(run)
-            return _expansion(self.template, tuple(map(_layout, args)), kind).run(args, run)
+            return _expansion(self.template, layouts, kind).run(args, run)
         except TypeCheckError as error:
+            _expansion(self.template, layouts, kind, checks_before_refusal).run(args, run)
             raise ShapeError(error.message, self.span, error.help) from None
         except MemoryError:
             name = self.template.call.operator.name
@@ -233,7 +235,10 @@ def _type_of(layout: Any) -> Type:
 
 @functools.lru_cache(_EXPANSIONS_KEPT)
 def _expansion(
-    template: _Template, layouts: tuple[Hashable, ...], kind: type[OperatorRun]
+    template: _Template,
+    layouts: tuple[Hashable, ...],
+    kind: type[OperatorRun],
+    expand: Callable[[nodes.OpCall, SymbolSupply], nodes.Block] = expand,
 ) -> _Expansion:
     call = template.call
     params = tuple(

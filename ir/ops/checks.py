@@ -1,7 +1,6 @@
 """How an operator says what it needs. A message continues the operator's name: "`take` needs ...".
 
-A definition states its needs on shapes before it checks any value, so that the same failure comes
-first whether a size was known early or late.
+Failures come in the order in which a definition states them, whether a size is known early or late.
 """
 
 from collections.abc import Sequence

@@ -3,12 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from typing import TypeAlias, get_origin
 
 from twinvm.base.errors import TypeCheckError, counted
 from twinvm.ir import dims, dtypes
 from twinvm.ir.dtypes import DType
-from twinvm.ir.nodes import Ascribe, Atom, Block, Constant, MakeTuple, Message, OpCall, Project, Var
+from twinvm.ir.nodes import (
+    Ascribe,
+    Atom,
+    Block,
+    Check,
+    Constant,
+    MakeTuple,
+    Message,
+    OpCall,
+    Project,
+    Var,
+)
 from twinvm.ir.operator import REQUIRED, Operator, Parameter
 from twinvm.ir.ops.checks import refuse, require_dtype
 from twinvm.ir.ops.narrowing import require_computable
@@ -17,6 +29,7 @@ from twinvm.ir.ops.trace import Trace
 from twinvm.ir.symbol_names import SymbolSupply
 from twinvm.ir.types import (
     LIST,
+    UNIT,
     AdtType,
     TensorType,
     TupleType,
@@ -35,9 +48,30 @@ def expand(call: OpCall, symbols: SymbolSupply) -> Block:
 
     Each `?` in an argument's type, and each size that depends on data, becomes a fresh symbol.
     """
+    return _traced(call, _trace_for(call, symbols))
+
+
+def checks_before_refusal(call: OpCall, symbols: SymbolSupply) -> Block:
+    """The checks that a refused call makes on its way to the sizes that it refuses.
+
+    A run makes them first, so that the same failure comes whether sizes were known early or late.
+    """
+    trace = _trace_for(call, symbols)
+    with suppress(TypeCheckError):
+        _traced(call, trace)
+    while trace.bindings and not isinstance(trace.bindings[-1].value, Check):
+        trace.bindings.pop()
+    done = trace.bind(MakeTuple((), span=call.span), UNIT)
+    return Block(tuple(trace.bindings), done)
+
+
+def _trace_for(call: OpCall, symbols: SymbolSupply) -> Trace:
+    return Trace(call.operator.name, call.span, symbols, call.operator.advice)
+
+
+def _traced(call: OpCall, trace: Trace) -> Block:
     operator = call.operator
     _check_arity(call)
-    trace = Trace(operator.name, call.span, symbols, operator.advice)
     with trace.active():
         pairs = zip(operator.arguments, call.args, strict=False)
         args = [_argument(trace, operator, parameter, atom) for parameter, atom in pairs]

@@ -13,6 +13,7 @@ from twinvm.base.errors import ShapeError, TypeCheckError
 from twinvm.ir import dims, nodes
 from twinvm.ir.dims import Dim
 from twinvm.ir.nodes import Atom, Binding, Block, Message, Var, tensor_type
+from twinvm.ir.ops.expansion import checks_before_refusal
 from twinvm.ir.primitives import movement
 from twinvm.ir.symbol_names import SymbolSupply
 from twinvm.ir.transforms.rewrite import Outcome, Rewriter, Rules, Splice
@@ -34,11 +35,13 @@ def expand_operator(call: nodes.OpCall, at: Rewriter, expand: Expander) -> Outco
         hidden.get(index) or (_opened(arg, at) if isinstance(arg.type, TensorType) else arg)
         for index, arg in enumerate(call.args)
     )
+    opened = attrs.evolve(call, args=args) if args != call.args else call
     try:
-        block = expand(attrs.evolve(call, args=args) if args != call.args else call, at.symbols)
+        block = expand(opened, at.symbols)
     except TypeCheckError as refusal:
         # Inference accepted the call, so these sizes are ones that only a run may complain of.
-        return nodes.Fail(ShapeError, (refusal.message,), span=call.span)
+        fail = Binding(Var("", at.type), nodes.Fail(ShapeError, (refusal.message,), span=call.span))
+        block = Block((*checks_before_refusal(opened, at.symbols).bindings, fail), fail.var)
     return Splice(block, [(var, call.args[index]) for index, var in hidden.items()])
 
 
