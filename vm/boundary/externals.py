@@ -27,17 +27,21 @@ class _Window:
     def __init__(self, operand: Operand, writable: bool) -> None:
         self.address = operand.data
         self.keeps: object = None
+        self._dtype = NUMPY_DTYPES[operand.dtype]
         self.__array_interface__ = {
             "version": 3,
             "data": (operand.data, not writable),
             "shape": operand.shape,
-            "typestr": NUMPY_DTYPES[operand.dtype].str,
+            "typestr": f"|V{self._dtype.itemsize}",  # No string names a dtype of `ml_dtypes`.
         }
+
+    def array(self) -> Array:
+        return np.asarray(self).view(self._dtype)
 
 
 def peek(operand: Operand) -> Array:
     """A copy of a buffer."""
-    return np.array(_Window(operand, writable=False))
+    return _Window(operand, writable=False).array().copy()
 
 
 def call_external(
@@ -49,8 +53,8 @@ def call_external(
         window = _Window(operand, writable)
         if operand.shape:
             windows.append(weakref.ref(window))
-            return np.asarray(window)
-        scalar = np.array(window)  # It lies on a stack, which nothing can keep.
+            return window.array()
+        scalar = window.array().copy()  # It lies on a stack, which nothing can keep.
         scalar.flags.writeable = writable
         return scalar
 
