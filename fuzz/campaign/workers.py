@@ -13,9 +13,12 @@ import attrs
 import psutil
 
 from twinvm.base.host import check_platform
-from twinvm.fuzz.generation.networks.models import generate_network
+from twinvm.fuzz.campaign import rotas
+from twinvm.fuzz.campaign.rotas import Kind, Rota
+from twinvm.fuzz.generation.networks.models import generate_miniature, generate_network
 from twinvm.fuzz.generation.palette import Palette
 from twinvm.fuzz.generation.programs import Sample, generate
+from twinvm.fuzz.generation.themes import generate_on_a_theme
 from twinvm.fuzz.judging.against import AnySetup, judge_any
 from twinvm.fuzz.judging.oracles import Fault, Verdict, judge
 from twinvm.fuzz.judging.setups import VmSetup
@@ -29,7 +32,6 @@ from twinvm.ir.ops.catalogue import built_in_operators
 
 _CACHE_BYTES = 16 << 20
 _ATTEMPTS = 100
-_NETWORK_PERIOD_FOR_ONNX = 8
 _MOST_NODES = (150, 150, 20, 20, 20, 20, 20, 20)
 """For each model in turn. A long one is slow to judge, and is mostly arithmetic on indices."""
 _REPEAT_PERIOD = 3
@@ -71,25 +73,32 @@ class CampaignPlan:
         """Only the VM says what it decided."""
         return not (self.is_focused or self.engines)
 
-    def network_number(self, index: int) -> int | None:
-        """Every other program is a network, unless the campaign is focused.
+    @property
+    def rota(self) -> Rota:
+        if self.is_focused:
+            return rotas.FOCUSED
+        return rotas.FOR_ONNX if self.exports else rotas.FOR_OTHERS if self.engines else rotas.USUAL
 
-        ONNX engines get fewer, as networks take long to judge and have few kinds of node.
-        """
-        number, place = divmod(index, _NETWORK_PERIOD_FOR_ONNX if self.exports else 2)
-        return number if place == 1 and not self.is_focused else None
+    def network_number(self, index: int) -> int | None:
+        return self.rota.number(index) if self.rota.kind(index) is Kind.NETWORK else None
 
     def sample(self, turn: Turn, attempt: int = 0) -> Sample:
         seed, palette = self.seed + (attempt << 64), self.palette
         if self.is_focused:
             return generate(seed, turn.index, self.operators, self.graphs_only, palette=palette)
-        if (number := self.network_number(turn.index)) is None:
-            extensions = not (self.engines or palette.is_narrowed)
-            number = turn.index if self.exports else turn.index // 2
+        number, kind = self.rota.number(turn.index), self.rota.kind(turn.index)
+        extensions = not (self.engines or palette.is_narrowed)
+        if kind is Kind.LANGUAGE:
+            number = turn.index if self.exports else number
             return generate(seed, number, extensions=extensions, palette=palette)
-        network = generate_network(seed, number, turn.like, palette)
-        # With no model to write, it is another program that no even number gives.
-        return network or generate(seed, ~number, palette=palette)
+        if kind is Kind.THEME:
+            sample = generate_on_a_theme(seed, number) if extensions else None
+        elif kind is Kind.MINIATURE:
+            sample = generate_miniature(seed, number, palette)
+        else:
+            sample = generate_network(seed, number, turn.like, palette)
+        # If the palette suits no such program, it is one that no other turn gives.
+        return sample or generate(seed, ~turn.index, palette=palette)
 
     def fit_sample(self, turn: Turn) -> Sample | None:
         """The first attempt that keeps to the palette, and that the engines can be given."""
@@ -114,7 +123,10 @@ class CampaignPlan:
         )
 
     def setups(self, index: int) -> Sequence[AnySetup]:
-        return self.engines or (VmSetup(), VmSetup.drawn(Random(f"{self.seed}/{index}/vm")))
+        rng = Random(f"{self.seed}/{index}/vm")
+        if self.rota.is_hasty(index):
+            return (VmSetup.drawn_hasty(rng),)
+        return self.engines or (VmSetup(), VmSetup.drawn(rng))
 
 
 Judged: TypeAlias = tuple[Turn, Verdict]

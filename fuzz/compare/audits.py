@@ -25,7 +25,7 @@ from twinvm.ir.ops.catalogue import built_in_operators, known_operators
 from twinvm.ir.ops.expansion import expansion_key
 from twinvm.ir.ops.printing import silenced
 from twinvm.ir.values.conversion import Converter
-from twinvm.ir.values.data import Value, parts
+from twinvm.ir.values.data import Data, Value, parts
 from twinvm.ir.values.signature import Signature, bind_arguments
 from twinvm.ir.walk import all_bindings
 
@@ -56,11 +56,21 @@ def require_repeatable(result: Value, run_with_poison: Callable[[int], Value]) -
             difference = first_difference(result, run_with_poison(byte))
         except LimitError:
             return
-        except RunError as error:
+        except (RunError, ArgumentError) as error:
             difference = Difference("the outcome", "a result", type(error).__name__)
         if difference:
             message = f"the result changes when memory is filled with {byte:#x}: {difference}"
             raise InternalError(message)
+
+
+def require_own_result(result: Value, args: Sequence[object]) -> None:
+    """Raise `InternalError` unless the caller may write to `result`, and can tell its types."""
+    given = list(distinct_arrays(args))
+    for array in distinct_arrays([result]):
+        if not array.flags.writeable or any(np.may_share_memory(array, each) for each in given):
+            raise InternalError("an array of the result is not the caller's own")
+    if any(isinstance(each, Data) and not each.type_name for each in _distinct([result])):
+        raise InternalError("a `Data` of the result does not name its type")
 
 
 def as_result(signature: Signature, args: Sequence[object], value: object) -> Value:
@@ -115,12 +125,15 @@ def _can_be_spelled(module: Module) -> bool:
 
 
 def distinct_arrays(values: Sequence[object]) -> Iterator[Array]:
-    """Those in `values`, each once however often it is shared."""
+    return (each for each in _distinct(values) if isinstance(each, np.ndarray))
+
+
+def _distinct(values: Sequence[object]) -> Iterator[object]:
+    """All that is in `values`, each once however often it is shared."""
     pending, seen = list(values), set()
     while pending:
         value = pending.pop()
         if id(value) not in seen:
             seen.add(id(value))
             pending += parts(value) or ()
-            if isinstance(value, np.ndarray):
-                yield value
+            yield value

@@ -46,6 +46,8 @@ def first_difference(
         seen.add((id(expected), id(found)))
         if outline(expected) != outline(found):
             return Difference(path_text(path), outline(expected), outline(found))
+        if isinstance(expected, Data) and len({expected.type_name, found.type_name} - {None}) > 1:
+            return Difference(path_text(path), f"a {expected.type_name}", f"a {found.type_name}")
         if isinstance(expected, np.ndarray | np.generic):
             if difference := _in_arrays(np.asarray(expected), np.asarray(found), tolerance, path):
                 return difference

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 import attrs
 
-from twinvm.base.errors import Error, LimitError, RunError
-from twinvm.fuzz.compare.audits import inputs_unchanged, require_repeatable
+from twinvm.base.errors import ArgumentError, Error, LimitError, RunError
+from twinvm.fuzz.compare.audits import inputs_unchanged, require_own_result, require_repeatable
 from twinvm.fuzz.compare.bits import Difference, Tolerance, first_difference
 from twinvm.interp.interpreter import Interpreter
 from twinvm.ir.module import Module
@@ -50,7 +50,7 @@ class Outcome:
     def differs_from(
         self, reference: Outcome, tolerance: Tolerance | None = None
     ) -> Difference | None:
-        """Failures agree if they are the program's own, of one class and at one span."""
+        """Failures agree if they are the program's or its caller's, of one class and span."""
         ours, theirs = self.error, reference.error
         if self.is_inconclusive or (
             reference.is_inconclusive and isinstance(ours, RunError | None)
@@ -59,7 +59,8 @@ class Outcome:
         if ours is None and theirs is None:
             difference = first_difference(reference.value, self.value, tolerance)
             return difference or (None if tolerance else self._misprint(reference))
-        if isinstance(ours, RunError) and type(theirs) is type(ours) and theirs.span == ours.span:
+        is_own = isinstance(ours, RunError | ArgumentError)
+        if is_own and ours and theirs and (type(theirs), theirs.span) == (type(ours), ours.span):
             return None if tolerance else self._misprint(reference)
         return Difference("the outcome", reference._summary(), self._summary())
 
@@ -84,16 +85,29 @@ class Engine:
     poisons: bool = False
     """Whether it is the VM, and is to be run again with its memory poisoned and guarded."""
 
-    def run(self, module: Module, args: Sequence[object], function: str, limits: Limits) -> Outcome:
+    def run(
+        self,
+        module: Module,
+        args: Sequence[object],
+        function: str,
+        limits: Limits,
+        use: Callable[[Value], Value] = lambda result: result,
+    ) -> Outcome:
+        """The outcome's value is what `use` makes of the result."""
+
+        def call(program: Program) -> Value:
+            return use(program[function](*args))
+
         def audited() -> Value:
             program = self.prepare(module, limits)
             with inputs_unchanged(args):
-                result = program[function](*args)
+                result = call(program)
                 if self.poisons:
                     from twinvm.vm.executable import Executable, poisoned
 
                     assert isinstance(program, Executable)
-                    require_repeatable(result, lambda b: poisoned(program, b)[function](*args))
+                    require_own_result(result, args)
+                    require_repeatable(result, lambda byte: call(poisoned(program, byte)))
             return result
 
         return Outcome.of(audited)

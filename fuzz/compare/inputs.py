@@ -24,6 +24,7 @@ from twinvm.ir.types import (
 )
 from twinvm.ir.values.conversion import Converter
 from twinvm.ir.values.data import Data, Value
+from twinvm.ir.values.digests import digest
 from twinvm.ir.values.signature import Signature, arrange_arguments
 
 Fill: TypeAlias = Literal["random", "zeros", "ones"]
@@ -97,13 +98,23 @@ class _Maker:
             case TupleType(fields):
                 return tuple(self.value(field, level) for field in fields)
             case FunctionType(_, result):
-                return _constant_function(self.value(result, level))
+                return self._function(result, level)
             case AdtType(name, (element,)) if name == LIST:
                 length = self.recipe.list_length if level < _FREE_LEVELS else 0
                 return [self.value(element, level + 1) for _ in range(length)]
         assert isinstance(type_, AdtType)
         name, types = self._constructor(type_, level)
         return Data(name, *(self.value(field, level + 1) for field in types))
+
+    def _function(self, result: Type, level: int) -> Callable[..., Value]:
+        """A pure one, whose result depends on every bit of its arguments."""
+        own = digest(self.value(result, level))
+
+        def function(*args: Value) -> Value:
+            rng = np.random.default_rng([int(own, 16), int(digest(args), 16)])
+            return attrs.evolve(self, rng=rng).value(result, level)
+
+        return function
 
     def _tensor(self, type_: TensorType) -> Array:
         sizes = (dims.substitute(dim, {"?": OPEN_SIZE, **self.symbols}) for dim in type_.shape)
@@ -154,7 +165,3 @@ class _Maker:
                 heights = (self._height(TupleType(of), most - 1, inside) for _, of in options)
                 return 1 + min(heights, default=math.inf)
         return 0
-
-
-def _constant_function(result: Value) -> Callable[..., Value]:
-    return lambda *args: result

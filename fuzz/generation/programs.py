@@ -8,10 +8,9 @@ import attrs
 
 from twinvm.base.floatenv import ieee_environment
 from twinvm.fuzz.generation import forms, functions, operations, structures
-from twinvm.fuzz.generation.draft import Draft, Scope, Style, listed, tupled
+from twinvm.fuzz.generation.draft import Draft, Local, Scope, Style, listed, tupled
 from twinvm.fuzz.generation.extensions import external_call
 from twinvm.fuzz.generation.generics import generic_definition
-from twinvm.fuzz.generation.loops import kernel_program
 from twinvm.fuzz.generation.palette import Palette
 from twinvm.fuzz.generation.sizes import is_plain_data
 from twinvm.fuzz.generation.stateful import stateful_program
@@ -24,7 +23,6 @@ from twinvm.ir.values.data import Value
 
 _DEEPEST_BLOCK = 3
 _PRINT_PERIOD = 29
-_KERNEL_PERIOD = 30
 _STATEFUL_PERIOD = 15
 _EDGES = (Edges.NONE, Edges.MILD, Edges.MILD, Edges.NONFINITE, Edges.ALL)
 _FINITE_EDGES = (Edges.NONE, Edges.MILD)
@@ -79,14 +77,12 @@ def generate(
     It leans towards `palette`, but may stray from it.
     """
     rng = Random(f"{seed}/{index}")
-    if extensions and index % _KERNEL_PERIOD == _KERNEL_PERIOD - 1:
-        return Sample(*kernel_program(rng))
     if extensions and index % _STATEFUL_PERIOD == _STATEFUL_PERIOD // 2:
         return Sample(*stateful_program(rng))
     style = _style(
         rng, [find_operator(name) for name in operators], graphs_only, palette or Palette()
     )
-    step = operations.operation if graphs_only else _step
+    step = operations.operation if graphs_only else any_step
     if extensions and index % _PRINT_PERIOD == _PRINT_PERIOD - 1:
         step = _printing_step
     draft = Draft(rng, style, rng.randint(1, 2 if style.large else 4), step)
@@ -101,7 +97,11 @@ def generate(
     results = [local for local in main.unused if is_plain_data(local.type)]
     if not graphs_only and main.flag(0.2) and (also := main.pick(is_plain_data)):
         results.append(also)
-    body = main.braced(results[0] if len(results) == 1 else tupled(results))
+    return finished(main, results)
+
+
+def finished(main: Scope, results: Sequence[Local]) -> Sample:
+    draft, body = main.draft, main.braced(results[0] if len(results) == 1 else tupled(results))
     text = "\n".join([*draft.definitions, f"def @main({listed(draft.params)}) {body}\n"])
     constants = draft.speller.constants
     return Sample(text + (metadata_text(constants) if constants else ""), draft.inputs)
@@ -132,7 +132,7 @@ def _operators(rng: Random, palette: Palette) -> list[Operator]:
     return [each for family in rng.sample(list(families.values()), 2) for each in family]
 
 
-def _step(scope: Scope) -> None:
+def any_step(scope: Scope) -> None:
     style = scope.draft.style
     if style.may_fail and scope.flag(0.16):
         (operations.size_mismatch if scope.flag(0.6) else operations.overdrawn_size)(scope)
@@ -147,6 +147,6 @@ def _step(scope: Scope) -> None:
 
 
 def _printing_step(scope: Scope) -> None:
-    _step(scope)
+    any_step(scope)
     if shown := scope.pick(lambda type_: not any(isinstance(t, TypeParam) for t in leaves(type_))):
         scope.lines.append(f'print("line {len(scope.lines)}", {shown});')

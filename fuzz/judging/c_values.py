@@ -41,7 +41,7 @@ def assembled(spreader: Spreader, type_: Type, ports: Iterator[Value]) -> Value:
     return _constructed(type_, spreader.types[type_.name].constructors[0].name, values)
 
 
-def encoded(export: Export, port: DataPort, value: Value) -> Iterator[bytes]:
+def encoded(export: Export, port: Port, value: Value) -> Iterator[bytes]:
     pending: list[tuple[Port, Value]] = [(port, value)]
     while pending:
         at, value = pending.pop()
@@ -118,7 +118,7 @@ def _reading(export: Export, type_: CType, own: CConstructor) -> str:
             before.append(f"int64_t *{shape} = given({8 * port.type.rank});")
             args.append(shape)
             after.append(f"free({shape});")
-        before.append(f"{_element(port)} *{field} = given({_bytes(port, shape)});")
+        before.append(f"{element_type(port)} *{field} = given({byte_count(port, shape)});")
         after.append(f"free({field});")
     made = f"{type_.name} *made = {own.maker}({', '.join(args)});"
     return (
@@ -136,23 +136,23 @@ def _showing(export: Export, own: CConstructor) -> str:
             declared.append(f"const {inner} *{field};")
             shows.append(f"show_{inner}({field});")
         elif not port.type.shape:
-            declared.append(f"{_element(port)} {field};")
+            declared.append(f"{element_type(port)} {field};")
             shows.append(f"show(&{field}, sizeof {field});")
         else:
-            declared.append(f"const {_element(port)} *{field};")
+            declared.append(f"const {element_type(port)} *{field};")
             if not port.is_static:
                 declared.append(f"const int64_t *{shape};")
                 args.append(f"&{shape}")
                 shows.append(f"show({shape}, {8 * port.type.rank});")
-            shows.append(f"show({field}, {_bytes(port, shape)});")
+            shows.append(f"show({field}, {byte_count(port, shape)});")
     test = f"if ({own.tester}({', '.join(args)})) {{ {' '.join(shows)} return; }}"
     return f"{{ {' '.join(declared)} {test} }}"
 
 
-def _element(port: TensorPort) -> str:
+def element_type(port: TensorPort) -> str:
     return dtypes.FORMATS[port.type.dtype].c_type
 
 
-def _bytes(port: TensorPort, shape: str) -> str:
+def byte_count(port: TensorPort, shape: str) -> str:
     count = port.type.size if port.is_static else f"count({shape}, {port.type.rank})"
     return f"{count} * {dtypes.itemsize(port.type.dtype)}"

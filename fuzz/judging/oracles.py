@@ -1,26 +1,30 @@
 """Passes judgement on one program and its inputs."""
 
-import pickle
 import re
 import traceback
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 from random import Random
 
 import attrs
 
-from twinvm.base.errors import Error, LimitError, RunError
+from twinvm.base.errors import ArgumentError, Error, LimitError, RunError
 from twinvm.base.floatenv import ieee_environment
 from twinvm.base.nesting import room_to_nest
 from twinvm.fuzz.compare.audits import as_result, printing_mismatch, type_mismatch
-from twinvm.fuzz.compare.engines import Engine, Outcome
+from twinvm.fuzz.compare.engines import INTERPRETER, Engine, Outcome
 from twinvm.fuzz.compare.locating import locate
 from twinvm.fuzz.generation.extensions import extensions_registered
 from twinvm.fuzz.generation.programs import Sample
+from twinvm.fuzz.generation.themes import FUEL
+from twinvm.fuzz.judging.calls import Call, made_up_calls
 from twinvm.fuzz.judging.expected import departure_from_statement, statement_of
-from twinvm.fuzz.judging.exported import ExportedProgram, as_c_tells_it, can_export
+from twinvm.fuzz.judging.exported import as_c_tells_it
+from twinvm.fuzz.judging.limits import complaint_about_limits, far_within
+from twinvm.fuzz.judging.machines import Machines
 from twinvm.fuzz.judging.setups import Setup, VmSetup, as_engine
 from twinvm.fuzz.judging.streams import drawn_route, stream_mismatch
 from twinvm.fuzz.judging.tally import Tally
@@ -33,21 +37,14 @@ from twinvm.interp.operators import Tensors
 from twinvm.ir import walk
 from twinvm.ir.dtypes import dtype_of
 from twinvm.ir.gradients import check_module
-from twinvm.ir.module import Module, parse_module
-from twinvm.ir.nodes import OpCall
+from twinvm.ir.module import parse_module
+from twinvm.ir.nodes import OpCall, holds_function
 from twinvm.ir.ops.printing import PRINT
-from twinvm.ir.target import Target
 from twinvm.ir.values.data import Value, tensors
 from twinvm.ir.values.limits import Limits
 from twinvm.ir.values.program import Program
 from twinvm.ir.values.signature import arrange_arguments, global_signature
-from twinvm.vm.boundary.settings import RunOptions
-from twinvm.vm.compiler import Compilation
 from twinvm.vm.decisions import recording
-from twinvm.vm.executable import executable_of
-from twinvm.vm.export.status import status_of
-from twinvm.vm.options import VmOptions
-from twinvm.vm.passes.check import check_after_pass
 
 PROGRAM_FILE = "program.relay"
 LIMITS = Limits(timeout=20, memory=512 << 20, depth=10_000)
@@ -130,8 +127,6 @@ class _Trial:
     expected: str | None = None
     _seen: Counter[OpCall] = attrs.field(factory=Counter)
     _departure: Fault | None = None
-    _loaded: dict[VmSetup, Program] = attrs.field(factory=dict)
-    _compiled: dict[tuple[int, Target], Compilation] = attrs.field(factory=dict)
 
     def run(self, setups: Sequence[Setup]) -> Fault | None:
         with self.tally.timing("parse and check"):
@@ -139,66 +134,95 @@ class _Trial:
         with self.tally.timing("print and parse"):
             if difference := printing_mismatch(module):
                 return Fault("printer", "", str(difference))
-        fault = self._call(module, self.sample.inputs, setups)
-        loaded = [setup for setup in setups if isinstance(setup, VmSetup) and not setup.exported]
-        for inputs in self.sample.further_inputs if loaded else ():
-            if not (fault or self.inconclusive):
-                fault = self._call(module, inputs, loaded)
-        return fault if fault or self.inconclusive else self._stream(module)
+        with closing(Machines(module, self.limits, self.tally)) as vms:
+            return next((f for f in self._faults(vms, setups) if f or self.inconclusive), None)
 
-    def _stream(self, module: Module) -> Fault | None:
+    def _faults(self, vms: Machines, setups: Sequence[Setup]) -> Iterator[Fault | None]:
+        yield self._main(vms, self.sample.inputs, setups)
+        if not (own := [each for each in setups if isinstance(each, VmSetup)]):
+            return
+        for inputs in self.sample.further_inputs:
+            yield self._main(vms, inputs, own)
+        for call in made_up_calls(vms.module):
+            yield self._made_up(vms, call, own)
+        loaded = [each for each in own if not each.exported]
+        for setup in loaded:
+            self.engine = setup.name
+            with self.tally.timing("limits"):
+                if complaint := complaint_about_limits(vms, setup, self.sample.inputs):
+                    yield Fault("limit", "", f"{setup.name}: {complaint}", setup.name)
+        if loaded and FUEL not in self.sample.inputs:
+            yield self._stream(vms, loaded)
+
+    def _stream(self, vms: Machines, setups: Sequence[VmSetup]) -> Fault | None:
         rng = Random(self.sample.text)
         with self.tally.timing("streams"):
-            route = drawn_route(global_signature(module, "main"), rng)
-            if not route or not self._loaded:
+            if not (route := drawn_route(global_signature(vms.module, "main"), rng)):
                 return None
-            programs = {setup.name: program for setup, program in self._loaded.items()}
+            programs: dict[str, Program] = {each.name: vms.executable(each) for each in setups}
             if rng.random() < _INTERPRETED_STREAMS:
-                programs["interp"] = Interpreter(module)
+                programs["interp"] = Interpreter(vms.module)
             for name, program in programs.items():
                 self.engine = None if name == "interp" else name
                 if wrong := stream_mismatch(program, route, self.sample.inputs, rng, self.tally):
                     return Fault("stream", "", f"{name}: {wrong}", self.engine)
         return None
 
-    def _call(
-        self, module: Module, inputs: Mapping[str, Value], setups: Sequence[Setup]
+    def _main(
+        self, vms: Machines, inputs: Mapping[str, Value], setups: Sequence[Setup]
     ) -> Fault | None:
-        signature = global_signature(module, "main")
-        args = arrange_arguments(signature, (), inputs)
+        signature = global_signature(vms.module, "main")
+        call = Call(vms.module, "main", arrange_arguments(signature, (), inputs))
         with self.tally.timing("interpret"):
-            interpreter = Engine("interp", partial(Interpreter, observer=self._observe))
-            reference = interpreter.run(module, args, "main", self.limits)
+            # Formulas would take a fifth of the time of a program that is only tried hastily.
+            is_hasty = bool(setups) and isinstance(setups[0], VmSetup) and setups[0].hasty
+            observer = partial(self._observe, with_formulas=not is_hasty)
+            interpreter = Engine("interp", partial(Interpreter, observer=observer))
+            reference = call.on(interpreter, self.limits)
         if not isinstance(reference.error, RunError | LimitError | None):
             return fault_from(reference.error)
         self._note_limit(interpreter, reference)
         if self._departure or self.inconclusive:
             return self._departure
-        typed = partial(as_result, signature, args)
+        # No literal states a closure, and here what it gave stands in its place.
+        is_data = not holds_function(vms.module.types, signature.result)
+        typed = partial(as_result, signature, call.args)
         if difference := departure_from_statement(self.sample.text, reference, typed):
             return Fault("expected", "", f"interp: {difference}")
         if reference.error:
             self.tally.events["failing programs"] += 1
-        elif difference := type_mismatch(signature, args, reference.value):
+        elif is_data and (difference := type_mismatch(signature, call.args, reference.value)):
             return Fault("type", "", str(difference))
         else:
             self.tally.note_result(reference.value)
-        if self.explain and not setups:
+        if self.explain and is_data and not setups:
             self.expected = statement_of(reference)
-        faults = (self._compare(module, args, reference, setup) for setup in setups)
+        faults = (self._compare(vms, call, reference, setup) for setup in setups)
         return next(filter(None, faults), None)
+
+    def _made_up(self, vms: Machines, call: Call, setups: Sequence[Setup]) -> Fault | None:
+        self.engine = None
+        with self.tally.timing("interpret"):
+            reference = call.on(INTERPRETER, far_within(self.limits))
+        if reference.is_inconclusive:
+            return None
+        faults = (self._compare(vms, call, reference, setup) for setup in setups)
+        fault = next(filter(None, faults), None)
+        return fault and attrs.evolve(fault, summary=f"{fault.summary}\nin the made-up call {call}")
 
     def _note_limit(self, engine: Engine, outcome: Outcome) -> None:
         if isinstance(outcome.error, LimitError):
             self.inconclusive = f"{engine.name}: {_without_particulars(outcome.error.message)}"
 
-    def _observe(self, call: OpCall, args: Sequence[Tensors], result: Tensors) -> None:
+    def _observe(
+        self, call: OpCall, args: Sequence[Tensors], result: Tensors, *, with_formulas: bool
+    ) -> None:
         self._seen[call] += 1
         if self._seen[call] > _FORMULA_CHECKS_PER_CALL or self._departure or call.operator is PRINT:
             return
         name, inputs = call.operator.name, tensors(list(args))
         self.tally.calls[name, dtype_of((inputs or tensors(result))[0])] = 1
-        formula = formula_for(call.operator)
+        formula = formula_for(call.operator) if with_formulas else None
         with self.tally.timing("formulas"):
             if not formula or walk.symbols_read(call) or not formula.applies_to(inputs):
                 return
@@ -208,26 +232,28 @@ class _Trial:
                 summary = str(Error(f"`{name}` {departure}", call.span))
                 self._departure = Fault("formula", name, summary, operator=name)
 
-    def _compare(
-        self, module: Module, args: Sequence[object], reference: Outcome, setup: Setup
-    ) -> Fault | None:
+    def _compare(self, vms: Machines, call: Call, reference: Outcome, setup: Setup) -> Fault | None:
         if isinstance(setup, ExternalEngine) and reference.error:
             # Nobody else need fail in our way.
             self.inconclusive = "the program fails, so no other engine is given it"
             return None
         self.engine = setup.name
         is_exported = isinstance(setup, VmSetup) and setup.exported
-        if is_exported and not can_export(self._compilation(module, VmOptions()).optimized):
+        if is_exported and not vms.exports(call.function):
             return None
-        if is_exported and isinstance(reference.error, RunError):
-            reference = Outcome(error=as_c_tells_it(status_of(type(reference.error))))
-        engine = as_engine(setup) if isinstance(setup, ExternalEngine) else self._vm(setup)
+        engine = as_engine(setup) if isinstance(setup, ExternalEngine) else vms.engine(setup)
         with self.tally.timing("export" if is_exported else "run"):
-            outcome = engine.run(module, args, "main", self.limits)
+            outcome = call.on(engine, self.limits)
+        if outcome.is_inconclusive and engine.poisons and self._is_needless(call, engine):
+            summary = f"{setup.name}: {outcome.error}\nthe interpreter stays far within that limit"
+            return Fault("limit", "", summary, setup.name)
         self._note_limit(engine, outcome)
+        if is_exported:
+            outcome, reference = as_c_tells_it(outcome), as_c_tells_it(reference)
         difference = outcome.differs_from(reference, engine.tolerance)
         if not difference:
-            return None
+            error = outcome.error
+            return self._misworded(vms, call, setup, error) if isinstance(error, RunError) else None
         if isinstance(outcome.error, RunError | None):
             oracle = "failure" if outcome.error or reference.error else "result"
             fault = Fault(oracle, "", f"{setup.name}: {difference}", setup.name)
@@ -235,37 +261,27 @@ class _Trial:
             fault = fault_from(outcome.error, setup.name)
         if isinstance(setup, VmSetup):
             engine = attrs.evolve(engine, prepare=setup.options)
-        locates = self.explain and not is_exported
-        culprit = locate(module, args, "main", engine, self.limits) if locates else None
+        locates = (
+            self.explain and not is_exported and not isinstance(reference.error, ArgumentError)
+        )
+        culprit = locates and locate(call.module, call.args, call.function, engine, self.limits)
         if not culprit:
             return fault
         return attrs.evolve(fault, summary=f"{fault.summary}\n{culprit}", operator=culprit.operator)
 
-    def _compilation(self, module: Module, options: VmOptions) -> Compilation:
-        fresh = Compilation(module, options.opt_level, options.target, check_after_pass)
-        return self._compiled.setdefault((fresh.opt_level, fresh.target), fresh)
+    def _misworded(self, vms: Machines, call: Call, setup: Setup, error: Error) -> Fault | None:
+        """Both tiers word a failure alike. The interpreter may name its sizes in another order."""
+        twin = setup.native_twin if isinstance(setup, VmSetup) else None
+        other = twin and call.on(vms.engine(twin), self.limits).error
+        if not isinstance(other, RunError) or other.message == error.message:
+            return None
+        summary = f"{setup.name}: says {error.message!r}, and machine code {other.message!r}"
+        return Fault("failure", "", summary, setup.name)
 
-    def _vm(self, setup: VmSetup) -> Engine:
-        options = setup.options
-        if setup.exported:
-            return Engine(setup.name, lambda module, _: ExportedProgram(module, options))
-
-        def prepare(module: Module, limits: Limits) -> Program:
-            if setup not in self._loaded:
-                self._loaded[setup] = load(module, limits)
-            return self._loaded[setup]
-
-        def load(module: Module, limits: Limits) -> Program:
-            compilation = self._compilation(module, options)
-            with self.tally.timing("passes and bytecode"):
-                self.tally.note_bytecode(compilation.bytecode, setup == VmSetup())
-            with self.tally.timing("machine code"):
-                run_options = RunOptions(threads=options.threads, limits=limits)
-                executable = executable_of(compilation, options.native, run_options)
-                # An executable pickles as the bytes of its `.twx` file.
-                return pickle.loads(pickle.dumps(executable)) if setup.saved else executable
-
-        return Engine(setup.name, prepare, poisons=True)
+    def _is_needless(self, call: Call, engine: Engine) -> bool:
+        """Of a limit that `engine` reached. It tries again, as the process may have been paused."""
+        is_easy = not call.on(INTERPRETER, far_within(self.limits)).is_inconclusive
+        return is_easy and call.on(engine, self.limits).is_inconclusive
 
 
 def _without_particulars(message: str) -> str:

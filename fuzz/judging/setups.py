@@ -10,7 +10,7 @@ import attrs
 from twinvm.base.errors import LimitError, counted
 from twinvm.fuzz.compare.bits import Tolerance
 from twinvm.fuzz.compare.engines import Engine
-from twinvm.fuzz.judging.exported import has_c_compiler
+from twinvm.fuzz.judging.c_driver import has_c_compiler
 from twinvm.fuzz.others.engines import ExternalEngine
 from twinvm.ir.module import Module
 from twinvm.ir.target import Target
@@ -21,6 +21,14 @@ from twinvm.vm.llvm.machine import host_machine, machine_for
 from twinvm.vm.options import VmOptions
 
 _NARROWER_CPUS = ("x86-64", "x86-64-v2", "x86-64-v3")
+_OTHER_TRIPLES = {
+    **dict.fromkeys(("x86-64", "alderlake", "x86-64-v4", "cascadelake"), "x86_64-linux-gnu"),
+    **dict.fromkeys(("generic", "neoverse-n1"), "aarch64-linux-gnu"),
+    "cortex-m4": "thumbv7em-none-eabi",
+}
+"""CPUs that between them have each width of vector, and each kind of dot product."""
+_OTHER_CPU = 0.45
+_THREADS = (1, 3, 4, 7)
 _EXPORTED = 0.08
 _SAME_KERNELS = 0.65
 
@@ -33,23 +41,30 @@ class VmSetup:
     threads: int | None = None
     native: bool = True
     cpu: str | None = None
-    """A narrower instruction set. Where this machine cannot run it, the machine's own is used."""
+    """Another instruction set. Unless `hasty`, one that cannot run here gives way to our own."""
     saved: bool = False
     """Whether the executable is saved and loaded again before it runs."""
     exported: bool = False
     """Whether it is exported, and called from C. A program that C cannot call is let off."""
+    hasty: bool = False
+    """Whether the step tier's kernels are only scheduled for `cpu`, and are left unoptimised."""
 
     @staticmethod
     def drawn(rng: Random) -> VmSetup:
         """Most keep the default's kernels, which is cheap, and change what runs them."""
-        threads, native = rng.choice((1, 3, 4, 7)), rng.random() < 0.5
+        threads, native = rng.choice(_THREADS), rng.random() < 0.5
         if rng.random() < _EXPORTED and has_c_compiler():
             return VmSetup(threads=rng.choice((1, threads)), exported=True)
         if rng.random() < _SAME_KERNELS:
             return VmSetup(threads=threads, native=native, saved=native)
         opt_level = rng.choice((0, 0, 1, 2))
         cpu = rng.choice((*_NARROWER_CPUS, *[None] * (2 if opt_level < 2 else 0)))
-        return VmSetup(opt_level, threads, native, cpu)
+        return VmSetup(opt_level, threads, native, cpu, hasty=not native)
+
+    @staticmethod
+    def drawn_hasty(rng: Random) -> VmSetup:
+        cpu = rng.choice(list(_OTHER_TRIPLES)) if rng.random() < _OTHER_CPU else None
+        return VmSetup(rng.choice((0, 1, *[2] * 10)), rng.choice(_THREADS), False, cpu, hasty=True)
 
     @property
     def name(self) -> str:
@@ -58,11 +73,28 @@ class VmSetup:
         threads = counted(self.threads, "thread") if self.threads else None
         tier = "C" if self.exported else "vm" if self.native else "step"
         first = f"{tier} -O{self.opt_level}"
-        return ", ".join(filter(None, (first, threads, self.cpu, "saved" * self.saved)))
+        ways = "saved" * self.saved, "hasty" * self.hasty
+        return ", ".join(filter(None, (first, threads, self.cpu, *ways)))
+
+    @property
+    def native_twin(self) -> VmSetup | None:
+        """If this is the step tier as users have it, what runs its bytecode as machine code."""
+        return None if self.native or self.hasty else VmSetup(self.opt_level, cpu=self.cpu)
+
+    @property
+    def target(self) -> Target:
+        """What its kernels are scheduled for."""
+        if self.hasty and self.cpu:
+            return Target(
+                triple=_OTHER_TRIPLES.get(self.cpu, _OTHER_TRIPLES["x86-64"]), cpu=self.cpu
+            )
+        return self.options.target
 
     @property
     def options(self) -> VmOptions:
-        target = Target(cpu=self.cpu if self.cpu and _runs_here(self.cpu) else None)
+        target = Target(
+            cpu=self.cpu if self.cpu in _NARROWER_CPUS and _runs_here(self.cpu) else None
+        )
         return VmOptions(self.opt_level, self.threads, target, self.native)
 
 

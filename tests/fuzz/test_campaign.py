@@ -17,8 +17,8 @@ from twinvm.fuzz import sandbox
 from twinvm.fuzz.campaign import findings
 from twinvm.fuzz.compare.engines import Engine
 from twinvm.fuzz.generation.programs import Sample, generate
-from twinvm.fuzz.judging import exported, oracles
-from twinvm.fuzz.judging.exported import has_c_compiler
+from twinvm.fuzz.judging import c_driver, oracles
+from twinvm.fuzz.judging.c_driver import has_c_compiler
 from twinvm.fuzz.judging.setups import VmSetup
 
 REGRESSIONS = sorted((Path(__file__).parent / "regressions").iterdir())
@@ -91,7 +91,11 @@ def test_an_export_is_judged_as_c_runs_it(monkeypatch, size, form):
     assert (verdict.fault, verdict.inconclusive) == (None, None)
     assert f"export: {form}" in verdict.tally.decisions
     monkeypatch.setattr(
-        exported, "_SUPPORT", exported._SUPPORT.replace("size, stdin) != size", "0, stdin)")
+        c_driver,
+        "_SUPPORT",
+        c_driver._SUPPORT.replace(
+            "fwrite(memory,", 'fwrite(size == 8 && ((int *)memory)[1] ? "garbage" : memory,'
+        ),
     )
     assert oracles.judge(sample, setups).fault.oracle == "result"
 
@@ -184,7 +188,9 @@ def test_a_campaign_in_which_one_engine_runs_nothing_does_not_pass():
 
 
 def test_a_campaign_in_which_the_vm_runs_nothing_does_not_pass(monkeypatch):
-    monkeypatch.setattr(oracles._Trial, "_vm", lambda _, setup: Engine(setup.name, out_of_time))
+    monkeypatch.setattr(
+        oracles.Machines, "engine", lambda _, setup: Engine(setup.name, out_of_time)
+    )
     done = tw.run_campaign(count=2, operators=["abs"], graphs_only=True)
     assert (done.ok, done.passed, done.inconclusive) == (False, 0, 2)
 

@@ -100,13 +100,14 @@ def test_steering_favours_what_is_rare_whatever_order_verdicts_come_in():
     turns = steered(jobs=1)
     assert turns == steered(jobs=3) == steered(jobs=200)
     likes = [turn.like for turn in turns if turn.like is not None]
-    assert likes.count(5) > len(likes) / 2 > 20
+    assert likes.count(5) > len(likes) / 2 > 15
 
 
 def test_a_network_like_another_is_a_relative_and_no_copy():
     plan, kept = CampaignPlan(), 0
-    for number in range(10):
-        first, second = (plan.sample(turn) for turn in (Turn(2 * number + 1), Turn(999, number)))
+    networks = [index for index in range(40) if plan.network_number(index) is not None]
+    for number, index in enumerate(networks[:10]):
+        first, second = plan.sample(Turn(index)), plan.sample(Turn(networks[-1], number))
         assert tw.digest([*first.inputs.values()]) != tw.digest([*second.inputs.values()])
         kept += first.text.count("let ") == second.text.count("let ")
     assert kept >= 7

@@ -9,6 +9,7 @@ import twinvm as tw
 from twinvm.fuzz.compare.bits import first_difference
 from twinvm.fuzz.compare.engines import Outcome
 from twinvm.fuzz.judging import exported
+from twinvm.fuzz.judging.c_driver import Driver
 from twinvm.fuzz.judging.c_values import spread_out
 from twinvm.ir.values.signature import bind_arguments, global_signature
 from twinvm.vm.export.exporter import Export, export_function
@@ -91,4 +92,5 @@ def differences(cases, toolchain, folder):
 def run_in_c(calls, toolchain, folder: Path):
     """The status and the outputs of each call, given as an export and its input arrays."""
     compiler = (*toolchain.compiler, *STRICT)
-    return exported.run_in_c(calls, folder, compiler, toolchain.runner, seconds=600)
+    driver = Driver.built([export for export, _ in calls], folder, compiler, seconds=600)
+    return driver.run(calls, toolchain.runner)

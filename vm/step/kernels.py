@@ -1,7 +1,8 @@
 """Loads kernels, and calls one on a list of words."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
+from typing import TypeAlias
 
 from twinvm.vm.kernels.emit.code import kernel_code, kernel_units
 from twinvm.vm.kernels.kernel import Kernel
@@ -14,11 +15,16 @@ from twinvm.vm.runtime.loaded import runtime
 from twinvm.vm.runtime.run import Run
 from twinvm.vm.runtime.source import expand, field
 
+Adapter: TypeAlias = Callable[[Unit], Unit]
+"""Changes a kernel's module before LLVM compiles it."""
+
 
 class LoadedKernels:
-    def __init__(self, kernels: Sequence[Kernel], machine: Machine) -> None:
+    def __init__(
+        self, kernels: Sequence[Kernel], machine: Machine, adapt: Adapter = lambda unit: unit
+    ) -> None:
         codes = list(map(kernel_code, kernels))
-        objects = compile_units(kernel_units(codes), machine)
+        objects = compile_units(list(map(adapt, kernel_units(codes))), machine)
         self._library = Library(objects, runtime().addresses, {code.symbol for code in codes})
         self._addresses = [self._library.addresses[code.symbol] for code in codes]
 

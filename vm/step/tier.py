@@ -14,7 +14,7 @@ from twinvm.vm.bytecode.instructions import CallExternal, CallKernel, Instructio
 from twinvm.vm.bytecode.program import Bytecode
 from twinvm.vm.llvm.machine import Machine
 from twinvm.vm.step.frame import Routine
-from twinvm.vm.step.kernels import LoadedKernels
+from twinvm.vm.step.kernels import Adapter, LoadedKernels
 from twinvm.vm.step.stepper import Observer, Stepper
 
 
@@ -30,12 +30,16 @@ class StepTier:
 
     @classmethod
     def load(
-        cls, program: Bytecode, machine: Machine, observer: Observer | None = None
+        cls,
+        program: Bytecode,
+        machine: Machine,
+        observer: Observer | None = None,
+        adapt: Adapter = lambda unit: unit,
     ) -> StepTier:
         routines = {name: Routine(function) for name, function in program.functions.items()}
         code = (each for function in program.functions.values() for each in function.code)
         needs = StackNeeds(argument_words=max(map(_argument_words, code), default=0))
-        kernels = LoadedKernels(program.kernels, machine)
+        kernels = LoadedKernels(program.kernels, machine, adapt)
         return cls(program, interface_of(program), kernels, routines, needs, observer)
 
     def call(self, crossing: Crossing, closure: int, args: Sequence[int]) -> int:

@@ -25,6 +25,7 @@ NORMALISATIONS = (
     "nn.log_softmax",
     "mean",
 )
+_VIEWS = (*["transposed", "sliced", "strided"] * 2, "reversed", "padded", "broadcast", "shuffled")
 _CHEAP_ACTIVATIONS = ("nn.relu", "nn.relu", "nn.leaky_relu", "negative", "nn.hard_swish")
 _COSTLY_ACTIVATIONS = ("tanh", "sigmoid", "nn.silu", "nn.gelu")
 # Weights that just fit in 8 or 16 bits, or just do not.
@@ -62,9 +63,10 @@ def mirrored(net: Network, x: Tensor) -> Tensor:
 
 
 def viewed(net: Network, array: Array, store: Callable[[Array], Tensor]) -> Tensor:
-    """A tensor like `array` that is often a transpose, slice, reversal or padding of another."""
+    """A tensor like `array` that is often a transpose, slice or some other view of another."""
     axis = net.choice(*range(array.ndim))
-    match net.choice("transposed", "sliced", "strided", "reversed", "padded", *["plain"] * 12):
+    view = net.choice(*_VIEWS)
+    match view if net.flag(net.views) else None:
         case "transposed":
             order = net.plan.sample(range(array.ndim), array.ndim)
             return net.call(
@@ -78,6 +80,14 @@ def viewed(net: Network, array: Array, store: Callable[[Array], Tensor]) -> Tens
             return net.call("strided_slice", store(whole), **ends)
         case "reversed":
             return net.call("reverse", store(array), axis=axis)
+        case "broadcast":
+            one = store(np.take(array, [0], axis)) if array.size else store(array)
+            return net.call("broadcast_to_like", one, store(array))
+        case "shuffled" if array.ndim > 1:
+            turned = net.call(
+                "transpose", store(array), axes=np.roll(range(array.ndim), 1).tolist()
+            )
+            return net.call("reshape_like", turned, store(array))
         case "padded" if array.shape[axis] > 2:
             inner = store(np.delete(array, [0, -1], axis))
             widths = [[1, 1] if each == axis else [0, 0] for each in range(array.ndim)]
@@ -103,7 +113,7 @@ class Contraction:
 
 def layer(net: Network, x: Tensor, contraction: Contraction, is_last: bool = True) -> Tensor:
     """A contraction and its epilogue, which ends in the dtype of `x` unless it `is_last`."""
-    if x.dtype in QUANTISED:
+    if x.dtype in QUANTISED and net.flag(0.85):  # The others wrap in their own dtype.
         y, deviation = _quantised(net, x, contraction)
     else:
         weights = _weights(net, x.dtype, contraction, is_last)

@@ -5,6 +5,7 @@ from random import Random
 
 from twinvm.base.floatenv import ieee_environment
 from twinvm.fuzz.generation.networks.corners import CORNERS
+from twinvm.fuzz.generation.networks.miniatures import MINIATURES
 from twinvm.fuzz.generation.networks.movement import MOVEMENT
 from twinvm.fuzz.generation.networks.network import DYNAMIC, Model, Network
 from twinvm.fuzz.generation.networks.products import PRODUCTS
@@ -33,6 +34,15 @@ def generate_network(
         plan = f"{seed}/plan {ancestor}/{attempt}"
         with suppress(Unfit):
             return _written(model, palette, plan, f"{seed}/network {number}")
+    return None
+
+
+@ieee_environment()
+def generate_miniature(seed: int, number: int, palette: Palette | None = None) -> Sample | None:
+    """Their models take turns too. None if the palette does not suit this one."""
+    model, name = MINIATURES[number % len(MINIATURES)], f"{seed}/miniature {number}"
+    with suppress(Unfit):
+        return _written(model, palette or Palette(), f"{name}/plan", name)
     return None
 
 

@@ -69,6 +69,8 @@ class Network:
     lengths: Random
     """For the sizes that are not known until the run."""
     is_dynamic: bool = attrs.field(init=False, default=False)
+    views: float = attrs.field(init=False, default=0.33)
+    """The chance that an operand is a view of something else."""
     sizes: Random = attrs.field(init=False, default=attrs.Factory(lambda n: Random(n.seed), True))
     inputs: dict[str, Array] = attrs.field(factory=dict)
     _lines: list[str] = attrs.field(factory=list)

@@ -1,0 +1,45 @@
+"""The order in which a campaign's kinds of program take turns."""
+
+import enum
+
+import attrs
+
+
+class Kind(enum.Enum):
+    LANGUAGE = enum.auto()
+    NETWORK = enum.auto()
+    MINIATURE = enum.auto()
+    THEME = enum.auto()
+
+
+@attrs.frozen
+class Rota:
+    """One lap. The programs at its end are `hasty`: they run on one cheap configuration alone."""
+
+    thorough: tuple[Kind, ...]
+    hasty: tuple[Kind, ...] = ()
+
+    @property
+    def _lap(self) -> tuple[Kind, ...]:
+        return self.thorough + self.hasty
+
+    def kind(self, index: int) -> Kind:
+        return self._lap[index % len(self._lap)]
+
+    def is_hasty(self, index: int) -> bool:
+        return index % len(self._lap) >= len(self.thorough)
+
+    def number(self, index: int) -> int:
+        """How many programs of its kind come before this one."""
+        laps, place = divmod(index, len(self._lap))
+        return laps * self._lap.count(self.kind(index)) + self._lap[:place].count(self.kind(index))
+
+
+USUAL = Rota(
+    (Kind.LANGUAGE, Kind.NETWORK, Kind.THEME),
+    hasty=(Kind.NETWORK, Kind.MINIATURE, Kind.LANGUAGE, Kind.NETWORK, Kind.MINIATURE, Kind.THEME),
+)
+FOCUSED = Rota((Kind.LANGUAGE,))
+FOR_OTHERS = Rota((Kind.LANGUAGE, Kind.NETWORK))
+FOR_ONNX = Rota((Kind.LANGUAGE, Kind.NETWORK, *[Kind.LANGUAGE] * 6))
+"""Networks take long to judge, and have few kinds of node."""

@@ -1,0 +1,160 @@
+"""Small programs on one theme each, which a program of the whole language seldom dwells on."""
+
+from collections.abc import Callable
+from random import Random
+
+import numpy as np
+
+from twinvm.base.floatenv import ieee_environment
+from twinvm.fuzz.generation import functions
+from twinvm.fuzz.generation.draft import Draft, Local, Scope, Style, listed, tupled
+from twinvm.fuzz.generation.extensions import exchange
+from twinvm.fuzz.generation.loops import kernel_program
+from twinvm.fuzz.generation.palette import Palette
+from twinvm.fuzz.generation.programs import Sample, any_step, finished
+from twinvm.fuzz.generation.slips import slipping_kernel
+from twinvm.fuzz.generation.supply import make, random_type
+from twinvm.fuzz.operators.values import Edges, random_values
+from twinvm.ir.ops.catalogue import find_operator
+from twinvm.ir.types import FunctionType, TupleType
+
+FUEL = "fuel"
+"""A parameter of `@main` by this name bounds its turns and its depth, and may be any `int32`."""
+
+_CHEAP_OPERATORS = ("add", "negative", "reshape", "concatenate", "take", "shape_of", "split")
+_SCALARS = ("int32", "int64", "uint8", "float32", "float32", "float64", "float64", "float16")
+
+
+def _main(rng: Random, steps: int) -> Scope:
+    style = Style(
+        operators=list(map(find_operator, _CHEAP_OPERATORS)),
+        edges=Edges.MILD,
+        structure=0.9,
+        dynamism=rng.choice((0, 0.5, 1.5)),
+        constants=0.15,
+        large=False,
+        may_fail=rng.random() < 0.3,
+        palette=Palette(),
+    )
+    main = Scope(Draft(rng, style, steps, any_step), in_main=True)
+    while main.draft.fuel > 0:
+        main.steps(1)
+    return main
+
+
+def control(rng: Random) -> Sample:
+    """Branches, data and calls, with little to compute."""
+    main = _main(rng, steps=rng.randint(2, 4))
+    return finished(main, main.unused)
+
+
+def closures_for_the_host(rng: Random) -> Sample:
+    """It returns a closure, and another that calls whatever function of that type it is given."""
+    main = _main(rng, steps=rng.randint(0, 1))
+    params = tuple(random_type(main) for _ in range(rng.randint(1, 2)))
+    own = make(main, FunctionType(params, random_type(main)))
+    body = main.nested()
+    given = body.declare(own.type)
+    calls = [functions.apply(body, each) for each in (given, given, own)]
+    passed_on = rng.choice((f"{given}", f"fn () {{ ({given}, {own}, {calls[0]}) }}"))
+    caller = f"fn ({body.parameter_text(given)}) {body.braced(tupled([*calls, passed_on]))}"
+    return finished(main, [*main.unused, own, Local(caller, TupleType(()))])
+
+
+def externals(rng: Random) -> Sample:
+    main = _main(rng, steps=0)
+    for _ in range(3):
+        exchange(main)
+    return finished(main, main.unused)
+
+
+def recursion(rng: Random) -> Sample:
+    """Two functions that hand each other more scalars than there are registers to pass them in."""
+    dtypes = rng.choices(_SCALARS, k=rng.choice((1, 3, 6, 10, 16, 20)))
+    names = [f"%p{number}" for number in range(len(dtypes))]
+    params = listed([f"{name}: {dtype}" for name, dtype in zip(names, dtypes, strict=True)])
+    state, is_deep = tupled(dtypes), rng.random() < 0.5
+
+    def definition(name: str) -> str:
+        def alike(dtype: str) -> str:
+            return rng.choice([n for n, other in zip(names, dtypes, strict=True) if other == dtype])
+
+        args = [
+            f"{each} - {alike(dtype)}" if rng.random() < 0.2 else alike(dtype)
+            for each, dtype in zip(names, dtypes, strict=True)
+        ]
+        callee = rng.choice(("@f", "@g", "@g", "(if (%left > 1) { @f } else { @g })"))
+        again = f"{callee}(%left - 1, {listed(args)})"
+        if is_deep:
+            again = f"let %r = {again}; if (%left > 2) {{ %r }} else {{ {tupled(args)} }}"
+        body = f"if (%left <= 0) {{ {tupled(names)} }} else {{ {again} }}"
+        return f"def {name}(%left: int32, {params}) -> {state} {{\n{body}\n}}\n"
+
+    main = f"def @main(%{FUEL}: int32, {params}) {{ @f(%{FUEL}, {listed(names)}) }}\n"
+    values = (random_values(rng, (), dtype, Edges.NONE) for dtype in dtypes)
+    inputs = {name[1:]: value for name, value in zip(names, values, strict=True)}
+    fuel = np.array(rng.randint(3, 6), "int32")
+    return Sample(definition("@f") + definition("@g") + main, {FUEL: fuel} | inputs)
+
+
+_FORGET = """def @forget(%x: Tensor[(?), int8], %turns: int32) -> Tensor[(?), int8] {
+if (%turns > 0) { @forget(%x, %turns - 1) } else { %x } }
+"""
+
+
+def sizes(rng: Random) -> Sample:
+    """Formulas over sizes, some of which only the run learns, and checks that relate them."""
+
+    def formula(names: str, depth: int = 2) -> str:
+        if not depth:
+            return rng.choice([*names * 2, str(rng.randint(1, 4))])
+        a, b = formula(names, depth - 1), formula(names, rng.randrange(depth))
+        forms = [f"({a} {symbol} {b})" for symbol in "+--*"] + [f"min({a}, {b})", f"max({a}, {b})"]
+        divisor = rng.choice((rng.choice(names), "2", "3", "(n - m)"))
+        return rng.choice([*forms, *[f"({a} / {divisor})"] * 3, "broadcast(n, m)"])
+
+    def hidden(size: str) -> str:
+        return f'@forget(ones(shape=[{size}], dtype="int8"), 1)'
+
+    def shape() -> str:
+        rows, columns = formula("nmjk"), formula("nmjk")
+        return f"[min(max({rows} + 4, 0), 9), min(max({columns} + 4, 0), 9)]"
+
+    first, gap = rng.choice(("n", "n + m", "2 * n", "n / 2")), rng.choice(("0", "1", "2", "m"))
+    slip = rng.choice((0, 0, 0, 0, 1))
+    related = rng.choice(
+        (
+            f"(%v: Tensor[(j + {gap} + {slip}), int8])",
+            f"(%u: Tensor[(k - {gap} + {slip}), int8])",
+            f"concatenate((%u, {hidden(gap)})) + %v",
+        )
+    )
+    closures = [
+        f'fn () -> Tensor[(?, ?), int8] {{ ones(shape={shape()}, dtype="int8") }}' for _ in "ab"
+    ]
+    text = f"""{_FORGET}def @main(%a: Tensor[(n), int8], %b: Tensor[(m), int8], %c: bool) {{
+let %u: Tensor[(j), int8] = {hidden(first)};
+let %v: Tensor[(k), int8] = {hidden(f"{first} + {gap}")};
+let %w = {related};
+let %f = if (%c) {{ {closures[0]} }} else {{ {closures[1]} }};
+({rng.choice(("%f", "%f()", "fn () { %f() }"))}, shape_of(ones(shape={shape()}), dtype="int64"))
+}}
+"""
+    inputs = {name: np.ones(rng.randint(0, 6), "int8") for name in "ab"}
+    return Sample(text, inputs | {"c": np.array(rng.random() < 0.5)})
+
+
+def custom_kernel(rng: Random) -> Sample:
+    return Sample(*kernel_program(rng))
+
+
+THEMES: tuple[Callable[[Random], Sample], ...] = (
+    *(control, custom_kernel, closures_for_the_host, sizes, externals),
+    *(control, custom_kernel, recursion, slipping_kernel),
+)
+
+
+@ieee_environment()
+def generate_on_a_theme(seed: int, number: int) -> Sample:
+    """The themes take turns. Some need `extensions_registered`."""
+    return THEMES[number % len(THEMES)](Random(f"{seed}/theme {number}"))

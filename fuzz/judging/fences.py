@@ -1,0 +1,106 @@
+"""Runs each kernel on copies of its buffers that lie against memory which cannot be touched.
+
+So a read outside a buffer ends the process, even if its value would have been discarded.
+"""
+
+import ctypes
+import itertools
+import mmap
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+
+from twinvm.base.errors import InternalError
+from twinvm.fuzz.compare.audits import POISONS
+from twinvm.fuzz.compare.bits import first_difference
+from twinvm.interp.sizes import size_of
+from twinvm.ir.dtypes import Array
+from twinvm.ir.types import TensorType
+from twinvm.vm.kernels.kernel import FINISHED, Kernel
+from twinvm.vm.runtime.run import NUMPY_DTYPES, Run
+from twinvm.vm.step.kernels import LoadedKernels
+
+_FENCE = 1 << 20
+"""Bytes on each side, so that a stray row lands there too."""
+_NO_ACCESS = 0
+_KEPT = 32
+
+
+class FencedKernels(LoadedKernels):
+    """Stands between the step tier and its kernels, and holds each call to `Kernel`'s promises."""
+
+    def __init__(self, kernels: Sequence[Kernel], loaded: LoadedKernels) -> None:
+        self._kernels, self._loaded = kernels, loaded
+        self.written: list[Array] = []
+        """The outputs of the latest call."""
+
+    def call(self, run: Run, number: int, words: Sequence[int]) -> int:
+        kernel = self._kernels[number]
+        types = kernel.inputs + kernel.outputs + kernel.scratch
+        addresses, sizes = words[: len(types)], words[len(types) :]
+        symbols = dict(zip(kernel.dims, sizes, strict=True))
+        buffers = [_array_at(*each, symbols) for each in zip(addresses, types, strict=True)]
+        _require_apart(kernel, buffers)
+        inputs, outputs = (
+            len(kernel.inputs),
+            slice(len(kernel.inputs), -len(kernel.scratch) or None),
+        )
+        # A buffer can lie against only one fence, so one of the poisoned runs tries the other.
+        at_start = run.context.settings.poison == POISONS[0]
+
+        def attempt(shared: tuple[int, int] | None) -> tuple[int, list[Array]]:
+            copies = [_fenced(each, slot, at_start) for slot, each in enumerate(buffers)]
+            if shared:
+                output, donor = inputs + shared[0], shared[1]
+                copies[output] = copies[donor].reshape(copies[output].shape)
+            status = self._loaded.call(run, number, [*(x.ctypes.data for x in copies), *sizes])
+            pairs = zip(buffers[:inputs], copies, strict=False)
+            if not shared and any(old.tobytes() != new.tobytes() for old, new in pairs):
+                raise InternalError(f"the kernel `{kernel.name}` wrote to one of its inputs")
+            return status, [each.copy() for each in copies[outputs]]
+
+        status, self.written = attempt(None)
+        for pair in kernel.in_place if status == FINISHED and not at_start else ():
+            again, results = attempt(pair)
+            if again == FINISHED and (difference := first_difference(self.written, results)):
+                raise InternalError(
+                    f"the kernel `{kernel.name}` cannot work in place: {difference}"
+                )
+        for output, result in zip(buffers[outputs], self.written, strict=True):
+            output[...] = result
+        return status
+
+
+def _array_at(address: int, type_: TensorType, symbols: dict[str, int]) -> Array:
+    shape, dtype = [size_of(dim, symbols) for dim in type_.shape], NUMPY_DTYPES[type_.dtype]
+    memory = ctypes.c_char * (size_of(type_.size, symbols) * dtype.itemsize)
+    return np.ndarray(shape, dtype, memoryview(memory.from_address(address)))
+
+
+def _require_apart(kernel: Kernel, buffers: Sequence[Array]) -> None:
+    inputs = len(kernel.inputs)
+    offered = {(donor, inputs + output) for output, donor in kernel.in_place}
+    for (i, first), (j, second) in itertools.combinations(enumerate(buffers), 2):
+        is_in_place = (i, j) in offered and first.ctypes.data == second.ctypes.data
+        if j >= inputs and not is_in_place and np.may_share_memory(first, second):
+            raise InternalError(f"the kernel `{kernel.name}` is given buffers that overlap")
+
+
+def _fenced(array: Array, slot: int, at_start: bool) -> Array:
+    pages = _pages_between_fences(slot, max(1 << array.nbytes.bit_length(), mmap.PAGESIZE))
+    offset = 0 if at_start else len(pages) - array.nbytes
+    copy: Array = np.ndarray(array.shape, array.dtype, pages, offset)
+    copy[...] = array
+    return copy
+
+
+@lru_cache(_KEPT)
+def _pages_between_fences(slot: int, size: int) -> Array:
+    """Each of a call's buffers has a slot of its own."""
+    memory = np.frombuffer(mmap.mmap(-1, size + 2 * _FENCE, mmap.MAP_PRIVATE), np.uint8)
+    for fence in (memory[:_FENCE], memory[-_FENCE:]):
+        start, length = ctypes.c_void_p(fence.ctypes.data), ctypes.c_size_t(_FENCE)
+        if ctypes.pythonapi.mprotect(start, length, _NO_ACCESS):
+            raise MemoryError("cannot protect the pages around a buffer")
+    return memory[_FENCE:-_FENCE]

@@ -1,0 +1,66 @@
+"""The step tier as the fuzzer runs it: watched, and often with kernels that are quick to make."""
+
+import re
+
+import attrs
+
+from twinvm.base.errors import InternalError
+from twinvm.fuzz.compare.bits import first_difference
+from twinvm.fuzz.judging.fences import FencedKernels
+from twinvm.vm.bytecode.instructions import CallKernel, LoadConstant
+from twinvm.vm.bytecode.program import Bytecode
+from twinvm.vm.llvm.machine import host_machine
+from twinvm.vm.llvm.objects import Effort, Unit
+from twinvm.vm.llvm.text import FunctionText, Reg, listed
+from twinvm.vm.step.stepper import Step
+from twinvm.vm.step.tier import StepTier
+
+_DOT_PRODUCT = re.compile(r"call <(\d+) x i32> @(llvm\.(?:x86|aarch64)\.[\w.]+)\(")
+
+
+def hasty_tier(program: Bytecode) -> StepTier:
+    """Its kernels run here whatever CPU they were scheduled for, and LLVM does not optimise them.
+
+    That takes a quarter of the time, and still runs all that our own compiler decided.
+    """
+
+    def adapt(unit: Unit) -> Unit:
+        wanted = dict.fromkeys(_DOT_PRODUCT.findall(unit.text))
+        text = _DOT_PRODUCT.sub(r"call <\1 x i32> @portable.\2(", unit.text)
+        routines = (_dot_product(name, int(lanes)) for lanes, name in wanted)
+        return Unit("\n".join([text, *routines]), Effort.LEAST)
+
+    return StepTier.load(program, host_machine(), adapt=adapt)
+
+
+def _dot_product(name: str, lanes: int) -> str:
+    """What one CPU's instruction does: each lane adds up the products of a few narrow integers."""
+    text, adds_to_total = FunctionText(), "pmadd" not in name
+    links, element = (4, "i8") if adds_to_total else (2, "i16")
+    total = Reg("%total" if adds_to_total else "zeroinitializer", "i32", lanes)
+    a, b = (Reg(each, element, lanes * links) for each in ("%a", "%b"))
+    heading = f"{total.type} @portable.{name}({listed([total] * adds_to_total + [a, b])})"
+    left = text.convert("zext" if "vpdpbusd" in name else "sext", a, "i32")
+    products = text.binary("mul", left, text.convert("sext", b, "i32"))
+    for link in range(links):
+        total = text.binary("add", total, text.shuffle(range(link, a.width, links), products))
+    text.ret(total)
+    return text.definition(f"internal {heading}")
+
+
+def watched(tier: StepTier) -> StepTier:
+    """With its kernels fenced, and an observer that must be shown what was truly computed."""
+    kernels = FencedKernels(tier.program.kernels, tier.kernels)
+
+    def observe(step: Step) -> None:
+        match step.instruction:
+            case LoadConstant(register, number):
+                registers, values = [register], [tier.program.constants[number]]
+            case CallKernel(outputs=outputs):
+                registers, values = list(outputs), kernels.written
+            case _:
+                return
+        if difference := first_difference(values, list(map(step.read, registers)), name="register"):
+            raise InternalError(f"an observer is misled: {difference}", step.instruction.span)
+
+    return attrs.evolve(tier, kernels=kernels, observer=observe)

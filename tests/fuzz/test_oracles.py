@@ -1,0 +1,111 @@
+"""Faults that leave a program's plain result right, so that another oracle must see them."""
+
+import attrs
+import numpy as np
+import pytest
+
+from twinvm.fuzz.campaign.workers import sandboxed, verdict_of
+from twinvm.fuzz.generation.networks.miniatures import MINIATURES
+from twinvm.fuzz.generation.networks.models import generate_miniature
+from twinvm.fuzz.generation.programs import Sample
+from twinvm.fuzz.generation.themes import THEMES, generate_on_a_theme
+from twinvm.fuzz.judging import saving
+from twinvm.fuzz.judging.oracles import judge
+from twinvm.fuzz.judging.setups import VmSetup
+from twinvm.ir.loops.builder import LoopBuilder
+from twinvm.ir.loops.nodes import Lanes
+from twinvm.vm.boundary import forms, frozen, settings, values
+from twinvm.vm.kernels.schedules.writer import KernelWriter
+from twinvm.vm.step import stepper
+
+NATIVE, STEP, HASTY = VmSetup(), VmSetup(native=False), VmSetup(native=False, hasty=True)
+X = {"x": np.arange(3, dtype="int32")}
+DOWN = """def @down(%n: int32) -> int32 { if (%n <= 0) { 1 } else { %n ^ @down(%n - 1) * 3 } }
+def @main(%fuel: int32) { @down(%fuel) }"""
+FUEL = {"fuel": np.array(3, "int32")}
+
+
+def main(body):
+    return Sample(f"def @main(%x: Tensor[(3), int32]) {{ {body} }}", X)
+
+
+def whole_vectors(load):
+    return lambda self, buffer, at, lanes, *rest: load(self, buffer, at, Lanes(lanes.width), *rest)
+
+
+def blind_to_order(allow):
+    def allow_in_place(self, formula, but_not=()):
+        self._overwritable += [read.slot for read in formula.reads]
+
+    return allow_in_place
+
+
+def changed(**fields):
+    return lambda make: lambda *args, **given: make(*args, **given | fields)
+
+
+def one_deeper(load):
+    def loaded(self, tier, options):
+        limits = attrs.evolve(options.limits, depth=options.limits.depth + 1)
+        load(self, tier, attrs.evolve(options, limits=limits))
+
+    return loaded
+
+
+def frozen_as_zeros(make):
+    def init(self, tag, words, keeps=None):
+        make(self, tag, words, keeps)
+        if isinstance(keeps, np.ndarray):
+            keeps[...] = 0
+
+    return init
+
+
+SHALLOW = changed(depth_limit=1_000_000)
+BACKWARDS = Sample(
+    "def @main(%x: Tensor[(99), int32]) { reverse(%x) }", {"x": np.arange(99, dtype="int32")}
+)
+FAULTS = {
+    "discarded read": (main("%x + 1"), HASTY, LoopBuilder, "load", whole_vectors, "crash"),
+    "untrue offer": (BACKWARDS, HASTY, KernelWriter, "allow_in_place", blind_to_order, "error"),
+    "closure": (main("fn () { %x }"), NATIVE, frozen.Frozen, "__init__", frozen_as_zeros, "result"),
+    "type name": (main("Some(%x)"), NATIVE, values, "Data", changed(type_name=None), "error"),
+    "observer": (main("%x + 1"), STEP, stepper.Step, "read", lambda _: lambda *_: X["x"], "error"),
+    "depth": (Sample(DOWN, FUEL), STEP, settings.LoadedSettings, "__init__", one_deeper, "limit"),
+    "deep": (Sample(DOWN, FUEL), NATIVE, settings.layout, "Settings", SHALLOW, "limit"),
+    "damage": (main("%x"), VmSetup(saved=True), saving, "load_executable", lambda _: id, "error"),
+}
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_a_fault_is_found_that_spares_the_result(monkeypatch, name):
+    sample, setup, owner, attribute, change, oracle = FAULTS[name]
+    assert judge(sample, [setup]).fault is None
+    monkeypatch.setattr(owner, attribute, change(getattr(owner, attribute)))
+    with sandboxed(lambda *_: judge(sample, [setup], explain=False), ()) as sandbox:
+        assert verdict_of(sandbox.ask(None)).fault.oracle == oracle
+
+
+def test_a_size_that_a_function_must_refuse_is_tried(monkeypatch):
+    text = "def @main(%x: Tensor[(n), int32], %y: Tensor[(n), int32]) { (%x, %y) }"
+    monkeypatch.setattr(forms.Forms, "_size", lambda *_: -1)
+    fault = judge(Sample(text, X | {"y": X["x"]}), [NATIVE]).fault
+    assert "in the made-up call @main(" in fault.summary and "ArgumentError" in fault.summary
+
+
+@pytest.mark.parametrize("cpu", ["cascadelake", "neoverse-n1"])
+def test_another_cpus_dot_products_run_here(cpu):
+    weights = np.arange(-60, 60).reshape(6, 20).tolist()
+    product = f'nn.dense(%x, tensor({weights}, dtype="int8"), out_dtype="int32")'
+    text = f"def @main(%x: Tensor[(3, 20), int8]) {{ {product} }}"
+    inputs = {"x": np.arange(-120, 120, 4, "int8").reshape(3, 20)}
+    verdict = judge(Sample(text, inputs), [attrs.evolve(HASTY, cpu=cpu)])
+    assert verdict.fault is None and "arithmetic: fours of 8 bits" in verdict.tally.decisions
+
+
+def test_every_theme_and_miniature_runs_on_the_interpreter():
+    samples = [generate_on_a_theme(1, number) for number in range(len(THEMES))]
+    samples += [generate_miniature(1, number) for number in range(len(MINIATURES))]
+    for sample in samples:
+        verdict = judge(sample, ())
+        assert (verdict.fault, verdict.inconclusive) == (None, None), sample.text
