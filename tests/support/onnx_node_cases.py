@@ -20,6 +20,13 @@ KNOWN_DIFFERENCES = {
         ["test_dft_inverse", "test_dft_inverse_opset19"],
         "where the exact result is 0 it expects its generator's rounding error, 1.9e-7",
     ),
+    **dict.fromkeys(
+        [
+            *(f"test_bernoulli{a}{b}" for a in ("", "_double", "_seed") for b in ("", "_expanded")),
+            *(f"test_training_dropout{a}{b}" for a in ("", "_default") for b in ("", "_mask")),
+        ],
+        "it expects NumPy's random numbers, and ONNX defines no generator",
+    ),
     "test_attention_4d_causal_fp16_expanded": (
         "2 of 192 results are 2 ULP from those expected, which on average are the less exact"
     ),
