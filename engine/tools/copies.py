@@ -15,7 +15,7 @@ _NEEDED_LATER = "the old tensor is read again"
 _FIRST_APPEND = "a tensor gets room to grow from its second append on"
 _NO_ROOM = "the tensor had no free room at that end"
 _HAS_GAPS = "a tensor that grew along an inner axis is needed without its gaps"
-_MOVES = "a join, slice or transpose is needed as a tensor of its own"
+_MOVES = "a join, slice, transpose or broadcast is needed in memory"
 
 
 @attrs.frozen

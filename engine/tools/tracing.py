@@ -67,7 +67,7 @@ def traced_instructions(
     """The step tier, telling `log` of each instruction and of the tensors that it computes."""
     from twinvm.vm.boundary.settings import RunOptions
     from twinvm.vm.bytecode.disassembler import instruction_text
-    from twinvm.vm.bytecode.instructions import GetField, LoadConstant, Reshape
+    from twinvm.vm.bytecode.instructions import Append, GetField, LoadConstant, Reshape
     from twinvm.vm.bytecode.operands import Role
     from twinvm.vm.executable import Executable
     from twinvm.vm.step.tier import StepTier
@@ -77,7 +77,7 @@ def traced_instructions(
 
     def observe(step: Step) -> None:
         instruction = step.instruction
-        has_value = isinstance(instruction, GetField | LoadConstant | Reshape)
+        has_value = isinstance(instruction, Append | GetField | LoadConstant | Reshape)
         written = instruction.operands(Role.DEFINE if has_value else Role.WRITE_BUFFER)
         scratch = getattr(instruction, "scratch", ())
         shown = [each for each in written if isinstance(each.type, TensorType)]

@@ -87,7 +87,8 @@ class _Appender:
         _APPENDS.made()
         type_, axis = tensor_type(var), call.attributes["axis"]
         if dims.product(type_.shape[:axis]) != 1:
-            self.gapped[type_, axis] = None
+            stated = tuple(size if isinstance(size, int) else dims.ANY for size in type_.shape)
+            self.gapped[TensorType(stated, type_.dtype), axis] = None
         parts, joining = list(call.args), []
         if _SEVERAL_PARTS.made_if(len(parts) > 2):
             added = slice(1, None) if onto_first else slice(-1)

@@ -4,8 +4,8 @@ A tensor is updated in place only if nothing else holds it. In `(scatter(%s.0), 
 tuple would hold it until `%s.1` is read.
 """
 
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections import ChainMap, defaultdict
+from collections.abc import Iterator
 from typing import TypeAlias
 
 import attrs
@@ -34,7 +34,7 @@ def read_fields_early(module: Module) -> Module:
             reader.paths[each.var] = root, (*indices, each.value.index)
             reader.types[reader.paths[each.var]] = erased(each.var.type)
     functions = {
-        name: attrs.evolve(function, body=reader.block(function.body, {}))
+        name: attrs.evolve(function, body=reader.block(function.body, ChainMap()))
         for name, function in module.functions.items()
     }
     return Module(functions, module.types)
@@ -46,9 +46,9 @@ class _Reader:
     types: dict[_Path, Type] = attrs.field(factory=dict)
     """Without sizes, whose symbols may not be bound yet where a field is now read."""
 
-    def block(self, block: Block, outer: Mapping[_Path, Var]) -> Block:
+    def block(self, block: Block, outer: ChainMap[_Path, Var]) -> Block:
         """`outer` has the fields that the blocks around it have read."""
-        read, bindings = dict(outer), list[Binding]()
+        read, bindings = outer.new_child(), list[Binding]()
 
         def field(path: _Path) -> Atom:
             root, indices = path

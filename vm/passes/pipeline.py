@@ -13,7 +13,7 @@ from twinvm.ir.transforms.monomorphise import monomorphise
 from twinvm.ir.transforms.rewrite import Outcome, Rewriter, Rule, Rules
 from twinvm.vm.decisions import Decision, is_recording
 from twinvm.vm.optimizations import AT_LEVEL, Optimization, Optimizations
-from twinvm.vm.passes import common, expand, fold, known, sizes
+from twinvm.vm.passes import common, expand, fold, known, narrow_updates, sizes
 from twinvm.vm.passes.dead_code import drop_dead_code
 from twinvm.vm.passes.expand import Expander
 from twinvm.vm.passes.fields import read_fields_early
@@ -65,6 +65,7 @@ def _rules(enabled: Optimizations, expander: Expander) -> Rules:
         Optimization.RESHAPES: sizes.MOVEMENT_RULES,
         Optimization.FOLDING: fold.RULES,
         Optimization.SHAPE_VALUES: ShapeValues().rules,
+        Optimization.IN_PLACE: narrow_updates.RULES,
         Optimization.SHARING: common.RULES,
     }
     for optimization, rules in optional.items():

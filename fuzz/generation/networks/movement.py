@@ -1,7 +1,7 @@
 """Models whose work is in moving elements, reusing buffers and computing shapes."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import attrs
@@ -136,11 +136,11 @@ def many_parts(net: Network) -> Tensor:
     return net.call("concatenate", net.sizes.choices(parts, k=net.size(33, 40)))
 
 
-def updated_table(net: Network) -> Tensor:
+def updated_table(net: Network, wanted: Sequence[DType] = _DTYPES, most_rows: int = 6) -> Tensor:
     """Rows are written into a table that is dead, or that they are read from, or that lives on."""
-    rows, dtype = net.length(4, 40), net.dtype(*_DTYPES)
+    rows, dtype = net.length(4, 40), net.dtype(*wanted)
     first = net.data((rows, net.length(1, 70, chance=0.3)), dtype)
-    places = net.input(random_integers(net.values, (1, net.size(1, 6)), 0, rows - 4))
+    places = net.input(random_integers(net.values, (1, net.size(1, most_rows)), 0, rows - 4))
 
     def step(table: Tensor, turn: Tensor) -> Tensor:
         indices = net.call("add", places, net.cast(turn, "int64"))
@@ -265,6 +265,7 @@ MOVEMENT: dict[str, Model] = {
     "many parts": many_parts,
     "updated table": updated_table,
     "growing cache": growing_cache,
+    "updated narrow table": partial(updated_table, wanted=dtypes.NARROW, most_rows=1),
     "iteration": iteration,
     "shape arithmetic": shape_arithmetic,
 }

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from engines import run_everywhere
+from engines import assert_same_bits, run_everywhere
 from stages import stages
 
 import twinvm as tw
@@ -56,14 +56,16 @@ UPDATES = {
         "(loop (%u = %s.0) for %k in range(%i % 3) { %u.at[%k].add(%s.1) }, 2)",
     ),
     "in a list": ("Cons(%t, Nil)", "Cons(@hd(%s).at[%i].add(1), Nil)"),
+    "of a narrow float": ('cast(%t, "float16")', "%s.at[%i].add(0.1).at[0, 1].set(%s[%i, 0])"),
     "by a swap": ("%t", "%s.at[%i].set(%s[%i + 1]).at[%i + 1].set(%s[%i])"),
     "and read as it was": ("(%t, 0)", "(%s.0.at[%i].add(1), %s.0.T[1, %i] + %s.1)"),
 }
 
 
 @pytest.mark.parametrize(("start", "step"), UPDATES.values(), ids=UPDATES)
-def test_a_loop_of_updates_copies_only_its_argument(start, step):
-    assert copies_in(looping(start, step)) == [("an argument or a constant is never written to", 1)]
+def test_a_loop_of_updates_copies_nothing_but_an_argument(start, step):
+    first_turn = [("an argument or a constant is never written to", 1)] * ("cast" not in start)
+    assert copies_in(looping(start, step)) == first_turn
 
 
 ROW, STEP = "full(%i, shape=[1, 2])", "full(%i, shape=[2, 3, 1, 2])"
@@ -126,3 +128,22 @@ def test_room_to_spare_is_not_taken_close_to_the_memory_limit():
     }"""
     grow = tw.compile(tw.parse(program), limits=tw.Limits(memory=210_000))
     assert grow(np.ones(100_000, "int8"), 3).sum() == 100_003
+
+
+def test_a_stream_of_grouped_attention_has_the_bits_of_plain_calls():
+    module = tw.parse("""
+    def @main(%new: Tensor[(1, 6, length, 40), float32], %past: Tensor[(1, 2, n, 40), float32]) {
+      let %cache = concatenate((%past, %new[:, :2]), axis=2);
+      let %heads = repeat(%cache, repeats=3, axis=1);
+      let %scores = matmul(%new, transpose(%heads, axes=[0, 1, 3, 2]) * 0.1);
+      (matmul(nn.softmax(%scores), %heads), %cache)
+    }""")
+    # One each for the new rows, the scores, their softmax and the result: none copies the cache.
+    assert len(stages(module).bytecode.kernels) == 4
+    past, random = np.zeros((1, 2, 0, 40), "float32"), np.random.default_rng(0)
+    stream = tw.Stream(tw.compile(module), carry={"past": 1}, initial={"past": past})
+    for length in (19, 1, 1, 2, 1, 0, 1):
+        new = random.standard_normal((1, 6, length, 40), "float32")
+        mixed, past = tw.interpret(module)(new, past)
+        assert_same_bits(stream(new), mixed)
+    assert_same_bits(stream.fork().state["past"], past)

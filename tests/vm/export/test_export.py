@@ -55,6 +55,14 @@ def test_several_exports_link_into_one_program_and_give_the_interpreters_bits(tm
             (3, [False, False]),
         ),
         case(
+            "gaps",
+            """def @main(%x: Tensor[(2, ?), int32]) {
+              let %y = loop (%x = %x) for %i in range(5) { concatenate((%x, %x[:, -1:] * 2), 1) };
+              (%y, [%y])
+            }""",
+            [[1], [3]],
+        ),
+        case(
             "passes_through",
             """def @main(%x: Tensor[(3), float16], %none: Tensor[(0), int8], %unit: ()) {
               let %y = %x + %x;
@@ -72,7 +80,7 @@ def test_several_exports_link_into_one_program_and_give_the_interpreters_bits(tm
             threads=3,
         ),
     ]
-    assert [each.export.workspace_size is None for each in cases].count(True) == 1
+    assert [each.export.workspace_size is None for each in cases].count(True) == 2
     assert differences(cases, SANITIZED, tmp_path) == {}
     assert symbols(cases[3].export, tmp_path, ["-g", "--defined-only"]) == {"tw_run"}
     assert "pthread_create" in symbols(cases[-1].export, tmp_path, ["-u"])
