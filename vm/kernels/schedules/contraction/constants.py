@@ -7,7 +7,7 @@ kernel takes the others as it loads.
 
 import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import attrs
 import numpy as np
@@ -21,7 +21,7 @@ from twinvm.ir.primitives import elementwise as prim
 from twinvm.ir.types import MAX_RANK
 from twinvm.vm.kernels.formula import Apply, Formula, Position, Read, Step
 from twinvm.vm.kernels.group import Group
-from twinvm.vm.kernels.index_algebra import axes_in, axis_name
+from twinvm.vm.kernels.index_algebra import axes_in, axis_name, by_axis
 from twinvm.vm.kernels.schedules.contraction.operands import Range, fits, guess, ranges_of
 from twinvm.vm.passes.weights import SMALL_BYTES
 
@@ -163,49 +163,58 @@ def _bulk_first(part: Stored) -> tuple[float, int]:
     return -part.bits / part.grain, part.step
 
 
-def values_of(
-    formula: Formula, step: int, constants: Mapping[int, Array], box: Sequence[range]
-) -> Array:
-    """Those of a stored step, at the positions in `box`."""
-    positions = {axis_name(axis): at for axis, at in enumerate(np.ix_(*box))}
-    shape = tuple(map(len, box))
+@attrs.frozen
+class Box:
+    """Some positions of a constant formula, at which its stored steps can be computed."""
 
-    def evaluated(offset: Dim) -> Array:
-        terms = (math.prod(map(of_factor, each), start=n) for each, n in dims.terms(offset))
+    formula: Formula
+    constants: Mapping[int, Array]
+    ranges: Sequence[range]
+    _known: dict[int, Array] = attrs.field(factory=dict)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(map(len, self.ranges))
+
+    def values(self, step: int) -> Array:
+        """They broadcast to its shape."""
+        if step not in self._known:
+            self._known[step] = self._computed(self.formula.steps[step])
+        return self._known[step]
+
+    def _computed(self, step: Step) -> Array:
+        match step:
+            case Literal():
+                return step.value
+            case Position(offset):
+                return self._evaluated(offset)
+            case Read(slot, offset):
+                return self._read(self.constants[slot].reshape(-1), offset)
+            case Apply(prim.cast, (x,), dtype):
+                return self.values(x).astype(dtype)
+            case Apply(primitive, args):
+                return np.asarray(_ON_INTEGERS[primitive](*map(self.values, args)))
+        raise AssertionError(step)
+
+    def _evaluated(self, offset: Dim) -> Array:
+        terms = (math.prod(map(self._factor, each), start=n) for each, n in dims.terms(offset))
         return np.asarray(sum(terms))
 
-    def of_factor(factor: dims.Factor) -> Array:
+    def _factor(self, factor: dims.Factor) -> Array:
         if isinstance(factor, Quotient):
-            return evaluated(factor.numerator) // guess(factor.denominator)
+            return self._evaluated(factor.numerator) // guess(factor.denominator)
         assert isinstance(factor, Symbol)
-        return np.asarray(positions[factor.name])
+        (axis,) = axes_in(dims.symbol(factor.name), len(self.ranges))
+        at = self.ranges[axis]
+        return np.arange(at.start, at.stop, at.step).reshape(-1, *[1] * len(self.ranges[axis:][1:]))
 
-    @functools.cache
-    def value(number: int) -> Array:
-        match formula.steps[number]:
-            case Literal() as literal:
-                return literal.value
-            case Position(offset):
-                return evaluated(offset)
-            case Read(slot, offset):
-                return _read(constants[slot].reshape(-1), formula, offset, box, evaluated)
-            case Apply(prim.cast, (x,), dtype):
-                return value(x).astype(dtype)
-            case Apply(primitive, args):
-                return np.asarray(_ON_INTEGERS[primitive](*map(value, args)))
-        raise AssertionError(formula.steps[number])
-
-    return np.broadcast_to(value(step), shape)
-
-
-def _read(
-    flat: Array, formula: Formula, offset: Dim, box: Sequence[range], at: Callable[[Dim], Array]
-) -> Array:
-    """A view if the offset moves evenly, and otherwise a copy."""
-    strides = [n for n in formula.strides(offset) if isinstance(n, int)]
-    if len(strides) < len(box):
-        return flat.take(at(offset), mode="clip")  # Outside only if a check before it fails.
-    first = dims.substitute(offset, {axis_name(k): each.start for k, each in enumerate(box)})
-    steps = [n * each.step * flat.itemsize for n, each in zip(strides, box, strict=True)]
-    bits = flat.view(f"u{flat.itemsize}")[first:]  # Stride tricks take only NumPy's own dtypes.
-    return np.lib.stride_tricks.as_strided(bits, tuple(map(len, box)), steps).view(flat.dtype)
+    def _read(self, flat: Array, offset: Dim) -> Array:
+        """A view if the offset moves evenly, and otherwise a copy."""
+        strides = [n for n in self.formula.strides(offset) if isinstance(n, int)]
+        if len(strides) < len(self.ranges):
+            # It is outside only if a check before it fails.
+            return flat.take(self._evaluated(offset), mode="clip")
+        first = dims.substitute(offset, by_axis([each.start for each in self.ranges]))
+        steps = [n * at.step * flat.itemsize for n, at in zip(strides, self.ranges, strict=True)]
+        bits = flat.view(f"u{flat.itemsize}")[first:]  # Stride tricks take only NumPy's own dtypes.
+        return np.lib.stride_tricks.as_strided(bits, self.shape, steps).view(flat.dtype)

@@ -7,7 +7,7 @@ import numpy as np
 
 from twinvm.ir import dtypes
 from twinvm.ir.dtypes import Array
-from twinvm.vm.kernels.schedules.contraction.constants import WORD, Stored, values_of
+from twinvm.vm.kernels.schedules.contraction.constants import WORD, Box, Stored
 from twinvm.vm.kernels.schedules.contraction.operands import guess
 from twinvm.vm.kernels.schedules.contraction.plan import ProductPlan
 from twinvm.vm.kernels.schedules.contraction.product import Product
@@ -54,9 +54,9 @@ def _matrices(
     groups = len(across) // guess(product.columns)
     if part.grain > len(depth) and not product.is_plain_matrix:  # No tap makes a difference.
         outer = [range(1)] * len(outer)
-    box = [*outer, depth[:: part.grain], across[columns] if groups == 1 else across]
-    values = values_of(right, part.step, constants, box)
-    width = len(box[-1]) // groups
+    ranges = [*outer, depth[:: part.grain], across[columns] if groups == 1 else across]
+    box = Box(right, constants, ranges)
+    values, width = np.broadcast_to(box.values(part.step), box.shape), box.shape[-1] // groups
     by_group = values.reshape(-1, math.ceil(links / part.grain), groups, width)
     return np.moveaxis(by_group, 2, 1).reshape(-1, by_group.shape[1], width)
 
