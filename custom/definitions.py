@@ -7,6 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from types import GenericAlias
 from typing import Any, get_origin
 
+import attrs
+
 from twinvm.base.errors import ArgumentError, counted
 from twinvm.ir.attributes import convert, describe
 from twinvm.ir.builder.operators import as_attribute, call_operator
@@ -38,18 +40,20 @@ class Definition(ABC):
         self.__doc__ = doc
         self._arguments = tuple(arguments)
         self._attributes = {each.name: each for each in attributes}
-        self._operator = self._as_operator(name)
+
+        def definition(*args: Any, **attributes: Any) -> Traced:
+            return self._trace(*args, **attributes)
+
+        definition.__doc__ = doc
+        stated = self._arguments, self._attributes
+        self._operator = StatedOperator(name, definition, stated=stated)
 
     @abstractmethod
     def _trace(self, *args: Any, **attributes: Any) -> Traced:
         """Record a call in the current trace."""
 
     def _as_operator(self, name: str) -> Operator:
-        def definition(*args: Any, **attributes: Any) -> Traced:
-            return self._trace(*args, **attributes)
-
-        definition.__doc__ = self.__doc__
-        return StatedOperator(name, definition, stated=(self._arguments, self._attributes))
+        return attrs.evolve(self._operator, name=name)
 
     def _implement(
         self, args: Sequence[Traced], attributes: Mapping[str, Any], contract: Contract

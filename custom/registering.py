@@ -16,10 +16,10 @@ from twinvm.custom.composites import Composite
 from twinvm.custom.definitions import Definition
 from twinvm.custom.externals import ExternalFunction
 from twinvm.ir.builder.expressions import Expr
-from twinvm.ir.operator import REQUIRED
+from twinvm.ir.operator import REQUIRED, Operator
 from twinvm.ir.ops.alternatives import Alternative, Condition
 from twinvm.ir.ops.catalogue import find_operator, reserved_operators
-from twinvm.ir.ops.registry import add_alternative, add_function, add_operator
+from twinvm.ir.ops.registry import add_alternative, add_function, add_gradient, add_operator
 from twinvm.ir.text.numbers import starts_number
 from twinvm.ir.text.prelude import prelude_namespace
 from twinvm.ir.text.read_expressions import KEYWORDS, REFERENCES
@@ -45,13 +45,16 @@ def register_op(name: str, definition: DefinitionLike, *, replace: bool = False)
     if name in reserved_operators() and not _MAY_BE_HIDDEN.fullmatch(name):
         advice = "give it another implementation with `tw.register_implementation`"
         raise ArgumentError(f"`{name}` is a built-in operator", help=advice)
-    defined = as_definition(definition)
+    add_operator(_as_operator(name, as_definition(definition)), replace)
+
+
+def _as_operator(name: str, defined: Definition) -> Operator:
     if isinstance(defined, ExternalFunction) and not defined._has_type:
         raise ArgumentError(
             f"'{defined.__name__}' cannot be an operator, as its outputs have no declared types",
             help="give `tw.external` their types, or a function that finds them from the inputs'",
         )
-    add_operator(defined._as_operator(name), replace)
+    return defined._as_operator(name)
 
 
 def register_func(name: str, function: Definition, *, replace: bool = False) -> None:
@@ -100,6 +103,22 @@ def register_implementation(
     name = name or defined.__name__
     entry = Alternative(own, defined, name, target, priority, condition, float(rtol), float(atol))
     add_alternative(entry, replace)
+
+
+def register_gradient(operator: str, definition: DefinitionLike, *, replace: bool = False) -> None:
+    """Give a custom operator its derivative, as the operator `NAME.gradient`.
+
+    `definition(dy, y, *args)` gives the gradient by each float argument. With several results, it
+    takes the gradient by each float one and then each result. It may take the attributes too.
+    """
+    if not isinstance(operator, str):
+        raise ArgumentError('the operator comes first, by its name, such as "my.blur"')
+    own, defined = find_operator(operator), as_definition(definition)
+    if own is reserved_operators().get(operator):
+        advice = "register a composite that calls it, and give that the gradient"
+        raise ArgumentError(f"`{operator}` is a built-in operator", help=advice)
+    _require_attributes(defined, tuple(own.attributes), f"`{operator}`")
+    add_gradient(own, _as_operator(f"{operator}.gradient", defined), replace)
 
 
 def as_definition(definition: DefinitionLike) -> Definition:

@@ -31,6 +31,7 @@ from .custom.kernels.markers import scratch_tensor as scratch_tensor
 from .custom.kernels.markers import unroll as unroll
 from .custom.kernels.markers import vectorize as vectorize
 from .custom.registering import register_func as register_func
+from .custom.registering import register_gradient as register_gradient
 from .custom.registering import register_implementation as register_implementation
 from .custom.registering import register_op as register_op
 from .exporting import export as export

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from twinvm.base.collector import collector_paused
-from twinvm.base.errors import ArgumentError
+from twinvm.base.errors import ArgumentError, LoadError
 from twinvm.base.floatenv import ieee_environment
 from twinvm.base.nesting import room_to_nest
 from twinvm.interp.interpreter import Interpreter
 from twinvm.ir.gradients import check_module
-from twinvm.ir.module import Module, parse_module
+from twinvm.ir.module import Module, importable, parse_module
 from twinvm.ir.target import Target, as_target
+from twinvm.ir.text.imports import Imports
 from twinvm.ir.values.arrays import describe
 from twinvm.ir.values.limits import Limits, as_limits
 from twinvm.ir.values.program import Program
@@ -23,12 +27,27 @@ if TYPE_CHECKING:
 @room_to_nest()
 @ieee_environment()
 @collector_paused()
-def parse(text: str, name: str = "<string>") -> Module:
-    """Parse and type-check Relay text, with the prelude in scope. Errors call it `name`."""
+def parse(
+    text: str, name: str = "<string>", *, imports: Mapping[str, Module] | None = None
+) -> Module:
+    """Parse and type-check Relay text, with the prelude in scope. Errors call it `name`.
+
+    `imports` are the modules that it may import, by name. It never reads the disk.
+    """
     if not isinstance(text, str):
         advice = "`tw.load` reads a file"
         raise ArgumentError(f"program text must be a string, found {describe(text)}", help=advice)
-    return check_module(parse_module(text, str(name)))
+    offered = None if imports is None else Imports(partial(_offered, imports))
+    return check_module(parse_module(text, str(name), offered))
+
+
+def _offered(imports: Mapping[str, Module], path: Path) -> str | Module:
+    if not isinstance(imports, Mapping):
+        raise ArgumentError(f"`imports` maps names to modules, found {describe(imports)}")
+    if (name := str(path)) not in imports:
+        advice = f"`imports` has: {', '.join(map(repr, imports)) or 'nothing'}"
+        raise LoadError(f"there is no module named {name!r} to import", help=advice)
+    return importable(module_of(imports[name]))
 
 
 def interpret(module: Module | Program, *, limits: Limits | None = None) -> Program:

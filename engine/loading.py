@@ -14,9 +14,8 @@ from twinvm.base.floatenv import ieee_environment
 from twinvm.base.nesting import room_to_nest
 from twinvm.importers.options import MODEL_FORMATS, LoadOptions, Shapes, format_of
 from twinvm.ir.gradients import check_module
-from twinvm.ir.module import Module, parse_module
+from twinvm.ir.module import Module, importable, parse_module
 from twinvm.ir.text.imports import Imports
-from twinvm.ir.types import PRELUDE
 from twinvm.ir.values.program import Program
 
 if TYPE_CHECKING:
@@ -40,8 +39,7 @@ def open_import(path: Path) -> str | Module:
         raise LoadError(f"cannot import {path}", help=f"its name must end in one of: {known}")
     model = load(path)
     assert isinstance(model, Module)
-    # Only reading its text can give other names to data types.
-    return model if all(name.startswith(PRELUDE) for name in model.types) else str(model)
+    return importable(model)
 
 
 def _load_executable(path: Path) -> Program:

@@ -11,6 +11,7 @@ from twinvm.ir.text.imports import Imports
 from twinvm.ir.text.parser import parse_definitions
 from twinvm.ir.text.prelude import prelude_function, prelude_names, prelude_types
 from twinvm.ir.text.printer import print_module
+from twinvm.ir.types import PRELUDE
 from twinvm.ir.walk import globals_mentioned
 
 OUTPUT_NAMES = "output_tensor_names"
@@ -68,6 +69,12 @@ class Module:
 def parse_module(text: str, name: str = "<string>", imports: Imports | None = None) -> Module:
     """The unchecked definitions in `text`, with the parts of the prelude that they use."""
     return with_prelude(Module(*parse_definitions(text, name, imports)))
+
+
+def importable(module: Module) -> str | Module:
+    """What `import` takes. Only reading its text can give other names to data types."""
+    is_plain = all(name.startswith(PRELUDE) for name in module.types) and not module.generics
+    return module if is_plain else str(module)
 
 
 def with_prelude(module: Module) -> Module:

@@ -8,6 +8,7 @@ from prompt_toolkit.document import Document
 
 from twinvm.ir import dtypes
 from twinvm.ir.ops.catalogue import known_operators
+from twinvm.ir.syntax.derivatives import DERIVATIVES
 from twinvm.ir.text.namespace import QUALIFIER
 from twinvm.ir.text.prelude import namespace_of
 from twinvm.ir.text.spelling import with_sigil
@@ -47,7 +48,7 @@ def _candidates(shell: Shell, before: str, word: str) -> dict[str, str]:
             return dict.fromkeys(SETTINGS, "")
         case [":show"]:
             return dict.fromkeys(STAGES, "")
-    namespace, operators = namespace_of(shell.module), known_operators()
+    namespace, operators = namespace_of(shell.defined), known_operators()
     if word.startswith("%"):
         names = [*(with_sigil("%", name) for name in shell), *re.findall(r"%\w+", before)]
         return dict.fromkeys(names, "")
@@ -63,7 +64,7 @@ def _candidates(shell: Shell, before: str, word: str) -> dict[str, str]:
         return own
     return {
         **own,
-        **dict.fromkeys(KEYWORDS, "keyword"),
+        **dict.fromkeys((*KEYWORDS, *DERIVATIVES), "keyword"),
         **dict.fromkeys(sorted(operators), "operator"),
         **dict.fromkeys(namespace.constructors, "constructor"),
         **dict.fromkeys(("Tensor", *dtypes.ALL, *namespace.types), "type"),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
 
 import attrs
 
@@ -55,6 +56,11 @@ class Definitions:
             message = f"an earlier definition would no longer fit: {error.message}"
             raise type(error)(message, error.span, advice) from None
 
+    @cached_property
+    def runnable(self) -> Module:
+        """`module`, with its derivatives taken."""
+        return differentiated(self.module)
+
     @property
     def to_save(self) -> Module:
         """Checked calls name instances, and would not follow a generic function's redefinition."""
@@ -66,6 +72,13 @@ class Definitions:
         needed = reachable([name], lambda each: list(globals_mentioned(whole.functions[each])))
         functions = {each: whole.functions[each] for each in needed}
         return differentiated(Module(functions, whole.types), name)
+
+    def agree_on(self, function: Function, other: Definitions) -> bool:
+        """Whether all that `function` uses is defined here as it is in `other`."""
+        used = reachable(
+            globals_mentioned(function), lambda name: list(other._mentions.get(name, ()))
+        )
+        return all(self._written.get(name) is other._written.get(name) for name in used)
 
     def _with(
         self, functions: Mapping[str, Function], types: Mapping[str, DataType]

@@ -18,6 +18,7 @@ from twinvm.base.nesting import room_to_nest
 from twinvm.datafiles import ARRAY_SUFFIXES, read_data
 from twinvm.importers.options import LoadOptions
 from twinvm.ir.module import Module
+from twinvm.ir.syntax.derivatives import UnseenFunction
 from twinvm.ir.target import Target, as_target
 from twinvm.ir.text.entries import Entry, parse_entry, refuse_floor_division
 from twinvm.ir.text.imports import Imports
@@ -29,6 +30,7 @@ from twinvm.loading import load, open_import
 from twinvm.repl import ENGINES
 from twinvm.repl.definitions import Definitions
 from twinvm.repl.engines import Job
+from twinvm.repl.origins import with_code, with_origins
 from twinvm.repl.variables import SAVED_NAMES, Variable, as_function
 from twinvm.tools.display import show_value
 from twinvm.tools.manual import function_heading, type_heading
@@ -117,6 +119,11 @@ class Session:
     @property
     def module(self) -> Module:
         """The definitions so far, checked."""
+        return self._state[0].runnable
+
+    @property
+    def defined(self) -> Module:
+        """The same, with their derivatives still to be taken."""
         return self._state[0].module
 
     @memory_to("run the entry")
@@ -140,7 +147,7 @@ class Session:
         if type is not None:
             holder = self._parse(f"def @f(%x: {type}) {{ %x }}", "<type>")
             declared = holder.functions["f"].params[0].type
-        variable = Variable.of(name, value, declared, self.module)
+        variable = Variable.of(name, value, declared, self.defined)
         self._state = definitions, {**variables, name: variable}
 
     def __setitem__(self, name: str, value: object) -> None:
@@ -203,7 +210,7 @@ class Session:
         return left_out
 
     def _bind(self, arrays: Mapping[str, object]) -> dict[str, Variable]:
-        bound = {name: Variable.of(name, each, None, self.module) for name, each in arrays.items()}
+        bound = {name: Variable.of(name, each, None, self.defined) for name, each in arrays.items()}
         self._state = self._state[0], {**self._state[1], **bound}
         return bound
 
@@ -225,7 +232,7 @@ class Session:
 
     def _parse(self, text: str, name: str, file: Path | None = None) -> Entry:
         aliases, imports = self._state[0].aliases, Imports(open_import, file)
-        return parse_entry(text, name, self.module, self._types(), aliases, imports)
+        return parse_entry(text, name, self.defined, self._types(), aliases, imports)
 
     def _job(self, prepared: Prepared) -> Job:
         return Job(prepared.module, ENTRY, prepared.args, self.limits, as_target(self.target))
@@ -245,18 +252,25 @@ class Session:
         if entry.statements is None:
             return Prepared(entry, definitions, variables, definitions.module, ())
         in_scope = self._in_scope()
-        args = [in_scope[param.name].value for param in entry.statements.params]
-        module = definitions.program(ENTRY, entry.statements)
-        return Prepared(entry, definitions, variables, module, args)
+        args = [in_scope[param.name] for param in entry.statements.params]
+        try:
+            module = definitions.program(ENTRY, entry.statements)
+        except UnseenFunction:
+            statements, args = with_code(entry.statements, args, definitions)
+            module = definitions.program(ENTRY, statements)
+        return Prepared(entry, definitions, variables, module, [arg.value for arg in args])
 
     def _complete(self, prepared: Prepared) -> Reply:
         entry, results = prepared.entry, ()
         if entry.statements:
             results, _ = self._job(prepared).run(self._engine)
         made = list(map(Variable, results, prepared.types))
+        if entry.statements:
+            args = [self._in_scope()[param.name] for param in entry.statements.params]
+            made = with_origins(entry.statements, args, made, prepared.definitions)
         bound = dict(zip(entry.names, made, strict=False))
         self._state = prepared.definitions, {**prepared.variables, **bound}
-        notes = tuple(headings(self.module, entry.types, entry.functions))
+        notes = tuple(headings(self.defined, entry.types, entry.functions))
         if entry.has_value:
             if made[-1].type != UNIT:
                 self._last = {LAST: made[-1]}

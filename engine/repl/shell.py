@@ -171,7 +171,7 @@ class Shell(Session):
 
     def do_env(self, text: str) -> None:
         """list the types, functions and variables"""
-        module = self.module
+        module = self.defined
         lines = [*headings(module, module.types, module.definitions), *self._variable_lines(self)]
         show_code("\n".join(lines) or "// nothing is defined yet")
 
@@ -256,7 +256,7 @@ class Shell(Session):
 
     def do_doc(self, text: str) -> None:
         """NAME: describe an operator, or show a @function or a type"""
-        operators, namespace = known_operators(), namespace_of(self.module)
+        operators, namespace = known_operators(), namespace_of(self.defined)
         if text in operators:
             show_code(manual.operator_heading(operators[text]))
             echo(f"\n{manual.operator_description(operators[text])}")
@@ -264,7 +264,9 @@ class Shell(Session):
             module = Module({self._resolved(name): function}, {})
             show_code(print_module(module, metadata=False, prelude=True).partition("\n")[2])
         elif text in namespace.types or text in namespace.constructors:
-            found = namespace.types.get(text) or self.module.types[namespace.constructors[text].adt]
+            found = (
+                namespace.types.get(text) or self.defined.types[namespace.constructors[text].adt]
+            )
             show_code(manual.type_heading(found))
         else:
             known = [*operators, *namespace.types, *(f"@{name}" for name in namespace.functions)]
@@ -283,13 +285,13 @@ class Shell(Session):
         self.has_quit = True
 
     def _resolved(self, text: str) -> str:
-        known = namespace_of(self.module).functions
+        known = namespace_of(self.defined).functions
         return known.get(text[1:], "") if text.startswith("@") else ""
 
     def _global(self, text: str) -> Function | None:
         """The function that `text` names, if it is just a name."""
         name = self._resolved(text)
-        return self.module.definitions.get(name) or (prelude_function(name) if name else None)
+        return self.defined.definitions.get(name) or (prelude_function(name) if name else None)
 
     def _variable_lines(self, names: Iterable[str]) -> Iterator[str]:
         for name in names:

@@ -26,6 +26,8 @@ SAVED_NAMES = "variables"
 class Variable:
     value: Value
     type: Type
+    origin: object = attrs.field(default=None, eq=False, repr=False)
+    """For a function that an entry made: its `origins.Origin`."""
 
     @classmethod
     def of(cls, name: str, value: object, type_: Type | None, module: Module) -> Variable:

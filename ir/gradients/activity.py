@@ -15,10 +15,9 @@ import attrs
 from twinvm.ir import nodes, walk
 from twinvm.ir.dtypes import FLOAT
 from twinvm.ir.gradients.additions import Additions
-from twinvm.ir.gradients.evaluator import UnseenFunction
 from twinvm.ir.gradients.operators import Derivative, derivative_of
 from twinvm.ir.nodes import Atom, Block, Expr, Function, Pattern, Var
-from twinvm.ir.syntax.derivatives import STOP_GRADIENT
+from twinvm.ir.syntax.derivatives import STOP_GRADIENT, UnseenFunction
 from twinvm.ir.types import TensorType, TupleType, Type, components
 
 Activity: TypeAlias = "bool | tuple[Activity, ...]"

@@ -9,7 +9,7 @@ from typing import Any
 import attrs
 
 from twinvm.base.source import Span
-from twinvm.ir import dims, nodes
+from twinvm.ir import dims, nodes, walk
 from twinvm.ir.dims import Dim
 from twinvm.ir.dtypes import DType
 from twinvm.ir.gradients.additions import Additions
@@ -57,6 +57,22 @@ class Code:
     def bind(self, value: Expr, type_: Type, name: str = "") -> Var:
         return self.keep(self.var(type_, name), attrs.evolve(value, span=self.span))
 
+    def put_off(self, tensor: Atom) -> None:
+        """Move its operator and the reshapes after that to the end, if nothing else reads them."""
+        moved, read, wanted = [], set[Atom](), tensor
+        for place in reversed(range(len(self.bindings))):
+            var, value = self.bindings[place].var, self.bindings[place].value
+            if var is not wanted:
+                read.update(walk.atoms_read(value))
+                continue
+            if var in read or not isinstance(value, nodes.OpCall):
+                break
+            moved.append(self.bindings.pop(place))
+            if value.operator.name != "reshape":
+                break
+            wanted = value.args[0]
+        self.bindings += reversed(moved)
+
     # Operators
 
     def op(self, name: str, /, *args: Atom, **attributes: Any) -> Var:
@@ -75,6 +91,9 @@ class Code:
     def reshape(self, x: Atom, shape: Sequence[Dim]) -> Atom:
         if tensor_type(x).shape == (shape := tuple(shape)):
             return x
+        made = self.definitions.get(x)
+        if isinstance(made, nodes.OpCall) and made.operator.name == "reshape":
+            return self.reshape(made.args[0], shape)
         reshaped = self.op("reshape", x, newshape=shape, allowzero=0 in shape)
         return self.seen_as(reshaped, TensorType(shape, tensor_type(x).dtype))
 

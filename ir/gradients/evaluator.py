@@ -6,7 +6,6 @@ from collections.abc import Sequence
 import attrs
 
 from twinvm.base.errors import TypeCheckError
-from twinvm.base.source import Span
 from twinvm.ir import dims, nodes, walk
 from twinvm.ir.dims import Dim
 from twinvm.ir.gradients.additions import Additions
@@ -18,7 +17,9 @@ from twinvm.ir.inference.operators import operator_type
 from twinvm.ir.nodes import Atom, Block, Expr, Pattern, Var, tensor_type
 from twinvm.ir.ops.catalogue import built_in_operators
 from twinvm.ir.ops.expansion import expand
+from twinvm.ir.ops.registry import registered_gradient
 from twinvm.ir.symbol_names import SymbolSupply
+from twinvm.ir.syntax.derivatives import UnseenFunction
 from twinvm.ir.types import (
     PRELUDE,
     AdtType,
@@ -32,17 +33,6 @@ from twinvm.ir.types import (
 )
 
 _OF_COMPOSITES = (nodes.OpCall, nodes.MakeTuple, nodes.Project, nodes.Ascribe, nodes.Constant)
-
-
-class UnseenFunction(TypeCheckError):
-    """A derivative needs the code of a function that is passed in from outside."""
-
-    def __init__(self, span: Span) -> None:
-        super().__init__(
-            "cannot differentiate a function that comes from outside the program",
-            span,
-            "define it with `def`, or register it as an operator with a gradient",
-        )
 
 
 class Evaluator(ABC):
@@ -287,8 +277,9 @@ def _restated(call: nodes.OpCall, args: Sequence[Atom], frame: Frame, code: Code
 
 
 def _composite_body(call: nodes.OpCall) -> Block | None:
-    """The calls that a user's composite stands for."""
-    if built_in_operators().get(call.operator.name) is call.operator:
+    """The calls that a user's composite stands for, unless it has a gradient of its own."""
+    operator = call.operator
+    if built_in_operators().get(operator.name) is operator or registered_gradient(operator):
         return None
     block = expand(call, SymbolSupply())
     return block if all(isinstance(b.value, _OF_COMPOSITES) for b in block.bindings) else None

@@ -11,7 +11,6 @@ from twinvm.ir.gradients.activity import Analysis
 from twinvm.ir.gradients.additions import Additions
 from twinvm.ir.gradients.code import Code
 from twinvm.ir.gradients.deltas import Deltas
-from twinvm.ir.gradients.evaluator import UnseenFunction
 from twinvm.ir.gradients.forward import Forward
 from twinvm.ir.gradients.reverse import Reverse
 from twinvm.ir.gradients.specialiser import Site, Specialiser
@@ -20,7 +19,7 @@ from twinvm.ir.inference import infer
 from twinvm.ir.inference.templates import copied
 from twinvm.ir.module import INSTANCE_OF, Module, with_prelude
 from twinvm.ir.nodes import Function, Var
-from twinvm.ir.syntax.derivatives import VJP
+from twinvm.ir.syntax.derivatives import VJP, UnseenFunction
 from twinvm.ir.types import PRELUDE
 from twinvm.ir.walk import globals_mentioned
 

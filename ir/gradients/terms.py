@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import attrs
 
-from twinvm.ir import dims, nodes, walk
+from twinvm.ir import nodes, walk
 from twinvm.ir.dims import Dim
 from twinvm.ir.dtypes import DType
 from twinvm.ir.gradients.additions import Additions
@@ -75,16 +75,10 @@ class TensorSums:
         """The sum itself. `type_` has no `?`."""
         terms = terms or Terms()
         total = terms.dense and code.seen_as(terms.dense, type_)
-        flat = TensorType((dims.ANY,), type_.dtype)
-        if terms.packed and total and _is_stored(total, code):
-            args = [terms.packed, code.reshape(total, [type_.size])]
-            total = code.call(self._name("added to", type_.dtype), args, flat)
-        elif terms.packed:
-            args = [terms.packed, code.witness(type_.size)]
-            earlier = code.reshape(
-                code.call(self._name("dense", type_.dtype), args, flat), type_.shape
+        if terms.packed:
+            total = self._unpacked(
+                terms.packed, total, TensorType((type_.size,), type_.dtype), code
             )
-            total = code.op("add", earlier, total) if total else earlier
         total = total or code.zeros(type_)
         for places, values, height in terms.rows:
             count, width = tensor_type(values).shape
@@ -93,6 +87,19 @@ class TensorSums:
                 "scatter_nd", table, code.reshape(places, [1, count]), values, mode="add"
             )
         return code.seen_as(code.reshape(total, type_.shape), type_)
+
+    def _unpacked(self, packed: Atom, more: Atom | None, flat: TensorType, code: Code) -> Atom:
+        """`packed` plus `more`. It stays flat, so that the VM can add to it in place."""
+        if more and _is_stored(more, code):
+            args = [packed, code.reshape(more, flat.shape)]
+            return code.call(self._name("added to", flat.dtype), args, flat)
+        earlier = code.call(
+            self._name("dense", flat.dtype), [packed, code.witness(flat.size)], flat
+        )
+        if not more:
+            return earlier
+        code.put_off(more)  # Kernels do not fuse across a call.
+        return code.op("add", earlier, code.reshape(more, flat.shape))
 
     def pack(self, terms: Terms | None, type_: TensorType, code: Code) -> Atom:
         if not type_.shape:
@@ -103,9 +110,9 @@ class TensorSums:
             flat = code.reshape(self.dense(terms, whole, code), [whole.size])
             return code.construct(packed_type, _DENSE, [flat])
         packed = terms.packed or code.construct(packed_type, _ZERO, [])
-        for places, values, _ in terms.rows:
-            rows = code.construct(AdtType(self._name("Rows", type_.dtype)), 0, [places, values])
-            packed = code.call(self._name("with rows", type_.dtype), [packed, rows], packed_type)
+        for places, values, height in terms.rows:
+            args = [packed, places, values, code.witness(height)]
+            packed = code.call(self._name("with rows", type_.dtype), args, packed_type)
         return packed
 
     def unpack(self, packed: Atom) -> Terms:

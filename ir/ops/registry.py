@@ -56,6 +56,7 @@ class Registry:
         self._operators: dict[str, Operator] = {}
         self._functions: dict[str, Implementation] = {}
         self._alternatives: dict[tuple[Operator, str, str], Alternative] = {}
+        self._gradients: dict[Hashable, Operator] = {}
 
     def __enter__(self) -> "Registry":
         _active.set((self, *_active.get()))
@@ -82,6 +83,12 @@ def add_alternative(new: Alternative, replace: bool) -> None:
     _enter(_active.get()[0]._alternatives, (new.operator, new.target, new.name), new, what, replace)
 
 
+def add_gradient(of: Operator, gradient: Operator, replace: bool) -> None:
+    what = f"a gradient of `{of.name}`"
+    _enter(_active.get()[0]._gradients, of.definition, gradient, what, replace)
+    add_operator(gradient, replace=True)
+
+
 def _enter(table: dict[Key, Entry], key: Key, entry: Entry, what: str, replace: bool) -> None:
     if key in table and not replace:
         advice = "pass `replace=True`, or keep registrations apart in a `with tw.Registry():`"
@@ -100,6 +107,11 @@ def registered_functions() -> dict[str, Implementation]:
 def registered_alternatives() -> list[Alternative]:
     """Those of inner scopes come first, and then the more recent."""
     return [each for scope in _active.get() for each in reversed(scope._alternatives.values())]
+
+
+def registered_gradient(of: Operator) -> Operator | None:
+    found = (scope._gradients.get(of.definition) for scope in _active.get())
+    return next(filter(None, found), None)
 
 
 def has_registrations() -> bool:

@@ -21,6 +21,17 @@ DERIVATIVES = {
 """Each with the names of its arguments."""
 
 
+class UnseenFunction(TypeCheckError):
+    """A derivative needs the code of a function that is passed in from outside."""
+
+    def __init__(self, span: Span) -> None:
+        super().__init__(
+            "cannot differentiate a function that comes from outside the program",
+            span,
+            "define it with `def`, or register it as an operator with a gradient",
+        )
+
+
 def derivative(name: str, args: tuple[Term, ...], span: Span) -> Term:
     if len(args) != len(names := DERIVATIVES[name]):
         message = f"`{name}` takes {counted(len(names), 'argument')}, found {len(args)}"

@@ -12,8 +12,10 @@ from typing import Protocol
 from twinvm.ir.gradients.additions import Additions
 from twinvm.ir.gradients.code import Code
 from twinvm.ir.gradients.operators.linearised import Linearised
+from twinvm.ir.gradients.operators.registered import Registered
 from twinvm.ir.gradients.terms import TensorSums, Terms
 from twinvm.ir.nodes import OpCall, Var
+from twinvm.ir.ops.registry import registered_gradient
 
 
 class Derivative(Protocol):
@@ -32,4 +34,6 @@ class Derivative(Protocol):
 
 
 def derivative_of(call: OpCall, varied: Sequence[bool], additions: Additions) -> Derivative:
+    if gradient := registered_gradient(call.operator):
+        return Registered(call, gradient)
     return Linearised(call, varied, additions)

@@ -90,13 +90,12 @@ class Linearised:
 
     def _refusal(self, why: str) -> TypeCheckError:
         advice = f"{why}; or put `stop_gradient` around its arguments"
-        return TypeCheckError(
-            f"`{self._call.operator.name}` has no derivative", self._call.span, advice
-        )
+        name = self._call.attributes.get("func", self._call.operator.name)  # `call_dps_packed`'s.
+        return TypeCheckError(f"`{name}` has no derivative", self._call.span, advice)
 
     def _speller(self, result: Var, code: Code) -> Speller:
         if not self._is_possible:
-            raise self._refusal("give it one with `tw.register_gradient`")
+            raise self._refusal("give an operator one with `tw.register_gradient`")
         known: dict[Atom, Atom] = dict(zip(self._params, self._call.args, strict=True))
         results = {
             output: (result, k if isinstance(result.type, TupleType) else None)

@@ -82,6 +82,8 @@ def _of_take(x: TensorType, places: Atom, axis: int, dy: Atom, code: Code) -> Te
 
 
 def _of_product(index: int, other: Atom, own: TensorType, dy: Atom, code: Code) -> Atom:
+    if index == 0 and own.shape[-2] == 1:  # Sums of rows read the matrix as it lies.
+        return code.reshape(code.op("sum", code.op("multiply", other, dy), axis=-1), own.shape)
     if index == 0:
         return code.op("matmul", dy, swapped(other, code))
     if own.rank < tensor_type(other).rank:  # One matrix served the whole batch.
@@ -90,7 +92,8 @@ def _of_product(index: int, other: Atom, own: TensorType, dy: Atom, code: Code) 
             code.reshape(other, [rows, own.shape[0]]),
             code.reshape(dy, [rows, own.shape[1]]),
         )
-    return code.op("matmul", swapped(other, code), dy)
+    is_outer = tensor_type(other).shape[-2] == 1  # It then fuses with the sum that it joins.
+    return code.op("multiply" if is_outer else "matmul", swapped(other, code), dy)
 
 
 def _of_convolution(

@@ -1,0 +1,124 @@
+"""What a gradient costs beside its function, and how that grows with the turns of a loop."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+import twinvm as tw
+from benchmarks.bench import Bench, Row
+
+SINGLE_THREADED = True
+SHORT, LONG = 10_000, 100_000
+
+
+class Work(NamedTuple):
+    """The body of a function of `%p` and `%data`, which are tuples of tensors, and of `%turns`."""
+
+    body: str
+    params: list[tuple[int, ...]]
+    data: list[tuple[int, ...]]
+    definitions: str = ""
+
+
+STRAIGHT = {
+    "MLP 784-256-10, batch 128": Work(
+        "-sum(nn.log_softmax(nn.relu(%data.0 @ %p.0 + %p.1) @ %p.2) * %data.1)",
+        [(784, 256), (256,), (256, 10)],
+        [(128, 784), (128, 10)],
+    ),
+    "two convolutions and a pool": Work(
+        """let %h = nn.relu(nn.conv2d(%data.0, %p.0, padding=1));
+           sum(square(nn.conv2d(nn.max_pool2d(%h, pool_size=2, strides=2), %p.1, padding=1)))""",
+        [(16, 3, 3, 3), (32, 16, 3, 3)],
+        [(16, 3, 32, 32)],
+    ),
+    "attention, layer norm and GELU": Work(
+        """let %x = nn.layer_norm(%data.0, %p.3, %p.3);
+           let %mixed = nn.softmax((%x @ %p.0) @ (%x @ %p.1).T / 16) @ %x;
+           sum(square(nn.gelu(%mixed @ %p.2) + %x))""",
+        [(256, 256), (256, 256), (256, 256), (256,)],
+        [(128, 256)],
+    ),
+    "elementwise, 1M": Work("sum(tanh(%p.0) * exp(-square(%p.0)))", [(2**20,)], []),
+}
+LOOPS = {
+    "a scalar loop": Work(
+        "let %k = %p.0; loop (%x = %k) for %i in range(%turns) { sin(%x) * %k + 0.5 }", [()], []
+    ),
+    "a pendulum of 256 angles": Work(
+        """let (%angle, _) = loop (%angle = %p.0, %speed = %p.1) for %i in range(%turns) {
+             (%angle + 0.001 * %speed, %speed - 0.001 * sin(%angle)) };
+           sum(%angle)""",
+        [(256,), (256,)],
+        [],
+    ),
+    "a recurrent cell of 64 units": Work(
+        """sum(loop (%h = %p.1) for %i in range(%turns) { tanh(%h @ %p.0 + %data.0[%i]) })""",
+        [(64, 64), (64,)],
+        [(LONG, 64)],
+    ),
+    "reading rows of a table": Work(
+        "loop (%s = 0.0) for %i in range(%turns) { %s + sum(tanh(%p.0[%i * 7 % %turns])) }",
+        [(LONG, 64)],
+        [],
+    ),
+    "writing rows of a table": Work(
+        """sum(loop (%t = %p.0) for %i in range(1, %turns) {
+             %t.at[%i].set(tanh(%t[%i - 1] + %t[%i])) })""",
+        [(LONG, 64)],
+        [],
+    ),
+    "mapping and folding a list": Work(
+        """let %items = @map(fn (%row) { tanh(%row * %p.0) }, @take(@unstack(%data.0), %turns));
+           @foldl(fn (%total, %item) { %total + sum(%item) }, 0.0, %items)""",
+        [(64,)],
+        [(LONG, 64)],
+    ),
+}
+
+
+def _prepared(work: Work, turns: int) -> tuple[tw.Module, list[object]]:
+    def sized(shapes: list[tuple[int, ...]]) -> list[tuple[int, ...]]:
+        return [tuple(turns if size == LONG else size for size in shape) for shape in shapes]
+
+    rng, shapes = np.random.default_rng(0), [sized(work.params), sized(work.data)]
+    values = [tuple(np.float32(rng.normal(0, 0.1, shape)) for shape in each) for each in shapes]
+    p, data = (tw.TupleType(tuple(tw.TensorType(s, "float32") for s in each)) for each in shapes)
+    params = f"%p: {p}, %data: {data}, %turns: int32"
+    text = f"""def @f({params}) {{ {work.body} }}
+               def @main({params}) {{ value_and_grad(@f)(%p, %data, %turns) }}"""
+    return tw.parse(text), [*values, turns]
+
+
+def _least_memory(module: tw.Module, args: list[object]) -> float:
+    """The lowest limit, to within 3%, under which the gradient can be computed."""
+    program = tw.compile(module, threads=1)
+    low, high = 2.0**10, 2.0**31
+    while high > 1.03 * low:
+        middle = (low * high) ** 0.5
+        try:
+            tw.compile(program, threads=1, limits=tw.Limits(memory=int(middle)))(*args)
+            high = middle
+        except tw.MemoryLimitError:
+            low = middle
+    return high
+
+
+def rows(bench: Bench) -> Iterator[Row]:
+    for name, work in (STRAIGHT | LOOPS).items():
+        if not bench.wants(title := f"Gradient of {name}"):
+            continue
+        module, args = _prepared(work, SHORT)
+        program = tw.compile(module, threads=1)
+        short = partial(program, *args)
+        yield bench.compare(title, short, {"the function": partial(program["f"], *args)}, at_most=4)
+        if name in LOOPS:
+            long_module, long_args = _prepared(work, LONG)
+            long = partial(tw.compile(long_module, threads=1), *long_args)
+            title, peer, times = f"{title}, {LONG:,} turns", f"10 x {SHORT:,} turns", LONG / SHORT
+            ours, theirs = bench.method.race(long, short)
+            yield Row(title, ours, peer, theirs * times, at_most=1.5)
+            ours, theirs = _least_memory(long_module, long_args), _least_memory(module, args)
+            yield Row(f"{title}, memory", ours, peer, theirs * times, at_most=1.2, unit="B")
