@@ -10,6 +10,7 @@ class Kind(enum.Enum):
     NETWORK = enum.auto()
     MINIATURE = enum.auto()
     THEME = enum.auto()
+    FOR_C = enum.auto()
 
 
 @attrs.frozen
@@ -37,7 +38,7 @@ class Rota:
 
 USUAL = Rota(
     (Kind.LANGUAGE, Kind.NETWORK, Kind.THEME),
-    hasty=(Kind.NETWORK, Kind.MINIATURE, Kind.LANGUAGE, Kind.NETWORK, Kind.MINIATURE, Kind.THEME),
+    hasty=(Kind.LANGUAGE, Kind.THEME, Kind.FOR_C, *[Kind.NETWORK, Kind.MINIATURE] * 3),
 )
 FOCUSED = Rota((Kind.LANGUAGE,))
 FOR_OTHERS = Rota((Kind.LANGUAGE, Kind.NETWORK))

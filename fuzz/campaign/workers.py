@@ -18,7 +18,7 @@ from twinvm.fuzz.campaign.rotas import Kind, Rota
 from twinvm.fuzz.generation.networks.models import generate_miniature, generate_network
 from twinvm.fuzz.generation.palette import Palette
 from twinvm.fuzz.generation.programs import Sample, generate
-from twinvm.fuzz.generation.themes import generate_on_a_theme
+from twinvm.fuzz.generation.themes import THEMES, THEMES_FOR_C, generate_on_a_theme
 from twinvm.fuzz.judging.against import AnySetup, judge_any
 from twinvm.fuzz.judging.oracles import Fault, Verdict, judge
 from twinvm.fuzz.judging.setups import VmSetup
@@ -91,8 +91,9 @@ class CampaignPlan:
         if kind is Kind.LANGUAGE:
             number = turn.index if self.exports else number
             return generate(seed, number, extensions=extensions, palette=palette)
-        if kind is Kind.THEME:
-            sample = generate_on_a_theme(seed, number) if extensions else None
+        if kind in (Kind.THEME, Kind.FOR_C):
+            themes = THEMES if kind is Kind.THEME else THEMES_FOR_C
+            sample = generate_on_a_theme(seed, number, themes) if extensions else None
         elif kind is Kind.MINIATURE:
             sample = generate_miniature(seed, number, palette)
         else:
@@ -125,7 +126,7 @@ class CampaignPlan:
     def setups(self, index: int) -> Sequence[AnySetup]:
         rng = Random(f"{self.seed}/{index}/vm")
         if self.rota.is_hasty(index):
-            return (VmSetup.drawn_hasty(rng),)
+            return (VmSetup.drawn_hasty(rng, self.rota.kind(index) is Kind.FOR_C),)
         return self.engines or (VmSetup(), VmSetup.drawn(rng))
 
 

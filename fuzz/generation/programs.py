@@ -13,7 +13,6 @@ from twinvm.fuzz.generation.extensions import external_call
 from twinvm.fuzz.generation.generics import generic_definition
 from twinvm.fuzz.generation.palette import Palette
 from twinvm.fuzz.generation.sizes import is_plain_data
-from twinvm.fuzz.generation.stateful import stateful_program
 from twinvm.fuzz.operators.values import Edges
 from twinvm.ir.operator import Operator
 from twinvm.ir.ops.catalogue import built_in_operators, find_operator
@@ -23,7 +22,6 @@ from twinvm.ir.values.data import Value
 
 _DEEPEST_BLOCK = 3
 _PRINT_PERIOD = 29
-_STATEFUL_PERIOD = 15
 _EDGES = (Edges.NONE, Edges.MILD, Edges.MILD, Edges.NONFINITE, Edges.ALL)
 _FINITE_EDGES = (Edges.NONE, Edges.MILD)
 _STRUCTURAL_STEPS: Mapping[Callable[[Scope], None], int] = {
@@ -77,8 +75,6 @@ def generate(
     It leans towards `palette`, but may stray from it.
     """
     rng = Random(f"{seed}/{index}")
-    if extensions and index % _STATEFUL_PERIOD == _STATEFUL_PERIOD // 2:
-        return Sample(*stateful_program(rng))
     style = _style(
         rng, [find_operator(name) for name in operators], graphs_only, palette or Palette()
     )

@@ -126,7 +126,7 @@ def make(scope: Scope, type_: Type, level: int = 0) -> Local:
     if isinstance(type_, TensorType):
         return conformed(tensor(scope, _host_value(scope, type_, 0), type_), type_)
     if scope.in_main and is_plain_data(type_) and scope.flag(0.4):
-        return _input(scope, _host_value(scope, type_, level), type_)
+        return parameter(scope, type_, level)
     if isinstance(type_, FunctionType):
         return scope.use(scope.bind(closure_text(scope, type_), type_))
     if isinstance(type_, TupleType):
@@ -140,6 +140,11 @@ def make(scope: Scope, type_: Type, level: int = 0) -> Local:
             constructor, fields = _alternative(scope, type_, level)
             text = f"{constructor.name}({listed([obtain(scope, f, level + 1) for f in fields])})"
     return scope.use(scope.bind(text, type_, annotated=True))
+
+
+def parameter(scope: Scope, type_: Type, level: int = 0) -> Local:
+    """A new input of `@main`."""
+    return _input(scope, _host_value(scope, type_, level), type_)
 
 
 def tensor(scope: Scope, array: Array, type_: Type | None = None) -> Local:

@@ -1,19 +1,23 @@
 """Small programs on one theme each, which a program of the whole language seldom dwells on."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from random import Random
+from typing import TypeAlias
 
 import numpy as np
 
 from twinvm.base.floatenv import ieee_environment
-from twinvm.fuzz.generation import functions
+from twinvm.fuzz.generation import functions, structures
 from twinvm.fuzz.generation.draft import Draft, Local, Scope, Style, listed, tupled
 from twinvm.fuzz.generation.extensions import exchange
+from twinvm.fuzz.generation.flow import static_flow
 from twinvm.fuzz.generation.loops import kernel_program
 from twinvm.fuzz.generation.palette import Palette
 from twinvm.fuzz.generation.programs import Sample, any_step, finished
+from twinvm.fuzz.generation.sizes import is_plain_data
 from twinvm.fuzz.generation.slips import slipping_kernel
-from twinvm.fuzz.generation.supply import make, random_type
+from twinvm.fuzz.generation.stateful import stateful_program
+from twinvm.fuzz.generation.supply import make, parameter, random_data_type, random_type
 from twinvm.fuzz.operators.values import Edges, random_values
 from twinvm.ir.ops.catalogue import find_operator
 from twinvm.ir.types import FunctionType, TupleType
@@ -59,6 +63,16 @@ def closures_for_the_host(rng: Random) -> Sample:
     passed_on = rng.choice((f"{given}", f"fn () {{ ({given}, {own}, {calls[0]}) }}"))
     caller = f"fn ({body.parameter_text(given)}) {body.braced(tupled([*calls, passed_on]))}"
     return finished(main, [*main.unused, own, Local(caller, TupleType(()))])
+
+
+def data_for_the_host(rng: Random) -> Sample:
+    """Values of data types come in, are taken apart, and go out again."""
+    main = _main(rng, steps=0)
+    types = (random_data_type(main, levels=2) for _ in range(rng.randint(2, 3)))
+    given = [parameter(main, each) for each in types if is_plain_data(each)]
+    structures.matching(main)
+    structures.construction(main)
+    return finished(main, [*given, *(each for each in main.unused if is_plain_data(each.type))])
 
 
 def externals(rng: Random) -> Sample:
@@ -148,13 +162,22 @@ def custom_kernel(rng: Random) -> Sample:
     return Sample(*kernel_program(rng))
 
 
-THEMES: tuple[Callable[[Random], Sample], ...] = (
-    *(control, custom_kernel, closures_for_the_host, sizes, externals),
-    *(control, custom_kernel, recursion, slipping_kernel),
+def stateful(rng: Random) -> Sample:
+    return Sample(*stateful_program(rng))
+
+
+Theme: TypeAlias = Callable[[Random], Sample]
+
+# An odd number, so that each gets both of the places that themes have in a campaign's rota.
+THEMES: tuple[Theme, ...] = (
+    *(control, custom_kernel, closures_for_the_host, sizes, externals, stateful),
+    *(data_for_the_host, custom_kernel, recursion, slipping_kernel, stateful),
 )
+THEMES_FOR_C: tuple[Theme, ...] = (static_flow, data_for_the_host, static_flow, stateful, control)
 
 
 @ieee_environment()
-def generate_on_a_theme(seed: int, number: int) -> Sample:
+def generate_on_a_theme(seed: int, number: int, themes: Sequence[Theme] = THEMES) -> Sample:
     """The themes take turns. Some need `extensions_registered`."""
-    return THEMES[number % len(THEMES)](Random(f"{seed}/theme {number}"))
+    theme = themes[number % len(themes)]
+    return theme(Random(f"{seed}/{theme.__name__} {number} of {len(themes)}"))

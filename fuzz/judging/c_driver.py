@@ -4,6 +4,7 @@ It keeps to what docs/exporting.md promises, so it does not build if a header br
 """
 
 import io
+import re
 import subprocess
 import tempfile
 from collections.abc import Sequence
@@ -26,7 +27,7 @@ from twinvm.fuzz.judging.c_values import (
 from twinvm.ir.values.data import Value
 from twinvm.ir.values.descent import descend
 from twinvm.vm.export.exporter import Export
-from twinvm.vm.export.ports import DataPort
+from twinvm.vm.export.ports import DataPort, TensorPort
 from twinvm.vm.export.status import Status
 
 Call: TypeAlias = tuple[Export, Sequence[Value]]
@@ -36,6 +37,7 @@ _STATUSES = (
     *("OK", "SHAPE_ERROR", "BOUNDS_ERROR", "MATCH_ERROR"),
     *("RUN_ERROR", "TOO_DEEP", "OUT_OF_MEMORY", "NULL_VALUE"),
 )
+_COUNT = re.compile(r"#define (\w+_COUNT) ")
 _UNSET = "(void *)1"
 """A call must set each pointer that it gives, even when it fails. Otherwise freeing it crashes."""
 _SUPPORT = """
@@ -166,6 +168,10 @@ def _call_text(export: Export) -> str:
             args += [f"&{name}", fresh("int64_t", shape, 8 * port.type.rank)]
             shows.append(f"show({shape}, {8 * port.type.rank});")
         shows.append(f"show({name}, {byte_count(port, shape)});")
+    ports = (*export.inputs, *export.outputs)
+    sizes = [each.type.size for each in ports if isinstance(each, TensorPort) and each.is_static]
+    for macro, size in zip(_COUNT.findall(export.header), sizes, strict=True):
+        before.append(f'_Static_assert({macro} == {size}, "a count is wrong");')
     if export.workspace_size is not None:
         args.append(fresh("char", "workspace", f"{prefix}_WORKSPACE_SIZE + 1") + " + 1")
     cases = (f"case {prefix}_{name}: status = {n}; break;" for n, name in enumerate(_STATUSES))

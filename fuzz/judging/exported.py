@@ -20,6 +20,7 @@ from twinvm.fuzz.judging.c_values import (
     assembled,
     spread_out,
 )
+from twinvm.fuzz.judging.setups import VmSetup
 from twinvm.ir import dims
 from twinvm.ir.module import Module
 from twinvm.ir.nodes import holds_function
@@ -31,7 +32,7 @@ from twinvm.ir.values.signature import Arguments, Signature
 from twinvm.ir.walk import all_bindings
 from twinvm.vm.export.exporter import Export, export_function
 from twinvm.vm.export.flatten import SIZE
-from twinvm.vm.options import VmOptions
+from twinvm.vm.llvm.objects import Effort
 
 _ERRORS = {
     "SHAPE_ERROR": ShapeError,
@@ -59,14 +60,14 @@ def as_c_tells_it(outcome: Outcome) -> Outcome:
 class ExportedProgram(Program):
     """Its C program is built in `folder`."""
 
-    def __init__(self, module: Module, options: VmOptions, folder: Path) -> None:
+    def __init__(self, module: Module, setup: VmSetup, folder: Path) -> None:
         super().__init__(module)
         if not has_c_compiler():
             raise LimitError("there is no C compiler")
-        self._options, self._folder = options, folder
+        self._setup, self._folder = setup, folder
 
     def _callee(self, name: str, signature: Signature) -> Callee:
-        options = self._options
+        options, is_hasty = self._setup.options, self._setup.hasty
         export = export_function(
             self.module,
             "fuzzed",
@@ -74,6 +75,7 @@ class ExportedProgram(Program):
             target=options.target,
             opt_level=options.opt_level,
             threads=options.threads or 1,
+            most_effort=Effort.LEAST if is_hasty else Effort.VECTORIZE,
         )
         driver = Driver.built([export], self._folder)
 

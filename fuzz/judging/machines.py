@@ -69,7 +69,7 @@ class Machines:
     def _exported(self, setup: VmSetup) -> ExportedProgram:
         if setup not in self._exports:
             folder = self._folders.enter_context(tempfile.TemporaryDirectory(prefix="twinvm-fuzz-"))
-            self._exports[setup] = ExportedProgram(self.module, setup.options, Path(folder))
+            self._exports[setup] = ExportedProgram(self.module, setup, Path(folder))
         return self._exports[setup]
 
     def _load(self, setup: VmSetup) -> Executable:

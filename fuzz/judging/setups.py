@@ -29,7 +29,7 @@ _OTHER_TRIPLES = {
 """CPUs that between them have each width of vector, and each kind of dot product."""
 _OTHER_CPU = 0.45
 _THREADS = (1, 3, 4, 7)
-_EXPORTED = 0.08
+_EXPORTED = 0.05
 _SAME_KERNELS = 0.65
 
 
@@ -47,7 +47,7 @@ class VmSetup:
     exported: bool = False
     """Whether it is exported, and called from C. A program that C cannot call is let off."""
     hasty: bool = False
-    """Whether the step tier's kernels are only scheduled for `cpu`, and are left unoptimised."""
+    """Whether LLVM leaves the code unoptimised. The step tier's is only scheduled for `cpu`."""
 
     @staticmethod
     def drawn(rng: Random) -> VmSetup:
@@ -62,7 +62,11 @@ class VmSetup:
         return VmSetup(opt_level, threads, native, cpu, hasty=not native)
 
     @staticmethod
-    def drawn_hasty(rng: Random) -> VmSetup:
+    def drawn_hasty(rng: Random, is_for_c: bool) -> VmSetup:
+        if is_for_c and has_c_compiler():
+            return VmSetup(
+                rng.choice((0, 2, 2, 2)), rng.choice((1, 1, 3)), exported=True, hasty=True
+            )
         cpu = rng.choice(list(_OTHER_TRIPLES)) if rng.random() < _OTHER_CPU else None
         return VmSetup(rng.choice((0, 1, *[2] * 10)), rng.choice(_THREADS), False, cpu, hasty=True)
 

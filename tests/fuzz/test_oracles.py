@@ -8,7 +8,7 @@ from twinvm.fuzz.campaign.workers import sandboxed, verdict_of
 from twinvm.fuzz.generation.networks.miniatures import MINIATURES
 from twinvm.fuzz.generation.networks.models import generate_miniature
 from twinvm.fuzz.generation.programs import Sample
-from twinvm.fuzz.generation.themes import THEMES, generate_on_a_theme
+from twinvm.fuzz.generation.themes import THEMES, THEMES_FOR_C, generate_on_a_theme
 from twinvm.fuzz.judging import saving
 from twinvm.fuzz.judging.oracles import judge
 from twinvm.fuzz.judging.setups import VmSetup
@@ -105,6 +105,7 @@ def test_another_cpus_dot_products_run_here(cpu):
 
 def test_every_theme_and_miniature_runs_on_the_interpreter():
     samples = [generate_on_a_theme(1, number) for number in range(len(THEMES))]
+    samples.append(generate_on_a_theme(1, 0, THEMES_FOR_C))
     samples += [generate_miniature(1, number) for number in range(len(MINIATURES))]
     for sample in samples:
         verdict = judge(sample, ())

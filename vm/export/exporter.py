@@ -66,6 +66,7 @@ def export_function(
     sizes: Mapping[str, int] | None = None,
     initial_state: Sequence[Array] = (),
     allows_flow: bool = False,
+    most_effort: Effort = Effort.VECTORIZE,
 ) -> Export:
     """`allows_flow` keeps branches and loops in the workspace, for any function and machine."""
     target, name = target or Target(), identifier(name)
@@ -101,7 +102,7 @@ def export_function(
         pieces = HostedWriter(flat, translation).pieces(threads)
 
     large = (each.symbol for each in codes if not each.kernel.is_small)
-    effort = max([Effort.NORMAL, *(each.effort for each in codes)])
+    effort = min(max([Effort.NORMAL, *(each.effort for each in codes)]), most_effort)
     endings = {ENTRY: "run", **(SYMBOLS if flat.data_types else {})}
     symbols = {own: f"{name}_{ending}" for own, ending in endings.items()}
     code = compile_unit(Unit(link(pieces, constants, alignment, symbols, large), effort), machine)

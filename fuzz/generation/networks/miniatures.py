@@ -10,9 +10,9 @@ import attrs
 import numpy as np
 
 from twinvm.fuzz.generation.networks.layers import Contraction, layer, mirrored, viewed
-from twinvm.fuzz.generation.networks.movement import shape_arithmetic
+from twinvm.fuzz.generation.networks.movement import growing_cache, shape_arithmetic, updated_table
 from twinvm.fuzz.generation.networks.network import Model, Network, Span, Tensor
-from twinvm.fuzz.generation.networks.products import Product
+from twinvm.fuzz.generation.networks.products import Convolution, Product
 from twinvm.fuzz.generation.networks.reductions import Statistics
 from twinvm.fuzz.operators.values import random_integers
 from twinvm.ir import dtypes
@@ -120,6 +120,35 @@ def product(net: Network) -> Tensor:
     rows, depth, columns = (net.choice(*_SMALL, *_SMALL[-2:]) for _ in range(3))
     constant, dynamic = net.choice(0, 1), float(net.is_dynamic)
     return Product(rows, depth, columns, _DTYPES, constant, batched=0.4, dynamic=dynamic)(net)
+
+
+def narrow_product(net: Network) -> Tensor:
+    """Just large enough for its weights to stay narrow."""
+    if net.flag(0.25):
+        spans = (2, 12), (5, 24), (24, 40), (1, 2)
+        return Convolution(*spans, (2, 3), ("float32",), constant=1, narrow=1)(net)
+    rows, depth = net.choice((1, 1), (1, 3), (2, 30)), net.choice((20, 40), (30, 140))
+    return Product(rows, depth, (40, 70), ("float32",), 0.9, batched=0.25, narrow=1)(net)
+
+
+def shared_batches(net: Network) -> Tensor:
+    """A few rows, by a batch of matrices of which some may be the same one."""
+    batch = [net.choice(1, 2, 2, 3) for _ in range(net.choice(1, 2))]
+    depth, columns = net.length(64, 90, chance=0.6), net.length(*net.choice((3, 20), (64, 80)))
+    dtype, rows = net.dtype("float32", "int32", "int32"), net.length(*net.choice(*_TINY), 0.5)
+    right = viewed(net, net.random((*batch, depth, columns), dtype), net.input)
+    if net.flag():
+        turned = net.data((*batch, columns, depth), dtype)
+        right = net.call("transpose", turned, axes=[*range(len(batch)), -1, -2])
+    for _ in range(net.choice(0, 1, 1, 2)):
+        axis = net.choice(*range(len(batch)))
+        right = net.call("repeat", right, repeats=net.choice(2, 3), axis=axis)
+        if net.flag(0.3):
+            cut = net.choice(([1], [None]), ([0], [-1]))
+            right = net.call("strided_slice", right, begin=cut[0], end=cut[1], axes=[axis])
+    left_batch = [net.choice(2, 3) if size == 1 else size for size in right.shape[:-2]]
+    y = net.call("matmul", net.data((*left_batch, rows, depth), dtype), right)
+    return net.call("add", y, net.data(y.shape, dtype)) if net.flag() else y
 
 
 def convolution(net: Network) -> Tensor:
@@ -259,11 +288,9 @@ def _some(net: Network, options: Sequence[DType], count: int) -> list[DType]:
     return net.plan.sample(options, min(count, len(options)))
 
 
-_CONTRACTIONS = (Several(product, 2), Several(convolution, 2))
 MINIATURES: tuple[Model, ...] = (
-    *_CONTRACTIONS * 3,
-    *[Several(index_maps, 5)] * 3,
-    Several(reduction, 2),
-    Several(rows, 2),
-    *(buffers, edge_values, shape_arithmetic),
+    *[Several(product, 2), Several(convolution, 2), Several(index_maps, 5)] * 3,
+    *[Several(narrow_product, 2, views=0.2), Several(shared_batches, 2, views=0.2)] * 2,
+    *(Several(narrow_product, 2), Several(reduction, 2), Several(rows, 2), buffers),
+    *(edge_values, shape_arithmetic, growing_cache, updated_table),
 )
