@@ -26,6 +26,7 @@ _CHOICES: dict[str, Sequence[int | str]] = {
     "keep_aspect_ratio_policy": ("stretch", "not_larger", "not_smaller"),
     "nearest_mode": ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil", ""),
     "padding_mode": ("zeros", "border", "reflection"),
+    "quant_type": (0, 1),
     "qk_matmul_output_mode": (0, 1, 2, 3),
     "reduction": ("none", "add", "mul", "max", "min", "mean", ""),
     "round_mode": ("up", "down", "nearest"),

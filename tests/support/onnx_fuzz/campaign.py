@@ -6,6 +6,7 @@ from contextlib import closing
 import attrs
 
 import twinvm as tw
+from tests.support.onnx_fuzz import listed_extensions  # noqa: F401
 from tests.support.onnx_fuzz.cases import case_for
 from tests.support.onnx_fuzz.comparison import difference
 from tests.support.onnx_fuzz.drafts import RECIPES

@@ -13,6 +13,7 @@ import numpy as np
 
 from tests.support.onnx_fuzz.comparison import difference
 
+_POOLS = "AveragePool LpPool MaxPool com.microsoft.NhwcMaxPool com.microsoft.QLinearAveragePool"
 REFUSALS = {
     "An attribute with a value that ONNX does not define": lambda node, said: (
         f"`{node.spoilt}`" in said
@@ -22,7 +23,7 @@ REFUSALS = {
     ),
     "last axis must be static": lambda node, said: "needs a last axis of size 1" in said,
     "A pooling window must fit": lambda node, said: (
-        node.op_type in ("AveragePool", "LpPool", "MaxPool") and not _windows_fit(node)
+        node.name in _POOLS.split() and not _windows_fit(node)
     ),
     "`CausalConvWithState` needs a static kernel": lambda node, said: (
         "`CausalConvWithState` has no definition" in said
@@ -54,7 +55,7 @@ def listed_difference(trial, used=()):
     return None
 
 
-def _listed(name, operators):
+def listed(name, operators):
     def declare(explains):
         DIFFERENCES[name] = operators.split(), explains
         return explains
@@ -64,7 +65,10 @@ def _listed(name, operators):
 
 def _per_axis(node):
     """For each spatial axis, its size, its window's extent and its stride."""
-    space = np.array(node.operands[0].value.shape[2:])
+    is_channels_last = node["channels_last"] or node.op_type == "NhwcMaxPool"
+    space = np.array(
+        node.operands[0].value.shape[slice(1, -1) if is_channels_last else slice(2, None)]
+    )
     kernel = np.array(node["kernel_shape"] or node.operands[1].value.shape[2:])
     return space, (kernel - 1) * (node["dilations"] or 1) + 1, np.array(node["strides"] or 1)
 
@@ -78,7 +82,7 @@ def _windows_fit(node):
 # What ONNX leaves open.
 
 
-@_listed(
+@listed(
     "NaN in a maximum",
     """ArgMax ArgMin GlobalMaxPool Hardmax LogSoftmax MaxPool ReduceLogSumExp ReduceMax ReduceMin
     ScatterElements ScatterND Softmax Unique""",
@@ -88,12 +92,12 @@ def _nan_in_a_maximum(trial):
     return np.isnan(x).any() and trial.both_agree_given({0: np.where(np.isnan(x), 0, x)})
 
 
-@_listed("Infinity in a softmax", "LogSoftmax Softmax ReduceLogSumExp")
+@listed("Infinity in a softmax", "LogSoftmax Softmax ReduceLogSumExp")
 def _infinite_softmax(trial):
     return np.isinf(trial.operands[0]).any() and trial.agrees_except(np.isnan(trial.found[0]))
 
 
-@_listed("A formula that gives `0 * inf` or `inf / inf`", "Celu Gelu HardSwish Mish Softsign")
+@listed("A formula that gives `0 * inf` or `inf / inf`", "Celu Gelu HardSwish Mish Softsign")
 def _limit(trial):
     x, is_lost = trial.operands[0], np.isnan(trial.expected[0]) & ~np.isnan(trial.found[0])
     if trial.node["alpha"] == 0:
@@ -102,7 +106,7 @@ def _limit(trial):
     return is_lost.any() and trial.both_agree_given({0: np.where(is_lost, 0, x)})
 
 
-@_listed(
+@listed(
     "An integer result out of range",
     """Cast CastLike Pow Shrink ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMean ReduceProd
     ReduceSum ReduceSumSquare""",
@@ -120,23 +124,23 @@ def _in_float64(trial):
     return trial.results_given({0: trial.operands[0].astype("float64")})[0]
 
 
-@_listed("NaN in `QuantizeLinear`", "QuantizeLinear")
+@listed("NaN in `QuantizeLinear`", "QuantizeLinear")
 def _quantized_nan(trial):
     return trial.agrees_except(np.isnan(trial.operands[0]))
 
 
-@_listed("A grid of one row with `align_corners`", "AffineGrid")
+@listed("A grid of one row with `align_corners`", "AffineGrid")
 def _lone_corner(trial):
     is_lone = trial.node["align_corners"] and 1 in trial.operands[1][2:]
     return is_lone and trial.reference_agrees()
 
 
-@_listed("The mean of nothing", "GlobalAveragePool ReduceMean")
+@listed("The mean of nothing", "GlobalAveragePool ReduceMean")
 def _empty_mean(trial):
     return not trial.operands[0].size and trial.agrees_except(np.isnan(trial.found[0]))
 
 
-@_listed("A `Range` that ends within rounding of a step", "Range")
+@listed("A `Range` that ends within rounding of a step", "Range")
 def _last_step(trial):
     (ours,), (theirs,) = trial.found, trial.expected
     shorter, longer = sorted([ours, theirs], key=len)
@@ -144,26 +148,26 @@ def _last_step(trial):
     return ours.dtype.kind == "f" and ends_at_limit and difference(shorter, longer[:-1]) is None
 
 
-@_listed("The last state after no steps", "GRU LSTM RNN Scan")
+@listed("The last state after no steps", "GRU LSTM RNN Scan")
 def _no_steps(trial):
     steps = trial.operands[-1 if trial.node.op_type == "Scan" else 0]
     return not steps.size and trial.agrees_except(True)
 
 
-@_listed("`QuantizeLinear` by a float16 scale", "QuantizeLinear")
+@listed("`QuantizeLinear` by a float16 scale", "QuantizeLinear")
 def _half_scale(trial):
     x, scale, *_ = trial.operands
     wide = {0: x.astype("float32"), 1: scale.astype("float32")}
     return scale.dtype == "float16" and trial.peer_agrees_given(wide)
 
 
-@_listed("The mask of `Dropout`", "Dropout")
+@listed("The mask of `Dropout`", "Dropout")
 def _dropout_mask(trial):
     is_same = difference(trial.found[0], trial.expected[0]) is None
     return trial.node.version < 12 and is_same and trial.found[1].all()
 
 
-@_listed("Interpolated integers", "Resize Upsample")
+@listed("Interpolated integers", "Resize Upsample")
 def _interpolated_integers(trial):
     x, (ours,) = trial.operands[0], trial.found
     if x.dtype.kind not in "iu" or trial.node["mode"] == "nearest":
@@ -173,7 +177,7 @@ def _interpolated_integers(trial):
     return np.all(abs(ours - exact) < 0.501) and trial.both_agree_given({0: real[0] / 64})
 
 
-@_listed("Activations with no parameters", "GRU LSTM RNN")
+@listed("Activations with no parameters", "GRU LSTM RNN")
 def _unstated_parameters(trial):
     node, names = trial.node, ("activation_alpha", "activation_beta")
     is_affected = {"Affine", "ScaledTanh", "ThresholdedRelu"} & {*(node["activations"] or ())}
@@ -183,7 +187,7 @@ def _unstated_parameters(trial):
 # Where ONNX Runtime departs from ONNX.
 
 
-@_listed(
+@listed(
     "float32 steps in a float64 result",
     "BlackmanWindow HammingWindow HannWindow GroupNormalization Shrink DFT Gelu HardSwish STFT",
 )
@@ -192,18 +196,18 @@ def _float32_steps(trial):
     return trial.found[0].dtype == "float64" and difference(*narrow) is None
 
 
-@_listed("Cancellation in a normalisation", "InstanceNormalization LRN MeanVarianceNormalization")
+@listed("Cancellation in a normalisation", "InstanceNormalization LRN MeanVarianceNormalization")
 def _cancellation(trial):
     return trial.reference_agrees()
 
 
-@_listed("`ceil_mode` with `VALID`", "AveragePool LpPool MaxPool")
+@listed("`ceil_mode` with `VALID`", _POOLS)
 def _valid_ceiling(trial):
     is_both = trial.node["auto_pad"] == "VALID" and trial.node["ceil_mode"]
     return is_both and trial.peer_agrees_given(ceil_mode=0)
 
 
-@_listed("`SAME` padding of a pool", "AveragePool LpPool MaxPool")
+@listed("`SAME` padding of a pool", _POOLS)
 def _same_padding(trial):
     space, extents, strides = _per_axis(trial.node)
     if "SAME" not in (auto_pad := trial.node["auto_pad"]):
@@ -214,7 +218,7 @@ def _same_padding(trial):
     return trial.peer_agrees_given(**stated)
 
 
-@_listed("`SAME` padding of `ConvTranspose`", "ConvTranspose")
+@listed("`SAME` padding of `ConvTranspose`", "ConvTranspose")
 def _same_transposed(trial):
     space, _, strides = _per_axis(trial.node)
     (ours,), (theirs,) = trial.found, trial.expected
@@ -223,13 +227,13 @@ def _same_transposed(trial):
     return is_as_defined and difference(shared, theirs) is None
 
 
-@_listed("`is_causal` with one query and a past", "Attention")
+@listed("`is_causal` with one query and a past", "Attention")
 def _causal_query(trial):
     is_single = trial.operands[0].shape[-2] == 1
     return trial.node["is_causal"] and is_single and trial.reference_agrees()
 
 
-@_listed("A `Loop` with no condition", "Loop")
+@listed("A `Loop` with no condition", "Loop")
 def _ignored_condition(trial):
     trips, condition, _ = trial.operands
     seen, (_, theirs) = trial.found[1], trial.expected
@@ -238,36 +242,36 @@ def _ignored_condition(trial):
     )
 
 
-@_listed("`Col2Im` with one or three axes", "Col2Im")
+@listed("`Col2Im` with one or three axes", "Col2Im")
 def _other_ranks(trial):
     is_plain = not any(trial.node["pads"] or ()) and max(trial.node["strides"] or [1]) == 1
     return len(trial.operands[1]) != 2 and not is_plain and trial.reference_agrees()
 
 
-@_listed("An integer product over an empty axis", "MatMulInteger QLinearMatMul")
+@listed("An integer product over an empty axis", "MatMulInteger QLinearMatMul")
 def _empty_product(trial):
     return trial.operands[0].shape[-1] == 0 and trial.reference_agrees()
 
 
-@_listed("Products of uint8 and int8", "ConvInteger MatMulInteger QLinearConv QLinearMatMul")
+@listed("Products of uint8 and int8", "ConvInteger MatMulInteger QLinearConv QLinearMatMul")
 def _saturated_pairs(trial):
     a, b = trial.operands[0], trial.operands[3 if "QLinear" in trial.node.op_type else 1]
     return a.dtype != b.dtype and trial.reference_agrees()
 
 
-@_listed("Masked scores of `Attention`", "Attention")
+@listed("Masked scores of `Attention`", "Attention")
 def _masked_scores(trial):
     (*ours, scores), (*theirs, their_scores) = trial.found, trial.expected
     finite = np.maximum(scores, np.finfo(scores.dtype).min)
     return difference([*ours, finite], [*theirs, their_scores]) is None and trial.reference_agrees()
 
 
-@_listed("`Sign` of a float16 NaN", "Sign")
+@listed("`Sign` of a float16 NaN", "Sign")
 def _sign_of_nan(trial):
     return trial.agrees_except(np.isnan(trial.operands[0])) and trial.reference_agrees()
 
 
-@_listed("A pool of nothing but `-inf`", "GlobalMaxPool MaxPool")
+@listed("A pool of nothing but `-inf`", "GlobalMaxPool MaxPool")
 def _lowest_window(trial):
     ours, theirs = trial.found[0], trial.expected[0]
     if ours.dtype.kind != "f" or ours.shape != theirs.shape:
@@ -275,35 +279,35 @@ def _lowest_window(trial):
     return trial.agrees_except((ours == -np.inf) & (theirs <= np.finfo(ours.dtype).min))
 
 
-@_listed("`Bernoulli`", "Bernoulli")
+@listed("`Bernoulli`", "Bernoulli")
 def _opposite_chance(trial):
     chances = trial.operands[0]
     return np.all(trial.found[0] == chances) and trial.peer_agrees_given({0: 1 - chances})
 
 
-@_listed("`NonZero` of a scalar", "NonZero")
+@listed("`NonZero` of a scalar", "NonZero")
 def _non_zero_scalar(trial):
     return trial.found[0].shape == (0, int(trial.operands[0].all())) and not trial.operands[0].ndim
 
 
-@_listed("Negative indices in `OneHot` 9", "OneHot")
+@listed("Negative indices in `OneHot` 9", "OneHot")
 def _negative_one_hot(trial):
     x = trial.operands[0]
     return trial.node.version < 11 and trial.peer_agrees_given({0: np.where(x < 0, 100, x)})
 
 
-@_listed("`keepdims` beside `split`", "SplitToSequence")
+@listed("`keepdims` beside `split`", "SplitToSequence")
 def _ignored_keepdims(trial):
     return trial.operands[1] is not None and trial.peer_agrees_given(keepdims=1)
 
 
-@_listed("`Squeeze` of no axes", "Squeeze")
+@listed("`Squeeze` of no axes", "Squeeze")
 def _no_axes(trial):
     x, *axes = trial.operands
     return axes and not axes[0].size and difference(trial.found, [x]) is None
 
 
-@_listed("`Slice` backward to the largest integer", "Slice")
+@listed("`Slice` backward to the largest integer", "Slice")
 def _backward_to_the_end(trial):
     if trial.node.version < 10:
         return False
@@ -311,12 +315,12 @@ def _backward_to_the_end(trial):
     return trial.peer_agrees_given({2: np.minimum(ends, 100)})
 
 
-@_listed("An inverse one-sided `DFT` of too many frequencies", "DFT")
+@listed("An inverse one-sided `DFT` of too many frequencies", "DFT")
 def _extra_frequencies(trial):
     return trial.node["inverse"] and trial.node["onesided"] and trial.reference_agrees()
 
 
-@_listed(
+@listed(
     "Integers computed by rounded steps",
     "Pow ReduceL2 ReduceLogSumExp ReduceMean ReduceProd Shrink",
 )
@@ -331,27 +335,27 @@ def _rounded_steps(trial):
     return trial.agrees_except(is_open | np.isclose(ours, exact, rtol=1e-13, atol=0))
 
 
-@_listed("A crop or `antialias` along an axis that keeps its size", "Resize")
+@listed("A crop or `antialias` along an axis that keeps its size", "Resize")
 def _crop_in_place(trial):
     is_kept = np.equal(trial.operands[0].shape, trial.found[0].shape).any()
     is_crop = trial.node["coordinate_transformation_mode"] == "tf_crop_and_resize"
     return (is_crop or trial.node["antialias"]) and is_kept and trial.reference_agrees()
 
 
-@_listed("`MatMulNBits` with `g_idx` and packed zero points", "com.microsoft.MatMulNBits")
+@listed("`MatMulNBits` with `g_idx` and packed zero points", "com.microsoft.MatMulNBits")
 def _ignored_zero_points(trial):
     zeros, groups = [*trial.operands, None, None][3:5]
     is_packed = zeros is not None and zeros.dtype == "uint8"
     return is_packed and groups is not None and trial.both_agree_given({3: zeros * 0 + 0x88})
 
 
-@_listed("Negative `axes` with an aspect ratio to keep", "Resize")
+@listed("Negative `axes` with an aspect ratio to keep", "Resize")
 def _negative_axes(trial):
     axes, rank = trial.node["axes"] or [0], trial.operands[0].ndim
     return min(axes) < 0 and trial.peer_agrees_given(axes=[axis % rank for axis in axes])
 
 
-@_listed("Nearest `Resize` to `sizes`", "Resize")
+@listed("Nearest `Resize` to `sizes`", "Resize")
 def _exact_ratio(trial):
     node, x, (ours,) = trial.node, trial.operands[0], trial.found
     is_stretched = node["keep_aspect_ratio_policy"] in (None, "stretch")

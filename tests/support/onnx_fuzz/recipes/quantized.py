@@ -122,6 +122,16 @@ def product(node):
     node.optional_data([columns])
 
 
+@contributed("MatMulBnb4")
+def coded_product(node):
+    depth, columns = node.set("K", node.between(1, 20)), node.set("N", node.between(1, 4))
+    node.set("quant_type", node.pick(0, 1))
+    node.data([*node.between(1, 3, node.between(1, 2)), depth])
+    node.add(node.integers(0, 255, [-(-depth * columns // 2)]), "data")
+    node.data([-(-depth * columns // node.set("block_size", node.pick(16, 32)))])
+    node.set("transB", 1)
+
+
 @contributed("QAttention")
 def attention(node):
     batch, heads, length, width, inputs, past = node.between(1, 3, 6)

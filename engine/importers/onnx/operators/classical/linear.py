@@ -38,17 +38,14 @@ def _linear_regressor(node: Node, x: Expr) -> Expr:
 
 @converts("ai.onnx.ml.LinearClassifier")
 def _linear_classifier(node: Node, x: Expr) -> list[Expr]:
-    labels = class_labels(node)
+    labels, how = class_labels(node), node["post_transform"]
     scores = node.bind(_affine(node, x, len(node["intercepts"] or labels)))
     if scores.shape[1] != 1:
-        return [
-            labelled(labels, op.argmax(scores, [1])),
-            transformed(scores, node["post_transform"]),
-        ]
+        return [labelled(labels, op.argmax(scores, [1])), transformed(scores, how)]
     is_second = op.squeeze(scores, 1) > 0
     if len(labels) != 2:
-        return [cast(is_second, "int64"), scores]
-    return [labelled(labels, is_second), both_classes(scores, is_chance=True)]
+        return [cast(is_second, "int64"), transformed(scores, how)]
+    return [labelled(labels, is_second), both_classes(scores, how, is_chance=True)]
 
 
 def _squared_distances(a: Expr, b: Expr) -> Expr:
@@ -97,8 +94,10 @@ def _svm_classifier(node: Node, x: Expr) -> list[Expr]:
         slopes, offsets = (numbers(node, k, count=len(node["rho"])) for k in ("prob_a", "prob_b"))
         wins = op.clip(op.sigmoid(-(duels * slopes + offsets)), _LEAST_CHANCE, 1 - _LEAST_CHANCE)
         scores = transformed(_coupled(node, _each_against_each(wins, len(labels))), how)
+    elif len(labels) == 2:
+        scores = both_classes(duels, how, is_chance=how != "NONE")
     else:
-        scores = both_classes(duels, how != "NONE") if len(labels) == 2 else transformed(duels, how)
+        scores = transformed(duels, how)
     return [labelled(labels, op.argmax(votes, [1])), scores]
 
 

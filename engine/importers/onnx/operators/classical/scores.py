@@ -52,9 +52,10 @@ def labelled(labels: list[int], index: Expr) -> Expr:
     return op.take(const(labels, "int64"), cast(index, "int32"), mode="fast")
 
 
-def both_classes(score: Expr, is_chance: bool) -> Expr:
-    """From a column of scores for the second of two classes."""
-    return op.concatenate([1 - score if is_chance else -score, score], 1)
+def both_classes(score: Expr, how: str, is_chance: bool) -> Expr:
+    """The final scores of two classes, from a column of scores for the second."""
+    both = op.concatenate([1 - score if is_chance and how != "LOGISTIC" else -score, score], 1)
+    return both if how.startswith("SOFTMAX") else transformed(both, how)
 
 
 def transformed(scores: Expr, how: str) -> Expr:

@@ -13,7 +13,7 @@ from twinvm.importers.onnx.operators.classical.scores import (
     transformed,
 )
 from twinvm.importers.onnx.operators.elementwise import cast
-from twinvm.ir.builder.expressions import Expr
+from twinvm.ir.builder.expressions import Expr, const
 from twinvm.ir.builder.operators import op
 from twinvm.ir.dtypes import Array, DType
 
@@ -89,15 +89,15 @@ def _classifier(node: Node, x: Expr) -> list[Expr]:
     forest = _named_forest(node, "class", x.dtype)
     _, classes, weights = forest.votes
     scores = node.bind(_based(node, forest.scores(node, x, len(labels), "SUM")))
+    final = transformed(cast(scores, "float32"), how)
     if len(labels) != 2:
-        return [labelled(labels, op.argmax(scores, [1])), transformed(cast(scores, "float32"), how)]
-    if len(set(classes)) > 1:
-        return [cast(scores[:, 1] > 0, "int64"), transformed(cast(scores, "float32"), how)]
+        return [labelled(labels, op.argmax(scores, [1])), final]
+    if len(named := np.unique(classes)) != 1:
+        return [cast(scores[:, 1] > 0, "int64"), final]
     # Whichever class the weights name, they score the second.
-    score, is_chance = op.take(scores, [int(classes[0])], axis=1), bool(weights.min() >= 0)
+    score, is_chance = op.take(scores, const(named), axis=1), bool(weights.min() >= 0)
     label = labelled(labels, op.squeeze(score, 1) > (0.5 if is_chance else 0))
-    both = both_classes(cast(score, "float32"), is_chance)
-    return [label, op.sigmoid(both) if how == "LOGISTIC" and not is_chance else both]
+    return [label, final if named[0] else both_classes(cast(score, "float32"), how, is_chance)]
 
 
 @converts("ai.onnx.ml.TreeEnsemble")

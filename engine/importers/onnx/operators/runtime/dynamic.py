@@ -14,6 +14,14 @@ from twinvm.importers.onnx.schemas import declares
 from twinvm.ir.builder.expressions import Expr, const
 from twinvm.ir.builder.operators import op
 
+_FP4 = (0, 1 / 192, 2 / 3, 1, 1 / 3, 1 / 2, 1 / 6, 1 / 4)
+_NF4 = (
+    *(-1, -0.6961928, -0.52507305, -0.3949175, -0.28444138, -0.18477343, -0.091050036, 0),
+    *(0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1),
+)
+_SHARES = ((*_FP4, *(-each for each in _FP4)), _NF4)
+"""What each code of 4 bits stands for, by `quant_type`."""
+
 
 @declares("com.microsoft.MatMulIntegerToFloat")
 def _product(
@@ -41,6 +49,25 @@ def _dynamic_product(
 ) -> Expr:
     a, a_scale, a_zero = map(node.bind, standard(node, "DynamicQuantizeLinear", node.bind(x)))
     return _product(node, a, b, a_scale, b_scale, a_zero, b_zero, bias)
+
+
+@declares(
+    "com.microsoft.MatMulBnb4",
+    K=int,
+    N=int,
+    block_size=int,
+    quant_type=int,
+    training_mode=0,
+    transB=1,
+)
+def _coded_product(node: Node, x: Expr, packed: Expr, largest: Expr) -> Expr:
+    """As in bitsandbytes: each half of a byte, the upper first, picks a share of its block's scale."""
+    shape, size = [node["N"], node["K"]], node["block_size"]
+    at = op.iota(shape, 0) * node["K"] + op.iota(shape, 1)
+    codes = op.take(packed, at >> 1) >> cast(4 - 4 * (at & 1), "uint8") & 15
+    shares = op.take(const(_SHARES[node["quant_type"]], largest.dtype), codes)
+    weights = shares * op.take(largest, at / size)
+    return op.matmul(x, op.transpose(weights) if node["transB"] else weights)
 
 
 @declares("com.microsoft.QAttention", **COMMON, past_present_share_buffer=0, do_rotary=0)
