@@ -250,7 +250,7 @@ class _Translator:
         defaults = {k: (each.default_value, frame) for k, each in schema.attributes.items()}
         attributes = {k: v for k, v in defaults.items() if v[0].name} | given
         precision = Precision(schema, inputs, self.bindings, self.is_strict)
-        if converter := CONVERTERS.by_name.get(full_name(node)):
+        if converter := CONVERTERS.by_name.get(full_name(schema.domain, schema.name)):
             decoded = {
                 key: self._decoded(each, home, precision)
                 for key, (each, home) in attributes.items()

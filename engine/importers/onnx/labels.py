@@ -8,7 +8,7 @@ import onnx
 from onnx import numpy_helper
 
 from twinvm.base.errors import LoadError
-from twinvm.importers.onnx.survey import names_read, needed, opsets_of
+from twinvm.importers.onnx.survey import names_read, needed
 from twinvm.ir.module import CLASS_LABELS, Module
 
 _STRING = onnx.TensorProto.STRING
@@ -27,7 +27,7 @@ def without_strings(
     model: onnx.ModelProto, outputs: Sequence[str]
 ) -> tuple[onnx.ModelProto, tuple[str, ...]]:
     """The model with a number for each label, and the labels in the order of those numbers."""
-    if "ai.onnx.ml" not in opsets_of(model):
+    if not any(node.domain == "ai.onnx.ml" for node in model.graph.node):
         return model, ()
     copy = onnx.ModelProto()
     copy.CopyFrom(model)

@@ -9,6 +9,7 @@ import onnx
 from onnx.defs import SchemaError
 
 from twinvm.base.discovery import import_all
+from twinvm.base.errors import LoadError
 from twinvm.importers.onnx import operators
 from twinvm.importers.onnx.node import CONVERTERS
 from twinvm.importers.onnx.protos import Unsupported
@@ -23,15 +24,20 @@ Schema: TypeAlias = Any
 OLDEST_OPSET = 7
 NEWEST_OPSET = 29
 MOST_NODES = 1_000_000
+_AHEAD_OF_ONNX = {
+    "LayerNormalization": 17,
+    "com.microsoft.DequantizeLinear": 21,
+    "com.microsoft.QuantizeLinear": 21,
+}
+"""What ONNX Runtime's tools write into older models, and the opset in which ONNX caught up."""
 
 
 def domain_of(proto: onnx.NodeProto | onnx.OperatorSetIdProto | onnx.FunctionProto) -> str:
     return "" if proto.domain == "ai.onnx" else proto.domain
 
 
-def full_name(node: onnx.NodeProto) -> str:
-    domain = domain_of(node)
-    return f"{domain}.{node.op_type}" if domain else node.op_type
+def full_name(domain: str, op_type: str) -> str:
+    return f"{domain}.{op_type}" if domain else op_type
 
 
 def opsets_of(proto: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
@@ -103,11 +109,11 @@ class Definitions:
         domain = domain_of(node)
         if own := self.functions.get((domain, node.op_type, node.overload)):
             return own
-        name, opset = full_name(node), opsets.get(domain, 0)
+        name, opset = full_name(domain, node.op_type), opsets.get(domain, 0)
         if name in DECLARED:
             return DECLARED[name]
-        if name == "LayerNormalization":  # ONNX Runtime's optimiser writes it into any opset.
-            opset = max(opset, 17)
+        if name in _AHEAD_OF_ONNX:
+            name, domain, opset = node.op_type, "", max(opset, _AHEAD_OF_ONNX[name])
         schema = _schema(node.op_type, opset, domain)
         if schema is None:
             return None
@@ -149,8 +155,12 @@ class Definitions:
         return uses
 
     def _describe(self, node: onnx.NodeProto, opsets: Opsets) -> str:
-        if (name := full_name(node)) in CONVERTERS.by_name:
-            return f"{name} of opset {opsets.get(domain_of(node), 'none')}"
+        if (domain := domain_of(node)) == "com.microsoft.nchwc":
+            message = "the model was optimised for the vector width of one CPU, in the NCHWc layout"
+            advice = "load the original, or save it at ONNX Runtime's level `ORT_ENABLE_EXTENDED`"
+            raise LoadError(message, help=advice)
+        if (name := full_name(domain, node.op_type)) in CONVERTERS.by_name:
+            return f"{name} of opset {opsets.get(domain, 'none')}"
         return name if isinstance(name, str) and name.isprintable() else repr(name)
 
 

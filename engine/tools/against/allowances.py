@@ -1,13 +1,14 @@
 """The few nodes whose bounds are not just those of their primitives. Each wraps a `Compute`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from twinvm.fuzz.bounds.bounded import Bounded, Known, bounded
 from twinvm.fuzz.bounds.evaluation import without_jumps
 from twinvm.fuzz.nodewise.graph import Compute
-from twinvm.ir.dtypes import FLOAT_FORMATS
+from twinvm.importers.onnx.operators.classical.linear import TOLERANCE
+from twinvm.ir.dtypes import FLOAT_FORMATS, Array
 
 
 def multiplied_out(dequantize: Compute, args: Sequence[Known]) -> list[Known]:
@@ -40,6 +41,19 @@ def drawn_within(draw: Compute, centre: float, radius: float, args: Sequence[Kno
     x = _tensor(draw(args)[0])
     slack = FLOAT_FORMATS[x.type_name].epsilon * (abs(centre) + radius)
     return [bounded(np.full(x.shape, centre), x.type_name, np.asarray(radius + slack))]
+
+
+def coupled(
+    voting: Compute, exactly: Callable[..., Sequence[Array]], args: Sequence[Known]
+) -> list[Known]:
+    """An SVM's probabilities come from an iteration, through which bounds grow without limit.
+
+    An engine may stop it a sweep sooner or later, so they are as good as its tolerance.
+    """
+    x = _tensor(args[0])
+    chances = exactly(x.value.astype(x.dtype))[1]
+    is_open = np.isinf(x.radii).any(-1, keepdims=True)
+    return [voting(args)[0], bounded(chances, "float32", np.where(is_open, np.inf, TOLERANCE))]
 
 
 def within_a_step(

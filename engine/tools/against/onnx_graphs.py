@@ -10,6 +10,7 @@ import attrs
 import numpy as np
 import onnx
 
+from twinvm.api import interpret
 from twinvm.base.errors import LimitError
 from twinvm.fuzz.bounds.bounded import Bounded, Known, Undecided
 from twinvm.fuzz.bounds.evaluation import BoundedProgram
@@ -22,9 +23,11 @@ from twinvm.importers.onnx.small_integers import SMALL_INTEGERS
 from twinvm.importers.onnx.survey import names_read, needed, subgraphs
 from twinvm.importers.options import LoadOptions
 from twinvm.ir import dims
+from twinvm.ir.dtypes import Array
 from twinvm.ir.types import LIST, AdtType, TensorType, Type
 from twinvm.tools.against.allowances import (
     continuous,
+    coupled,
     drawn_within,
     multiplied_out,
     rounding_its_input,
@@ -150,8 +153,26 @@ def _node(node: onnx.NodeProto, model: onnx.ModelProto, small: Mapping[str, int]
         compute = partial(rounding_its_input, compute)
     if node.op_type.startswith("Random"):
         compute = partial(drawn_within, compute, *_range_of(node))
+    if node.op_type == "SVMClassifier" and any(
+        x.name == "prob_a" and x.floats for x in node.attribute
+    ):
+        voting = _Alone(_without(alone, "prob_a"), inputs)
+        compute = partial(coupled, voting, partial(_interpreted, alone))
     role = "random" if _draws(node, model) else role_of(node.op_type, _ROLES)
     return Node(node.name or outputs[0], node.op_type, inputs, outputs, compute, role)
+
+
+def _without(alone: onnx.ModelProto, name: str) -> onnx.ModelProto:
+    copy = onnx.load_from_string(alone.SerializeToString())
+    attributes = copy.graph.node[0].attribute
+    attributes.remove(next(each for each in attributes if each.name == name))
+    return copy
+
+
+def _interpreted(alone: onnx.ModelProto, x: Array) -> Any:
+    (declared,) = alone.graph.input
+    declared.type.CopyFrom(protos.proto_of(TensorType(x.shape, x.dtype.name)))
+    return interpret(translate(alone, None, LoadOptions()))(x)
 
 
 def _range_of(random: onnx.NodeProto) -> tuple[float, float]:

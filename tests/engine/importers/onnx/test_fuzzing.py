@@ -13,12 +13,18 @@ def test_random_nodes_agree():
     assert campaign.run_campaign(seed=0, cases=200).faults() == []
 
 
+def test_random_nodes_of_other_domains_agree():
+    names = sorted(name for name in RECIPES if "." in name)
+    assert campaign.run_campaign(0, 2 * len(names), names, vm_every=25).faults() == []
+
+
 def test_every_converter_has_a_recipe():
     assert CONVERTERS.by_name.keys() <= RECIPES.keys()
 
 
 def test_the_docs_list_whatever_is_excused():
-    page = " ".join((Path(__file__).parents[4] / "docs/importing.md").read_text().split())
+    pages = [Path(__file__).parents[4] / f"docs/{k}.md" for k in ("importing", "onnx-extensions")]
+    page = " ".join(word for each in pages for word in each.read_text().split())
     names = [*listed.DIFFERENCES, *listed.REFUSALS]
     assert [name for name in names if name not in page] == []
 

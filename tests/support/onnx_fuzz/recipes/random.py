@@ -11,7 +11,7 @@ def draw(node):
     node.maybe("dtype", code_of("float32"), code_of("float64"))
     node.maybe("seed", 0.0, 1.5)
     node.maybe("mean", 2.5)
-    node.set("scale", 0.0)
+    node.set("scale", 1e-9)  # ONNX Runtime aborts on 0.
     node.set("high", node.maybe("low", -0.5))
 
 
@@ -23,7 +23,7 @@ def bernoulli(node):
 
 @recipe("Multinomial")
 def multinomial(node):
-    rows, classes = node.between(1, 4, 2)
+    node.dtypes["T1"], (rows, classes) = "float32", node.between(1, 4, 2)
     node.add(np.eye(classes)[node.integers(0, classes - 1, [rows])] * 200 - 100, "data")
     node.maybe("sample_size", 1, 3)
     node.maybe("dtype", code_of("int32"), code_of("int64"))

@@ -88,9 +88,10 @@ def _position(x: Expr, keys: Array) -> Expr:
 @converts("ai.onnx.ml.OneHotEncoder")
 def _one_hot_encoder(node: Node, x: Expr) -> Expr:
     categories = numbers(node, "cats_int64s", "int64")
-    at = _position(cast(x, "int64"), categories)
-    if not node["zeros"]:  # An unknown category is then an error.
-        at = op.take(op.iota([categories.size]), at, mode="fast")
+    at = node.bind(_position(cast(x, "int64"), categories))
+    if not node["zeros"]:
+        message = "is given a value that is not among its categories"
+        node.bindings.require(op.all(at < categories.size), message)
     return op.one_hot(at, depth=categories.size)
 
 

@@ -68,7 +68,8 @@ class Forest:
         shifts = np.full_like(speakers, len(table))
         speakers[target, column], shifts[target, column] = tree, offsets
         found = op.take(const(table), op.take(at, const(speakers), axis=1) + shifts)
-        total = reduce(found, [2])
+        # In float64 equal votes add up alike whichever trees cast them, so a tie stays a tie.
+        total = cast(reduce(cast(found, "float64"), [2]), found.dtype)
         if aggregate == "AVERAGE":
             return total / len(self.roots)
         return op.where(op.equal(total, nothing), 0, total) if nothing else total

@@ -22,7 +22,7 @@ from twinvm.ir.dtypes import Array
 
 # These three are libsvm's, and decide its probabilities from their third digit on.
 _LEAST_CHANCE = 1e-7
-_TOLERANCE = 0.005
+TOLERANCE = 0.005
 _MOST_SWEEPS = 100
 
 
@@ -154,7 +154,7 @@ def _coupled(node: Node, wins: Expr) -> Expr:
 
     def sweep(turn: Expr, p: Expr) -> Step:
         gradient = node.bind(op.sum(q * op.expand_dims(p, 1), [2]))
-        is_uneven = op.any(abs(excess(p, gradient)) >= _TOLERANCE / classes, [1], keepdims=True)
+        is_uneven = op.any(abs(excess(p, gradient)) >= TOLERANCE / classes, [1], keepdims=True)
         better = loop(node.bindings, classes, [p, gradient], move).state[0]
         return Step([op.where(is_uneven, better, p)], goes_on=op.any(is_uneven))
 

@@ -58,6 +58,7 @@ def _rotary_embedding(node: Node, x: Expr, positions: Expr, cosines: Expr, sines
     causal=1,
     smooth_softmax=-1,
     qk_output=0,
+    qk_norm_epsilon=1e-6,
     sliding_window_cache=0,
     kv_cache_bit_width=0,
     k_quant_type="NONE",
@@ -79,10 +80,17 @@ def _group_query_attention(
     sinks: Expr | None = None,
     k_scale: Expr | None = None,
     v_scale: Expr | None = None,
+    q_norm: Expr | None = None,
+    k_norm: Expr | None = None,
+    query_seqlens: Expr | None = None,
 ) -> list[Expr]:
     """Each sequence starts at the front of its cache, and is padded on the right."""
     advice = "export the model with a cache of floats that holds the whole sequence"
     refuse_given(node, advice, "sliding_window_cache", k_scale=k_scale, v_scale=v_scale)
+    advice = "export the model for ONNX Runtime's CPU provider, with the default options"
+    refuse_given(
+        node, advice, "qk_output", q_norm=q_norm, k_norm=k_norm, query_seqlens=query_seqlens
+    )
     query, key, value = _heads(node, query, key, value)
     (total,), length = node.sizes(total_length), query.shape[2]
     ends = node.bind(op.reshape(last_positions, [-1, 1]) + 1)
@@ -96,8 +104,12 @@ def _group_query_attention(
             rotated(x, cosines, sines, at, node["rotary_interleaved"]) for x in (query, key)
         )
     key, value = node.bind(key), node.bind(value)
-    if past_key is not None and past_value is not None:
-        key, value = _cached(node, [past_key, past_value], [key, value], starts, total)
+    nothing = op.zeros(replaced(key.shape, 2, 0), key.dtype)
+    pasts = [nothing if each is None else each for each in (past_key, past_value)]
+    fits = (ends >= 1) & (ends <= total) & (starts <= pasts[0].shape[2])
+    message = "needs `seqlens_k` to end within `total_sequence_length`, and to go on from its cache"
+    node.bindings.require(op.all(fits), message)
+    key, value = _cached(node, pasts, [key, value], starts, total)
     scores = scores_of(node, query, key)
     if cap := node["softcap"]:
         scores = op.tanh(scores / cap) * cap
@@ -138,10 +150,8 @@ def _cached(
     def placed() -> list[Expr]:
         at = op.iota([1, size], 1)
         rows = op.where(at < starts, at, op.minimum(at - starts, added) + held)
-        # A start that the cache does not reach becomes a row that is out of range.
-        rows = op.where(starts > held, held + added + 1, rows)
         spare = [op.nn.pad(x, pad_width=[[0, 0], [0, 0], [0, 1], [0, 0]]) for x in appended()]
-        return [op.take(x, rows, axis=2, batch_dims=1, mode="fast") for x in spare]
+        return [op.take(x, rows, axis=2, batch_dims=1) for x in spare]
 
     # This is the usual case, in which a stream's cache can grow in place.
     only_grows = op.all(op.equal(starts, held)) & op.equal(tensor_of(size), held + added)

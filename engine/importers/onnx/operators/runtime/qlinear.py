@@ -20,11 +20,6 @@ def _quantized(node: Node, x: Expr, scale: Expr, zero: Expr | None, like: Expr) 
     )
 
 
-@declares("com.microsoft.QuantizeLinear", "com.microsoft.DequantizeLinear", axis=1)
-def _conversion(node: Node, x: Expr, scale: Expr, zero: Expr | None = None) -> Expr:
-    return standard(node, node.op_type, x, scale, zero)
-
-
 @declares("com.microsoft.QLinearAdd", "com.microsoft.QLinearMul")
 def _binary(
     node: Node,
