@@ -11,8 +11,9 @@ _MOST_PRODUCTS_IN_A_ROW = 2
 def cuts(graph: Graph, inputs: Given) -> list[list[str]]:
     varying = graph.varying(inputs) | graph.random
     visible = [name for name in graph.visible(graph.nodes) if name in varying]
-    drawn = graph.visible(node for node in graph.nodes if node.role == "random")
-    both = ({*drawn, *_before_sums(graph)}, {*drawn, *_after_weights(graph, varying)})
+    # Bounds that start from these results say nothing.
+    loose = graph.visible(node for node in graph.nodes if node.role in ("quantized", "random"))
+    both = ({*loose, *_before_sums(graph)}, {*loose, *_after_weights(graph, varying)})
     distinct = dict.fromkeys(tuple(name for name in visible if name in each) for each in both)
     return list(map(list, distinct))
 

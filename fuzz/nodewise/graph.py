@@ -17,7 +17,7 @@ from twinvm.ir.dtypes import Array
 
 Given: TypeAlias = Mapping[str, Array | list[Array]]
 """Tensors and sequences by name, as a user or an engine gave them."""
-Role: TypeAlias = Literal["product", "reduction", "dequantize", "random"]
+Role: TypeAlias = Literal["product", "reduction", "dequantize", "quantized", "random"]
 """What matters of a node in choosing the tensors that an engine is to show."""
 Compute: TypeAlias = Callable[[Sequence[Known]], Sequence[Known]]
 

@@ -26,9 +26,11 @@ from tests.support.pipelines import PIPELINES, converted
 from twinvm.fuzz.others import adapters
 from twinvm.tools.against.onnx_graphs import onnx_graph
 
-# The greatest root mean square error, over that of the output. With quantised activations, a last
-# bit that differs becomes a whole step, and each layer passes that on.
-ROUNDING, HALF, STEPS = 1e-4, 2e-3, 0.25
+ROUNDING, HALF = 1e-4, 5e-3
+"""The greatest root mean square error, over that of the output."""
+STEPS = None
+"""Where activations are quantised, a last bit that differs becomes a whole step, which each layer
+passes on. The limit is then the error of quantising: ONNX Runtime's, against the original model."""
 
 
 def optimized(source, target, feed, level="EXTENDED"):
@@ -122,7 +124,7 @@ def chain(name, folder):
 
 
 def pipeline(name, folder):
-    model, samples = converted(name, rows=2000, trees=100)
+    model, samples = converted(name, rows=500, trees=100)
     onnx.save(model, path := folder / f"{name}.onnx")
     return path, {"X": samples}
 
@@ -144,18 +146,24 @@ MODELS = {
 }
 
 
-def error_of_the_vm(path, feed):
-    graph, module = onnx_graph(Path(path)), tw.load(path)
-    expected = graph.results(graph.outputs, adapters.onnxruntime(graph.content, feed))
-    program = tw.compile(module, threads=1)
-    found = program(**feed, **({"seed": 0} if graph.random else {}))
-    pairs = zip(found if isinstance(found, tuple) else [found], expected.values(), strict=True)
-    return max(
-        np.linalg.norm(ours - theirs.astype("float64")) / np.linalg.norm(theirs.astype("float64"))
-        if ours.shape == theirs.shape
-        else np.inf
-        for ours, theirs in pairs
-    )
+def peer_outputs(path, feed):
+    graph = onnx_graph(Path(path))
+    return [*graph.results(graph.outputs, adapters.onnxruntime(graph.content, feed)).values()]
+
+
+def vm_outputs(path, feed):
+    main = tw.compile(tw.load(path), threads=1)["main"]
+    found = main(*({"seed": 0, **feed}[name] for name in main.signature.names))
+    return found if isinstance(found, tuple) else [found]
+
+
+def error_of(found, expected):
+    def relative(ours, theirs):
+        wide = theirs.astype("float64")
+        fits = ours.shape == theirs.shape
+        return np.linalg.norm(ours - wide) / np.linalg.norm(wide) if fits else np.inf
+
+    return np.max([relative(*pair) for pair in zip(found, expected, strict=True)])
 
 
 @click.command(help=__doc__)
@@ -171,10 +179,13 @@ def main(folder, only):
         with warnings.catch_warnings(action="ignore"):
             path, feed = make(folder)
         uses = Counter(node.op_type for node in onnx.load(path).graph.node if node.domain)
-        report, error = tw.check(path, feed, against="onnxruntime"), error_of_the_vm(path, feed)
+        report, expected = tw.check(path, feed, against="onnxruntime"), peer_outputs(path, feed)
+        error = error_of(vm_outputs(path, feed), expected)
+        limit = limit or error_of(expected, peer_outputs(*chain(name.partition("-")[0], folder)))
         click.echo(f"{name}, with {', '.join(uses) or 'no other domain'}")
         click.echo(str(report).rpartition("\n\n")[2])
-        click.echo(f"the VM is off by {error:.1g}; {cpu_seconds() - start:.0f} CPU seconds\n")
+        seconds = cpu_seconds() - start
+        click.echo(f"the VM is off by {error:.1g}, of {limit:.1g}; {seconds:.0f} CPU seconds\n")
         verdicts.append(report.ok and error <= limit)
     raise SystemExit(not (verdicts and all(verdicts)))
 

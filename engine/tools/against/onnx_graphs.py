@@ -147,8 +147,9 @@ def _node(node: onnx.NodeProto, model: onnx.ModelProto, small: Mapping[str, int]
     is_resize = node.op_type in ("Resize", "Upsample") and b"tf_crop_and_resize" not in choices
     if is_resize and choices & {b"linear", b"cubic"}:
         compute = partial(continuous, compute)
+    role = "random" if _draws(node, model) else role_of(node.op_type, _ROLES)
     if node.domain == "com.microsoft" and node.op_type.startswith("QLinear"):
-        compute = partial(within_a_step, compute, [True])
+        compute, role = partial(within_a_step, compute, [True]), "quantized"
     if any(each.name == "accuracy_level" and each.i > 1 for each in node.attribute):
         compute = partial(rounding_its_input, compute)
     if node.op_type.startswith("Random"):
@@ -158,7 +159,6 @@ def _node(node: onnx.NodeProto, model: onnx.ModelProto, small: Mapping[str, int]
     ):
         voting = _Alone(_without(alone, "prob_a"), inputs)
         compute = partial(coupled, voting, partial(_interpreted, alone))
-    role = "random" if _draws(node, model) else role_of(node.op_type, _ROLES)
     return Node(node.name or outputs[0], node.op_type, inputs, outputs, compute, role)
 
 

@@ -88,6 +88,8 @@ class _Graph:
             self.inputs.append(declared)
             self.feed[name] = value
             return name
+        if role == "constant":
+            return self._stored(name, value)
         is_like_a_shape = value.dtype == "int64" and value.ndim <= 1 and 0 < value.size <= 8
         if role == "parameter" and is_like_a_shape and self._chance(0.25):
             return self._from_sizes(name, value)

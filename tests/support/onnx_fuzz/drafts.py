@@ -54,7 +54,10 @@ def code_of(dtype):
 class Operand:
     value: np.ndarray | list[np.ndarray]
     role: str
-    """`data` may have symbolic sizes, `parameter` a computed value, and `axes` neither."""
+    """`data` may have symbolic sizes, `parameter` a computed value, and `axes` neither.
+
+    A `constant` is always stored.
+    """
     wrapper: str = ""
     """An operator that the value goes through on its way to the node."""
 

@@ -26,7 +26,8 @@ def load(folder, graph, **options):
 def trees(true="1, 0, 0", false="2, 0, 0", feature=0, leaves="1, 2", targets="0, 0"):
     return f"""(float[n, 1] x) => (float[n, 1] y) {{
         y = ai.onnx.ml.TreeEnsembleRegressor<n_targets=1, nodes_treeids=[0, 0, 0],
-            nodes_nodeids=[0, 1, 2], nodes_featureids=[{feature}, 0, 0], nodes_values=[0.5, 0.0, 0.0],
+            nodes_nodeids=[0, 1, 2], nodes_featureids=[{feature}, 0, 0],
+            nodes_values=[0.5, 0.0, 0.0],
             nodes_modes=["BRANCH_LEQ", "LEAF", "LEAF"], nodes_truenodeids=[{true}],
             nodes_falsenodeids=[{false}], target_treeids=[0, 0], target_nodeids=[{leaves}],
             target_ids=[{targets}], target_weights=[1.0, 2.0]>(x) }}"""
@@ -120,7 +121,8 @@ def test_a_check_reads_labels_and_rows_of_probabilities():
 
 
 NOISY = """(float[n] x, float amount) => (float[n] y) {
-    noise = RandomUniformLike(x)  scaled = Mul(noise, amount)  sum = Add(x, scaled)  y = Exp(sum) }"""
+    noise = RandomUniformLike(x)  scaled = Mul(noise, amount)
+    sum = Add(x, scaled)  y = Exp(sum) }"""
 
 
 @pytest.mark.parametrize(("amount", "judged"), [(0, 8), (1, 0)])

@@ -1,5 +1,6 @@
 """What ONNX Runtime's quantisers write."""
 
+import attrs
 import numpy as np
 
 from tests.support.onnx_fuzz.recipes.arithmetic import add_scale
@@ -15,6 +16,13 @@ def _add_parameters(node, shape=()):
 def _add_quantized(node, shape, parameters=()):
     node.data(shape, edges=True)
     _add_parameters(node, parameters)
+
+
+def _store_parameters(node):
+    """ONNX Runtime makes a table from them, and crashes if they come later."""
+    for k, each in enumerate(node.operands):
+        if each and each.role == "parameter":
+            node.operands[k] = attrs.evolve(each, role="constant")
 
 
 def _in_layout(node, shape):
@@ -37,8 +45,9 @@ def binary(node):
 
 @contributed("QLinearSigmoid QLinearLeakyRelu")
 def activation(node):
-    _add_quantized(node, node.shape())
+    _add_quantized(node, node.shape(1))
     _add_parameters(node)
+    _store_parameters(node)
 
 
 @contributed("QLinearSoftmax")
@@ -85,6 +94,7 @@ def where(node):
     for _ in range(2):
         _add_quantized(node, node.broadcastable(shape))
     _add_parameters(node)
+    _store_parameters(node)
 
 
 @contributed("QLinearConv")

@@ -23,7 +23,7 @@ def bernoulli(node):
 
 @recipe("Multinomial")
 def multinomial(node):
-    node.dtypes["T1"], (rows, classes) = "float32", node.between(1, 4, 2)
+    rows, classes = node.between(1, 4, 2)
     node.add(np.eye(classes)[node.integers(0, classes - 1, [rows])] * 200 - 100, "data")
     node.maybe("sample_size", 1, 3)
     node.maybe("dtype", code_of("int32"), code_of("int64"))

@@ -15,6 +15,7 @@ from twinvm.importers.onnx.operators.shapes import along, slice_at
 from twinvm.importers.onnx.schemas import declares
 from twinvm.ir.builder.expressions import Expr, const
 from twinvm.ir.builder.operators import op
+from twinvm.ir.dtypes import FLOAT_FORMATS
 
 COMMON = {"num_heads": int, "unidirectional": 0, "scale": 0.0, "mask_filter_value": -10000.0}
 _NO_SHARING = "export the model with a cache that grows, instead of one that shares its buffer"
@@ -38,9 +39,10 @@ def _attended(
     """The result, and the scores. The queries stand at the last positions of the keys."""
     scores = plus(scores_of(node, query, key), bias)
     if mask is not None:
-        scores += op.where(
-            _is_unmasked(mask, scores), const(0, scores.dtype), node["mask_filter_value"]
-        )
+        # The lowest float swallows any score, and may not fit in the scores' dtype.
+        penalty, lowest = node["mask_filter_value"], -FLOAT_FORMATS[scores.dtype].largest
+        masked = scores + penalty if penalty > lowest else const(lowest, scores.dtype)
+        scores = op.where(_is_unmasked(mask, scores), scores, masked)
     if node["unidirectional"]:
         rows, columns = (op.iota(scores.shape[2:], axis) for axis in (0, 1))
         scores = op.where(columns - rows <= key.shape[2] - query.shape[2], scores, -math.inf)

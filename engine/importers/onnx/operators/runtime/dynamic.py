@@ -61,12 +61,12 @@ def _dynamic_product(
     transB=1,
 )
 def _coded_product(node: Node, x: Expr, packed: Expr, largest: Expr) -> Expr:
-    """As in bitsandbytes: each half of a byte, the upper first, picks a share of its block's scale."""
-    shape, size = [node["N"], node["K"]], node["block_size"]
-    at = op.iota(shape, 0) * node["K"] + op.iota(shape, 1)
-    codes = op.take(packed, at >> 1) >> cast(4 - 4 * (at & 1), "uint8") & 15
-    shares = op.take(const(_SHARES[node["quant_type"]], largest.dtype), codes)
-    weights = shares * op.take(largest, at / size)
+    """As in bitsandbytes: each half of a byte, upper first, picks a share of its block's scale."""
+    count = node["N"] * node["K"]
+    codes = op.reverse(op.qnn.unpack(op.reshape(packed, [-(-count // 2), 1])), 1)
+    shares = op.take(const(_SHARES[node["quant_type"]], largest.dtype), op.reshape(codes, [-1]))
+    scales = op.repeat(op.reshape(largest, [-(-count // node["block_size"])]), node["block_size"])
+    weights = op.reshape(shares[:count] * scales[:count], [node["N"], node["K"]])
     return op.matmul(x, op.transpose(weights) if node["transB"] else weights)
 
 
