@@ -157,7 +157,7 @@ def _node(node: onnx.NodeProto, model: onnx.ModelProto, small: Mapping[str, int]
     if node.op_type == "SVMClassifier" and any(
         x.name == "prob_a" and x.floats for x in node.attribute
     ):
-        voting = _Alone(_without(alone, "prob_a"), inputs)
+        voting = _Alone(_without(alone, "prob_a"), inputs, small)
         compute = partial(coupled, voting, partial(_interpreted, alone))
     return Node(node.name or outputs[0], node.op_type, inputs, outputs, compute, role)
 

@@ -189,7 +189,8 @@ def _unstated_parameters(trial):
 
 @listed(
     "float32 steps in a float64 result",
-    "BlackmanWindow HammingWindow HannWindow GroupNormalization Shrink DFT Gelu HardSwish STFT",
+    """BlackmanWindow HammingWindow HannWindow GroupNormalization Shrink DFT Gelu HardSwish STFT
+    ai.onnx.ml.TreeEnsemble""",
 )
 def _float32_steps(trial):
     narrow = [[each[0].astype("float32")] for each in (trial.found, trial.expected)]

@@ -49,3 +49,18 @@ def _nan_key(trial):
 def _swapped_transforms(trial):
     code = trial.node["post_transform"]
     return code in (1, 2) and trial.peer_agrees_given(post_transform=3 - code)
+
+
+@listed("A fraction in a test of membership", "ai.onnx.ml.TreeEnsemble")
+def _truncated_member(trial):
+    x = trial.operands[0]
+    return trial.node["membership_values"] and trial.both_agree_given({0: np.round(x)})
+
+
+@listed(
+    "Two `base_values` for trees that score both of two classes",
+    "ai.onnx.ml.TreeEnsembleClassifier",
+)
+def _lost_weights(trial):
+    is_both = {*trial.node["class_ids"]} == {0, 1} and len(trial.node["base_values"] or ()) == 2
+    return is_both and trial.both_agree_given(base_values=None)

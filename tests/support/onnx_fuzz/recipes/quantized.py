@@ -10,7 +10,10 @@ from tests.support.onnx_fuzz.recipes.runtime import add_embeddings, add_mask, co
 
 def _add_parameters(node, shape=()):
     add_scale(node, shape)
-    node.optional(lambda: node.values(shape))
+    if node.op_type in ("QLinearSigmoid", "QLinearLeakyRelu"):  # It crashes without a zero point.
+        node.add(node.values(shape))
+    else:
+        node.optional(lambda: node.values(shape))
 
 
 def _add_quantized(node, shape, parameters=()):

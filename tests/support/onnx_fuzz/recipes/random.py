@@ -11,7 +11,7 @@ def draw(node):
     node.maybe("dtype", code_of("float32"), code_of("float64"))
     node.maybe("seed", 0.0, 1.5)
     node.maybe("mean", 2.5)
-    node.set("scale", 1e-9)  # ONNX Runtime aborts on 0.
+    node.set("scale", 1e-12)  # ONNX Runtime aborts on 0.
     node.set("high", node.maybe("low", -0.5))
 
 

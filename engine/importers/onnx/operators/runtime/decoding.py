@@ -99,7 +99,10 @@ def _group_query_attention(
     if node["do_rotary"]:
         if cosines is None or sines is None:
             raise ValueError("it needs `cos_cache` and `sin_cache` for `do_rotary`")
-        at = positions if position_ids is None else position_ids
+        at = positions
+        if position_ids is not None:  # Of a first prompt, only the very first is read.
+            counted = position_ids[0, 0] + cast(positions, position_ids.dtype)
+            at = op.where(op.equal(tensor_of(total), length), counted, position_ids)
         query, key = (
             rotated(x, cosines, sines, at, node["rotary_interleaved"]) for x in (query, key)
         )
