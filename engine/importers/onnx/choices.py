@@ -32,6 +32,7 @@ _CHOICES: dict[str, Sequence[int | str]] = {
     "round_mode": ("up", "down", "nearest"),
     "aggregate_function": ("SUM", "AVERAGE", "MIN", "MAX"),
     "kernel_type": ("LINEAR", "POLY", "RBF", "SIGMOID"),
+    **dict.fromkeys(["k_quant_type", "v_quant_type"], ("NONE", "PER_TENSOR", "PER_CHANNEL")),
     "metric": ("sqeuclidean", "euclidean"),
     "norm": ("MAX", "L1", "L2"),
     "post_transform": ("NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT"),

@@ -204,7 +204,7 @@ def listed_trees(node):
         for *test, true, false in filter(None, tree):
             branches.append((*test, *places[true], *places[false], node.between(0, 1)))
             if test[0] == 6:
-                members += [*node.rng.sample([-1, -0.5, 0, 0.5, 1], node.between(1, 3)), math.nan]
+                members += [*node.rng.sample([-1, 0, 1, 2], node.between(1, 3)), math.nan]
     names = "modes featureids splits truenodeids trueleafs falsenodeids falseleafs"
     _columns(node, "nodes", f"{names} missing_value_tracks_true", branches)
     node.set("tree_roots", roots)

@@ -105,6 +105,8 @@ def _ensemble(node: Node, x: Expr) -> Expr:
     """It lists its branches and its leaves apart. Here the leaves follow the branches."""
     rows, modes = _real_samples(x), numbers(node, "nodes_modes", "int64")
     weights = numbers(node, "leaf_weights", rows.dtype)
+    if not node["tree_roots"]:
+        raise ValueError("it has no `tree_roots`")
     if modes.max(initial=0) > MEMBER:
         raise ValueError(f"its `nodes_modes` must be at most {MEMBER}")
 

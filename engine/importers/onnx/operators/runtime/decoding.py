@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from twinvm.importers.onnx.bindings import tensor_of
 from twinvm.importers.onnx.loops import branch
 from twinvm.importers.onnx.node import Node
+from twinvm.importers.onnx.operators.elementwise import cast
 from twinvm.importers.onnx.operators.runtime.heads import (
     joined_heads,
     mixed,
