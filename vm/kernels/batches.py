@@ -4,6 +4,8 @@ Attention repeats each head of its keys and values for several heads of queries.
 product, those share a single pass over the cache.
 """
 
+from functools import partial
+
 import attrs
 
 from twinvm.ir import dims
@@ -24,7 +26,7 @@ def with_shared_batches_as_rows(stage: Stage) -> Stage:
     for axis in reversed(range(stage.operands[1].rank - 2)):
         if group := _group_size(stage.operands[1], axis):
             _IN_GROUPS.made()
-            stage = stage.with_formulas(lambda each, at=axis, n=group: each.split(at, n))
+            stage = stage.with_formulas(partial(Formula.split, axis=axis, inner=group))
     (left, right), epilogue = stage.operands, stage.epilogue
     assert epilogue is not None
     batch, matrix = range(right.rank - 2), (right.rank - 2, right.rank - 1)

@@ -11,8 +11,9 @@ from twinvm.ir.types import TensorType
 
 def project_known_tuple(project: nodes.Project, at: Rewriter) -> Outcome:
     made = at.definition(project.value)
-    is_known = isinstance(made, nodes.MakeTuple | nodes.Construct)
-    return made.fields[project.index] if is_known else None
+    if not isinstance(made, nodes.MakeTuple | nodes.Construct):
+        return None
+    return made.fields[project.index]
 
 
 def take_known_branch(branch: nodes.If, at: Rewriter) -> Outcome:

@@ -99,8 +99,8 @@ def _in_one_pass(writer: KernelWriter, product: Product) -> None:
         (strip.turn_squares if turns else strip.read_lines)()
         held = writer.local(rows * chains, dtype)
         for first, totals in sums.items():
-            for row, total in enumerate(totals):
-                writer.store(held, row * chains + first + LANE, total, Lanes(width))
+            for n, vector in enumerate(totals):
+                writer.store(held, n * chains + first + LANE, vector, Lanes(width))
         span = chains if turns else width
         part = (number * (chains // span), (number + 1) * (chains // span))
         with writer.loop(rows) as row:
