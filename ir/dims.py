@@ -37,7 +37,7 @@ class Symbol:
 
 @attrs.frozen(cache_hash=True)
 class Quotient:
-    """Floor division. Whoever builds one sees to it that the denominator is positive."""
+    """Floor division. A denominator that is a number is positive."""
 
     numerator: Dim
     denominator: Dim
@@ -394,6 +394,8 @@ def _factor_bounds(factor: Factor, ranges: Mapping[str, Interval]) -> Interval:
         case Quotient(numerator, denominator):
             low, high = bounds(numerator, ranges)
             if not isinstance(denominator, int):
+                if bounds(denominator, ranges)[0] < 0:
+                    return min(low, -high), max(high, -low)
                 return min(low, 0), max(high, 0)
             return (
                 low if math.isinf(low) else low // denominator,

@@ -124,7 +124,8 @@ def sizes(rng: Random) -> Sample:
             return rng.choice([*names * 2, str(rng.randint(1, 4))])
         a, b = formula(names, depth - 1), formula(names, rng.randrange(depth))
         forms = [f"({a} {symbol} {b})" for symbol in "+--*"] + [f"min({a}, {b})", f"max({a}, {b})"]
-        divisor = rng.choice((rng.choice(names), "2", "3", "(n - m)"))
+        # None is 0, as the algebra of sizes takes `n / n` for 1.
+        divisor = rng.choice((f"({rng.choice(names)} + 1)", "2", "3", "(2 * n - 2 * m + 1)"))
         return rng.choice([*forms, *[f"({a} / {divisor})"] * 3, "broadcast(n, m)"])
 
     def hidden(size: str) -> str:

@@ -70,3 +70,8 @@ def test_normalising_keeps_the_value_and_bounds_hold_it():
         assert dims.substitute(dim, values) == expected, (dim, values)
         low, high = dims.bounds(dim)
         assert low <= expected <= high, (dim, values)
+
+
+def test_bounds_hold_a_quotient_whose_divisor_may_be_negative():
+    least = dims.maximum(n // (n - m) + 4, 0)
+    assert dims.substitute(dims.minimum(least, 3), {"n": 4, "m": 5}) == 0
