@@ -137,12 +137,13 @@ class LoopBuilder:
         lanes: Lanes = SCALAR,
         valid: Operand | None = None,
         dtype: DType | None = None,
+        is_pinned: bool = False,
     ) -> Value:
         """The elements at `offset`, usually `start + LANE`. If lanes agree, one scalar."""
         offset, narrowed = self._narrowed(offset, lanes)
         lanes = lanes if valid is not None and valid.width > 1 else narrowed
         target = Value(dtype or buffer.type.dtype, lanes.width)
-        self.add(nodes.Load(target, buffer, offset, lanes.count, valid))
+        self.add(nodes.Load(target, buffer, offset, lanes.count, valid, is_pinned))
         return target
 
     def store(self, buffer: Buffer, offset: Dim, value: Number, lanes: Lanes = SCALAR) -> None:

@@ -143,6 +143,8 @@ class Load:
     offset: Dim
     count: Dim = 1
     valid: Operand | None = None
+    is_pinned: bool = False
+    """Whether it is done anew, where it stands, rather than keep an earlier one in a register."""
 
 
 @attrs.frozen(eq=False)

@@ -18,6 +18,7 @@ from twinvm.vm.kernels.formula import Formula, Read
 
 _MODERATE = 2.0**32
 """A few floats below this can be multiplied without overflow."""
+_TINY = 2.0**-90
 
 
 @attrs.frozen
@@ -27,9 +28,11 @@ class ConstantFacts:
     lowest: float
     highest: float
     """Loose bounds, which are infinite if an element is not finite."""
+    may_be_tiny: bool = True
+    """Whether an element other than 0 could underflow if it were divided by 2^32."""
 
     @staticmethod
-    def of(array: Array) -> ConstantFacts:
+    def of(array: Array, may_be_scales: bool) -> ConstantFacts:
         dtype = dtype_of(array)
         if dtype in dtypes.FLOAT:
             format_ = dtypes.FLOAT_FORMATS[dtype]
@@ -37,11 +40,19 @@ class ConstantFacts:
             ends = [array.view(each).max(initial=0) for each in (format_.signed, format_.unsigned)]
             size = abs(np.array([each.view(dtype) for each in ends]).astype(np.float64)).max()
             bounds = (n for n in (min(_MODERATE, format_.largest), format_.largest) if size <= n)
-            return ConstantFacts(-(bound := next(bounds, math.inf)), bound)
+            bound = next(bounds, math.inf)
+            may_be_tiny = not may_be_scales or _has_tiny(
+                array.astype(format_.computed_in, copy=False)
+            )
+            return ConstantFacts(-bound, bound, may_be_tiny)
         low, high = int(array.min(initial=0)), int(array.max(initial=0))
         narrow = (d for d in dtypes.SIGNED if dtypes.lowest(d) <= low and high <= dtypes.highest(d))
         holding = dtype, next(narrow, dtype)
         return ConstantFacts(max(map(dtypes.lowest, holding)), min(map(dtypes.highest, holding)))
+
+
+def _has_tiny(array: Array) -> bool:
+    return bool(np.any((abs(array) < _TINY) & (array != 0)))
 
 
 @attrs.frozen

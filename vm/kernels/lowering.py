@@ -169,13 +169,15 @@ class _Lowering:
             )
             return attrs.evolve(formula, steps=steps)
 
+        has_bytes = any(isinstance(x, Constant) and x.type.dtype == "uint8" for x in atoms)
+
         def slot(atom: Atom) -> Slot:
             found = self._tensors.type(atom)
             type_ = TensorType(tuple(map(renamed, found.shape)), found.dtype)
             if atom in roots:
                 return Slot(type_, "output" if atom in outputs else "temporary")
             if isinstance(atom, Constant) and stages[0].epilogue is not None:
-                return Slot(type_, "input", ConstantFacts.of(atom.value))
+                return Slot(type_, "input", ConstantFacts.of(atom.value, has_bytes))
             return Slot(type_, "input")
 
         slots = tuple(map(slot, atoms))

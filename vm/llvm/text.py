@@ -120,8 +120,16 @@ class FunctionText:
             return base
         return self.define(f"getelementptr {element}, {base}, {index}", "ptr", index.width)
 
-    def load(self, element: str, address: Reg, width: int = 1, alignment: int | None = None) -> Reg:
-        text = f"load {vector_type(element, width)}, {address}{_aligned(alignment)}"
+    def load(
+        self,
+        element: str,
+        address: Reg,
+        width: int = 1,
+        alignment: int | None = None,
+        volatile: bool = False,
+    ) -> Reg:
+        opcode = "load volatile" if volatile else "load"
+        text = f"{opcode} {vector_type(element, width)}, {address}{_aligned(alignment)}"
         return self.define(text, element, width)
 
     def store(self, value: Reg, address: Reg, alignment: int | None = None) -> None:

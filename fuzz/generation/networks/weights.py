@@ -45,11 +45,12 @@ def _packed(net: Network, shape: Sizes, deviation: float, store: Store) -> Tenso
     count, block_size = -(-length * bits // 8), net.choice(16, 32, 32, 128, 6, 1)
     blocks = (*outer, -(-count * 8 // bits // block_size))
     dtype, middle = net.dtype(*["float32"] * 3, *dtypes.NARROW), 0 if signed else 1 << (bits - 1)
+    is_tiny = net.flag(0.1) and dtype == "float32"  # So that a rescaled scale would underflow.
     points = random_integers(net.values, net.choice((), (), blocks), middle - 1, middle)
     real = net.call(
         "qnn.dequantize_packed",
         store(net.random((*outer, count), "uint8")),
-        store(net.random(blocks, dtype, deviation * 3 / 2**bits)),
+        store(net.random(blocks, dtype, deviation * 3 / 2**bits * (2.0**-115 if is_tiny else 1))),
         net.constant(points, net.choice("int32", "int32", dtype)),
         bits=bits,
         signed=signed,

@@ -42,7 +42,7 @@ class Memory:
             address = self.address(base, dtype, start if direction > 0 else start - (count - 1))
             if valid is not None:
                 address = text.select(valid, address, self.module.zeros())
-            loaded = text.load(zero.element, address, count, dtypes.itemsize(dtype))
+            loaded = text.load(zero.element, address, count, dtypes.itemsize(dtype), load.is_pinned)
             picks = [*range(count)[::direction], *[count] * (lanes.width - count)]
             return loaded if picks == [*range(count)] else text.shuffle(picks, loaded)
         mask = self._mask(lanes)

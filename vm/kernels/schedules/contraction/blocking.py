@@ -8,11 +8,15 @@ from twinvm.ir import dims, dtypes
 from twinvm.ir.dims import Dim
 from twinvm.vm.decisions import Decision
 from twinvm.vm.kernels.group import Group
-from twinvm.vm.kernels.schedules.contraction.constants import stored_parts
+from twinvm.vm.kernels.schedules.contraction.constants import (
+    needs_widening,
+    stored_parts,
+    with_fields_at_the_top,
+)
 from twinvm.vm.kernels.schedules.contraction.operands import as_view, guess
 from twinvm.vm.kernels.schedules.contraction.plan import Blocking, Packing, ProductPlan
 from twinvm.vm.kernels.schedules.contraction.product import Product
-from twinvm.vm.kernels.schedules.contraction.tiles import Tile, best_tile
+from twinvm.vm.kernels.schedules.contraction.tiles import SUMS_IN_FLIGHT, Tile, best_tile
 from twinvm.vm.kernels.schedules.writer import STREAMS
 from twinvm.vm.llvm.machine import Machine
 
@@ -26,6 +30,7 @@ _SUMS_BLOCK = 116 << 10
 
 _PASS_STEPS = 512
 _SKIMMING_STEPS = 64
+_SPARE_REGISTERS = 3
 _LONGEST_GROUP = 16
 """Of links that are widened together."""
 _WIDE = 4
@@ -49,13 +54,16 @@ _SKIMS_IN_PLACE = Decision("blocks: skimming in place")
 
 
 def plan_for(product: Product, group: Group, machine: Machine) -> ProductPlan:
-    tile = best_tile(machine, product.arithmetic, guess(product.rows), guess(product.columns))
-    right, parts = product.right, stored_parts(product.right, group)
+    product = attrs.evolve(product, right=with_fields_at_the_top(product.right, group))
+    parts = stored_parts(product.right, group)
+    widest = SUMS_IN_FLIGHT
+    if any(part.is_packed for part in parts):  # Each vector of sums has a word, and temporaries.
+        widest = min(widest, (machine.vector_registers - _SPARE_REGISTERS) // 3)
+    tile = best_tile(
+        machine, product.arithmetic, guess(product.rows), guess(product.columns), widest
+    )
     packing = Packing.CONSTANT if parts else _packing(product, tile)
-    if right.dtype not in dtypes.FLOAT or [(p.step, p.grain) for p in parts] == [
-        (len(right.steps) - 1, 1)
-    ]:
-        parts = ()
+    parts = parts if needs_widening(product.right, parts) else ()
     # Widening in registers is repeated for each tile of rows.
     is_one_tile = dims.provably_at_most(product.rows, tile.rows) and product.segments == 1
     if parts and not _IN_REGISTERS.made_if(is_one_tile):
@@ -65,7 +73,7 @@ def plan_for(product: Product, group: Group, machine: Machine) -> ProductPlan:
     if parts and blocking.pass_steps:
         whole_groups = math.ceil(blocking.pass_steps / _LONGEST_GROUP) * _LONGEST_GROUP
         blocking = attrs.evolve(blocking, pass_steps=whole_groups)
-    return ProductPlan(product, tile, packing, blocking, parts)
+    return ProductPlan(product, tile, packing, blocking, widest, parts)
 
 
 def _packing(product: Product, tile: Tile) -> Packing:

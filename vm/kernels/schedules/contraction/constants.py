@@ -19,6 +19,7 @@ from twinvm.ir.loops.nodes import Literal
 from twinvm.ir.primitives import contraction
 from twinvm.ir.primitives import elementwise as prim
 from twinvm.ir.types import MAX_RANK
+from twinvm.vm.decisions import Decision
 from twinvm.vm.kernels.formula import Apply, Formula, Position, Read, Step
 from twinvm.vm.kernels.group import Group
 from twinvm.vm.kernels.index_algebra import axes_in, axis_name, by_axis
@@ -28,7 +29,7 @@ from twinvm.vm.passes.weights import SMALL_BYTES
 WORD = "int32"
 """What values of fewer than 8 bits are packed into."""
 
-_ON_INTEGERS: Mapping[object, np.ufunc] = {
+_UFUNCS: Mapping[object, np.ufunc] = {
     prim.add: np.add,
     prim.subtract: np.subtract,
     prim.multiply: np.multiply,
@@ -40,6 +41,8 @@ _ON_INTEGERS: Mapping[object, np.ufunc] = {
 }
 _MOST_GROWTH = 2
 """Beyond this the operand is a broadcast, whose every repeat packing would write out."""
+
+_AT_THE_TOP = Decision("widening: fields left at the top of a word")
 
 
 @attrs.frozen
@@ -68,6 +71,39 @@ def is_constant(formula: Formula, group: Group) -> bool:
 
 def is_finite(formula: Formula, group: Group) -> bool:
     return fits(ranges_of(formula, group)[-1], formula.dtype)
+
+
+def needs_widening(formula: Formula, parts: Sequence[Stored]) -> bool:
+    """Whether a kernel has more to do than to load the one part."""
+    is_whole = [(part.step, part.grain) for part in parts] == [(len(formula.steps) - 1, 1)]
+    return formula.dtype in dtypes.FLOAT and not is_whole
+
+
+def with_fields_at_the_top(formula: Formula, group: Group) -> Formula:
+    """`cast(field) * scale` as `cast(field << n) * (scale / 2^n)`, where that is the same.
+
+    A signed field comes out of its word by a shift to the top and one back down. This trades the
+    second for a mask, which more of a CPU's units can apply.
+    """
+    parts, steps = stored_parts(formula, group), formula.steps
+    match parts, steps[-1]:
+        case (Stored(field, "int8", bits), Stored(stored)), Apply(prim.multiply, (x, y), "float32"):
+            read, is_field = steps[stored], parts[0].is_packed and steps[field].dtype == WORD
+            facts = group.slots[read.slot].constant if isinstance(read, Read) else None
+            is_scale = y == stored or steps[y] == Apply(prim.cast, (stored,), "float32")
+            is_product = is_field and is_scale and steps[x] == Apply(prim.cast, (field,), "float32")
+            if _AT_THE_TOP.made_if(is_product and facts and not facts.may_be_tiny):
+                spare, new = dtypes.bits(WORD) - bits, len(steps) - 1
+                moved: tuple[Step, ...] = (
+                    Literal.of(spare, WORD),
+                    Apply(prim.shift_left, (field, new), WORD),
+                    Apply(prim.cast, (new + 1,), "float32"),
+                    Literal.of(2.0**-spare, "float32"),
+                    Apply(prim.multiply, (y, new + 3), "float32"),
+                    Apply(prim.multiply, (new + 2, new + 4), "float32"),
+                )
+                return attrs.evolve(formula, steps=steps[:-1] + moved)
+    return formula
 
 
 @functools.lru_cache(8)
@@ -123,7 +159,9 @@ def _has_numpy_form(formula: Formula, step: Step) -> bool:
     if not isinstance(step, Apply):
         return True
     types = {step.dtype, *(formula.steps[arg].dtype for arg in step.args)}
-    return step.primitive in (prim.cast, *_ON_INTEGERS) and types <= set(dtypes.INTEGER)
+    if types == {"float32"}:
+        return step.primitive is prim.multiply
+    return step.primitive in (prim.cast, *_UFUNCS) and types <= set(dtypes.INTEGER)
 
 
 def _grain(formula: Formula, offset: Dim, link_axes: int) -> int:
@@ -193,7 +231,7 @@ class Box:
             case Apply(prim.cast, (x,), dtype):
                 return self.values(x).astype(dtype)
             case Apply(primitive, args):
-                return np.asarray(_ON_INTEGERS[primitive](*map(self.values, args)))
+                return np.asarray(_UFUNCS[primitive](*map(self.values, args)))
         raise AssertionError(step)
 
     def _evaluated(self, offset: Dim) -> Array:

@@ -15,7 +15,7 @@ from twinvm.vm.kernels.schedules.contraction.plan import Part, ProductPlan
 from twinvm.vm.kernels.schedules.transposition import turned_over
 from twinvm.vm.kernels.schedules.writer import KernelWriter
 
-Lines: TypeAlias = Callable[[Dim, int], Iterator[Sequence[Operand]]]
+Lines: TypeAlias = Callable[[Dim, int], Iterator[Iterator[Operand]]]
 """From a first step and a count, each step's vectors in some panels that lie side by side."""
 
 _WIDEST_SQUARE = 16
@@ -46,11 +46,11 @@ class Piece:
         tops = [writer.named(self.start + panel * self.pitch) for panel in panels]
         starts = [top + n * lanes.width for top in tops for n in range(plan.tile.vectors)]
 
-        def lines(first: Dim, count: int) -> Iterator[Sequence[Operand]]:
+        def lines(first: Dim, count: int) -> Iterator[Iterator[Operand]]:
             for step in range(count):
                 offsets = (start + (first + step) * self.line + LANE for start in starts)
                 loaded = (writer.load(self.buffer, offset, lanes) for offset in offsets)
-                yield [writer.cast(each, arithmetic.right) for each in loaded]
+                yield (writer.cast(each, arithmetic.right) for each in loaded)
 
         return lines
 

@@ -14,7 +14,7 @@ from twinvm.ir.loops.builder import LoopBuilder
 from twinvm.ir.loops.nodes import Lanes
 from twinvm.vm.kernels.schedules.contraction.constants import Stored
 from twinvm.vm.kernels.schedules.contraction.product import Product
-from twinvm.vm.kernels.schedules.contraction.tiles import SUMS_IN_FLIGHT, Tile
+from twinvm.vm.kernels.schedules.contraction.tiles import Tile
 
 
 class Packing(enum.Enum):
@@ -52,6 +52,8 @@ class ProductPlan:
     tile: Tile
     packing: Packing
     blocking: Blocking
+    widest: int
+    """The vectors of sums that a single row keeps in flight."""
     parts: tuple[Stored, ...] = ()
     """What is stored of a constant right operand that is widened as it is read."""
 
@@ -69,7 +71,7 @@ class ProductPlan:
     @property
     def lone_row_span(self) -> int:
         """Should there turn out to be just one row, how many panels it takes side by side."""
-        span = min(math.ceil(SUMS_IN_FLIGHT / self.tile.vectors), self.tile.rows)
+        span = min(math.ceil(self.widest / self.tile.vectors), self.tile.rows)
         return min(span, self.blocking.panels) if self.blocking.pass_steps else span
 
     def columns_of(self, loops: LoopBuilder, panels: Part) -> Iterator[tuple[Dim, Lanes]]:

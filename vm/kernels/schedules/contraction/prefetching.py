@@ -12,6 +12,7 @@ from twinvm.vm.kernels.index_algebra import Index
 from twinvm.vm.kernels.schedules.contraction.operands import guess
 from twinvm.vm.kernels.schedules.contraction.packer import Piece
 from twinvm.vm.kernels.schedules.contraction.plan import Part, ProductPlan
+from twinvm.vm.kernels.schedules.contraction.widening import NarrowPiece, lines_of
 from twinvm.vm.kernels.schedules.writer import KernelWriter, stream_lead
 
 Hint: TypeAlias = Callable[[Dim, int], None]
@@ -59,6 +60,26 @@ def next_piece(
 
     def hint(step: Dim, count: int) -> None:
         writer.prefetch(piece.buffer, share + step * pace, count * pace)
+
+    return hint
+
+
+def next_panels(
+    writer: KernelWriter, plan: ProductPlan, piece: NarrowPiece, panels: list[Dim]
+) -> Hint:
+    """Widening weights of a byte or less takes as long as reading them, so the two must overlap.
+
+    Their panels are too short for the CPU to see them as streams.
+    """
+    columns = plan.tile.columns
+
+    def hint(step: Dim, count: int) -> None:
+        for part, buffer in zip(plan.parts, piece.buffers, strict=True):
+            lines, span = lines_of(part, plan), part.links_per_line
+            for panel in panels if lines > 1 else ():
+                first = (piece.first_panel + panel + len(panels)) * lines
+                line = first + (piece.first_link + step) // span
+                writer.prefetch(buffer, line * columns, math.ceil(count / span) * columns)
 
     return hint
 

@@ -212,10 +212,11 @@ class _Pass:
 
         starts = [self.listed.start(entry + row) for row in rows]
         lines = piece.reader(writer, plan, panels)
-        hints = (
-            prefetching.next_piece(writer, plan, self.stored, panels, steps.count, number),
-            prefetching.next_rows(writer, plan, self.task.batch, starts[0], height),
-        )
+        if isinstance(piece, NarrowPiece) and plan.parts[0].bits <= 8:
+            weights = prefetching.next_panels(writer, plan, piece, panels)
+        else:
+            weights = prefetching.next_piece(writer, plan, self.stored, panels, steps.count, number)
+        hints = weights, prefetching.next_rows(writer, plan, self.task.batch, starts[0], height)
         with writer.loop(self.segments.count) as segment:
             here, origin = (product.run_start(self.task.batch, 0, at) for at in (segment, 0))
             moved, done = writer.named(here - origin), segment * steps.count

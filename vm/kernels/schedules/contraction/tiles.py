@@ -52,8 +52,10 @@ class Tile:
         return f"{self.rows}x{self.columns}"
 
 
-def best_tile(machine: Machine, arithmetic: Arithmetic, rows: int, columns: int) -> Tile:
-    """The tile that covers a result of about this size soonest."""
+def best_tile(
+    machine: Machine, arithmetic: Arithmetic, rows: int, columns: int, widest: int
+) -> Tile:
+    """The tile, of up to `widest` vectors, that covers a result of about this size soonest."""
 
     def fits(tile: Tile) -> bool:
         lefts = tile.rows if arithmetic.by_lane else 1
@@ -66,8 +68,8 @@ def best_tile(machine: Machine, arithmetic: Arithmetic, rows: int, columns: int)
         down = rows / tile.rows if rows > 2 * tile.rows else math.ceil(rows / tile.rows)
         return down * math.ceil(columns / tile.columns) * tile.step_cost
 
-    sizes = range(1, _MOST_ROWS + 1)
-    tiles = (Tile(height, vectors, arithmetic.width) for height in sizes for vectors in sizes)
+    heights, widths = range(1, _MOST_ROWS + 1), range(1, widest + 1)
+    tiles = (Tile(height, vectors, arithmetic.width) for height in heights for vectors in widths)
     return min(filter(fits, tiles), key=cost)
 
 
@@ -120,12 +122,14 @@ class Sums:
                 yield step, 1
 
     def advance(
-        self, left: Buffer, starts: Sequence[Dim], count: int, lines: Iterable[Sequence[Operand]]
+        self, left: Buffer, starts: Sequence[Dim], count: int, lines: Iterable[Iterable[Operand]]
     ) -> None:
         """A group of `count` steps from each row's start, with the right operand's vectors."""
         loops, tile, arithmetic = self.loops, self.tile, self.arithmetic
         held = []
-        for step, vectors in enumerate(lines):
+        for step, line in enumerate(lines):
+            # A single row uses each vector as soon as it is made, which saves registers.
+            vectors = list(line) if tile.rows > 1 else line
             if arithmetic.by_lane and count % tile.width == step % tile.width == 0:
                 offsets = (at + step * arithmetic.depth + LANE for at in starts)
                 whole = Lanes(tile.width)

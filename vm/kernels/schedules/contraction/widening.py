@@ -1,6 +1,5 @@
 """Code that widens narrow panels: straight into a tile's registers, or onto the stack."""
 
-import functools
 from collections.abc import Iterator, Sequence
 
 import attrs
@@ -57,13 +56,14 @@ class NarrowPiece(Piece):
         origin = writer.named(self.first_link // size) * size
         numbers = [writer.named(self.first_panel + panel) for panel in panels]
 
-        def lines(first: Dim, count: int) -> Iterator[Sequence[Operand]]:
+        def lines(first: Dim, count: int) -> Iterator[Iterator[Operand]]:
             vectors = [
                 _Vector(writer, plan, self.buffers, panel, vector, origin + first, count)
                 for panel in numbers
                 for vector in range(plan.tile.vectors)
             ]
-            return ([vector.at(step) for vector in vectors] for step in range(count))
+            for step in range(count):
+                yield (vector.at(step) for vector in vectors)
 
         return lines
 
@@ -101,40 +101,36 @@ class _Vector:
     _computed: dict[tuple[object, ...], Operand] = attrs.field(factory=dict)
 
     def at(self, step: int) -> Operand:
-        steps, parts = self.plan.product.right.steps, {each.step: each for each in self.plan.parts}
+        return self._value(len(self.plan.product.right.steps) - 1, step)
 
-        @functools.cache
-        def value(number: int) -> Operand:
-            own = steps[number]
-            if isinstance(own, Literal):
-                return own
-            if number in parts:
-                args = (self._stored(parts[number], step),)
-                own = Apply(prim.cast, (), own.dtype)
-                if args[0].dtype == own.dtype:
-                    return args[0]
-            else:
-                assert isinstance(own, Apply)
-                args = tuple(map(value, own.args))
-            if (number, *args) not in self._computed:
-                self._computed[number, *args] = self.writer.compute(own.primitive, own.dtype, *args)
-            return self._computed[number, *args]
-
-        return value(len(steps) - 1)
+    def _value(self, number: int, step: int) -> Operand:
+        own = self.plan.product.right.steps[number]
+        if isinstance(own, Literal):
+            return own
+        if part := next((each for each in self.plan.parts if each.step == number), None):
+            primitive, args = prim.cast, [self._stored(part, step)]
+            if args[0].dtype == own.dtype:
+                return args[0]
+        else:
+            assert isinstance(own, Apply)
+            primitive, args = own.primitive, [self._value(arg, step) for arg in own.args]
+        if (key := (number, *args)) not in self._computed:
+            self._computed[key] = self.writer.compute(primitive, own.dtype, *args)
+        return self._computed[key]
 
     def _stored(self, part: Stored, step: int) -> Operand:
-        writer, tile, span = self.writer, self.plan.tile, part.links_per_line
+        plan, span = self.plan, part.links_per_line
         if part.grain > 1:
             (_BLOCKS if span % self.count == 0 else _ODD_BLOCKS).made()
         line = (self.first + (0 if span % self.count == 0 else step)) // span
-        line = 0 if lines_of(part, self.plan) == 1 else line
-        if (part, line) not in self._loaded:
-            start = (self.panel * lines_of(part, self.plan) + line) * tile.columns
-            self._loaded[part, line] = writer.load(
-                self.buffers[self.plan.parts.index(part)],
-                start + self.number * tile.width + LANE,
-                Lanes(tile.width),
-            )
+        line = 0 if lines_of(part, plan) == 1 else line
+        # Beside the words there is no room for scales, and LLVM would spill both.
+        is_pinned = plan.parts[0].is_packed and part.dtype == plan.product.right.dtype
+        if is_pinned or (part, line) not in self._loaded:
+            start = (self.panel * lines_of(part, plan) + line) * plan.tile.columns
+            offset, lanes = start + self.number * plan.tile.width + LANE, Lanes(plan.tile.width)
+            buffer = self.buffers[plan.parts.index(part)]
+            self._loaded[part, line] = self.writer.load(buffer, offset, lanes, is_pinned=is_pinned)
         loaded = self._loaded[part, line]
         return self._field(loaded, part, (self.first + step) % span) if part.is_packed else loaded
 
