@@ -67,7 +67,11 @@ class VmSetup:
             return VmSetup(
                 rng.choice((0, 2, 2, 2)), rng.choice((1, 1, 3)), exported=True, hasty=True
             )
-        cpu = rng.choice(list(_OTHER_TRIPLES)) if rng.random() < _OTHER_CPU else None
+        cpu = (
+            rng.choice([*_OTHER_TRIPLES, "cascadelake", "neoverse-n1"])
+            if rng.random() < _OTHER_CPU
+            else None
+        )
         return VmSetup(rng.choice((0, 1, *[2] * 10)), rng.choice(_THREADS), False, cpu, hasty=True)
 
     @property

@@ -9,7 +9,8 @@ from collections.abc import Callable, Sequence
 import attrs
 import numpy as np
 
-from twinvm.fuzz.generation.networks.layers import Contraction, layer, mirrored, viewed
+from twinvm.fuzz.generation.networks.corners import narrow_values
+from twinvm.fuzz.generation.networks.layers import QUANTISED, Contraction, layer, mirrored, viewed
 from twinvm.fuzz.generation.networks.movement import growing_cache, shape_arithmetic, updated_table
 from twinvm.fuzz.generation.networks.network import Model, Network, Span, Tensor
 from twinvm.fuzz.generation.networks.products import Convolution, Product
@@ -177,7 +178,7 @@ def convolution(net: Network) -> Tensor:
     if net.flag(0.7):
         shape, axis = [shape[0], *space, shape[1]], -1
         attributes["data_layout"] = f"N{'HW'[-rank:]}C"
-    x = viewed(net, net.random(shape, net.dtype(*_DTYPES)), net.input)
+    x = viewed(net, net.random(shape, net.dtype(*_DTYPES, *QUANTISED * constant)), net.input)
     chain = inputs * math.prod(taps)
     return layer(net, x, Contraction(name, weights, chain, axis, attributes, constant))
 
@@ -225,11 +226,11 @@ def _moved(net: Network, x: Tensor) -> Tensor:
 def buffers(net: Network) -> Tensor:
     """Stored steps of a few sizes, which read each other in any order and so compete for memory."""
     shape = [net.length(2, 5, chance=0.5), net.choice(2, 5, 17, 33)]
-    made = [net.call("cumsum", net.data(shape, net.dtype("int32", "float32", "int8")), axis=0)]
+    made = [net.call("cumsum", net.data(shape, net.dtype("int32", "float32", "float32")), axis=0)]
     for _ in range(net.choice(4, 5, 6)):
         x = net.choice(made[-1], *made)
         other = net.choice(*(each for each in made if each.shape == x.shape))
-        match net.choice("mirrored", "joined", "updated", "summed", "summed"):
+        match net.choice("mirrored", "joined", "updated", "updated", "summed"):
             case "mirrored":
                 x = net.call("cumsum", mirrored(net, x), axis=0)
             case "joined":
@@ -244,7 +245,9 @@ def buffers(net: Network) -> Tensor:
                     axis=1,
                 )
         made.append(x)
-    return net.call("concatenate", [net.call("reshape", x, newshape=[-1]) for x in made[-2:]])
+    last = net.cast(made[-1], net.dtype(x.dtype, *dtypes.NARROW))
+    net.output(made[-2])
+    return last
 
 
 def _edges(dtype: DType) -> Array:
@@ -292,5 +295,5 @@ MINIATURES: tuple[Model, ...] = (
     *[Several(product, 2), Several(convolution, 2), Several(index_maps, 5)] * 3,
     *[Several(narrow_product, 2, views=0.2), Several(shared_batches, 2, views=0.2)] * 2,
     *(Several(narrow_product, 2), Several(reduction, 2), Several(rows, 2), buffers),
-    *(edge_values, shape_arithmetic, growing_cache, updated_table),
+    *(edge_values, Several(narrow_values, 2), shape_arithmetic, growing_cache, updated_table),
 )
