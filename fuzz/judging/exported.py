@@ -76,6 +76,7 @@ class ExportedProgram(Program):
             opt_level=options.opt_level,
             threads=options.threads or 1,
             most_effort=Effort.LEAST if is_hasty else Effort.VECTORIZE,
+            allows_flow=options.threads == 1,  # As for a microcontroller.
         )
         driver = Driver.built([export], self._folder)
 
