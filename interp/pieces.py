@@ -19,7 +19,8 @@ def in_pieces(compute: Callable[..., Array], args: Sequence[Array], shape: Seque
     step = PIECE // math.prod(shape[axis + 1 :])
     runs = [slice(start, start + step) for start in range(0, shape[axis], step)]
     result = None
-    for place in itertools.product(*map(range, shape[:axis]), runs):
+    for before, run in itertools.product(np.ndindex(*shape[:axis]), runs):
+        place: tuple[int | slice, ...] = (*before, run)
         check_deadline()
         piece = compute(*(each[place] if each.ndim else each for each in args))
         result = np.empty(shape, piece.dtype) if result is None else result

@@ -27,7 +27,7 @@ def from_dlpack(value: Any) -> Array:
     try:
         return np.from_dlpack(value)
     except (RuntimeError, BufferError):
-        bits = _AsBits(value)
+        bits: Any = _AsBits(value)
         return np.from_dlpack(bits).view(bits.dtype)
 
 
@@ -42,7 +42,7 @@ def with_arrays_for_tensors(values: Sequence[object]) -> list[object] | None:
         return None
 
 
-def _torch_tensor() -> type | None:
+def _torch_tensor() -> Any:
     return getattr(sys.modules.get("torch"), "Tensor", None)
 
 
@@ -55,7 +55,7 @@ class _PlainTensor:
 
     _tensor: Any
 
-    def __dlpack__(self, **_: object) -> object:
+    def __dlpack__(self, **_: object) -> Any:
         return sys.modules["torch"].to_dlpack(self._tensor)
 
 
@@ -66,7 +66,7 @@ class _AsBits:
     _owner: Any
     dtype: DType | None = None
 
-    def __dlpack__(self, **_: object) -> object:
+    def __dlpack__(self, **_: object) -> Any:
         capsule = self._owner.__dlpack__()
         element = (ctypes.c_uint8 * 2).from_address(
             _pointer_in(capsule, b"dltensor") + _CODE_OFFSET
