@@ -27,8 +27,9 @@ def from_dlpack(value: Any) -> Array:
     try:
         return np.from_dlpack(value)
     except (RuntimeError, BufferError):
-        bits: Any = _AsBits(value)
-        return np.from_dlpack(bits).view(bits.dtype)
+        bits = _AsBits(value)
+        array = np.from_dlpack(bits)
+        return array.view(bits.dtype or array.dtype)
 
 
 def with_arrays_for_tensors(values: Sequence[object]) -> list[object] | None:
