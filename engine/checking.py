@@ -64,8 +64,8 @@ def check(
 ) -> Report | EngineReport:
     """Run a function of a module or a file on every engine, and compare the bits.
 
-    Without inputs, `seed` makes some, of sizes and values that the function accepts. An executable
-    is run as it is, as one more engine.
+    Without inputs, `seed` makes some, of sizes and values that the function accepts. It also stands
+    for a last input `seed` that is left out. An executable is run as it is, as one more engine.
 
     `against` names someone else's engine to check instead, node by node and with no tolerance to
     set. It runs an ONNX or TFLite file as it is, and anything else exported to ONNX.
@@ -77,7 +77,7 @@ def check(
         path = as_path(module)
         module = load(path, state="reset" if format_of(path) == "tflite" else None)
     signature = global_signature(module_of(module), function)
-    recipe = InputRecipe(signature, _by_name(inputs, signature), seed=seed)
+    recipe = InputRecipe(signature, _by_name(inputs, signature, seed), seed=seed)
     if against is not None:
         from twinvm.tools.against.checking import check_against
 
@@ -88,10 +88,12 @@ def check(
     return compare_on(recipe, engines_to_check(module, target), as_limits(limits))
 
 
-def _by_name(inputs: Inputs, signature: Signature) -> dict[str, object]:
+def _by_name(inputs: Inputs, signature: Signature, seed: int) -> dict[str, object]:
     stored = signature.stored()
     if inputs is None:
         return stored
+    if "seed" in signature.names[-1:]:
+        stored["seed"] = seed
     if isinstance(inputs, Mapping):
         args = arrange_arguments(signature, (), {**stored, **inputs})
     elif isinstance(inputs, list | tuple):

@@ -3,12 +3,14 @@
 import inspect
 from collections.abc import Callable
 from types import NoneType, UnionType
-from typing import Any, get_args
+from typing import Any, TypeVar, get_args
 
 import onnx
 from onnx.defs import OpSchema
 
 from twinvm.importers.onnx.node import Converter, converts
+
+AConverter = TypeVar("AConverter", bound=Converter)
 
 DECLARED: dict[str, OpSchema] = {}
 """By the name under which `CONVERTERS` has each."""
@@ -27,7 +29,7 @@ _KINDS = {
 
 def declares(
     *names: str, like: str = "", results: str = "T", **attributes: Any
-) -> Callable[[Converter], Converter]:
+) -> Callable[[AConverter], AConverter]:
     """`converts`, for an operator such as "com.microsoft.Gelu". Its inputs are the converter's.
 
     An attribute is given by its default, by its type if it is required, or as `int | None`. It
@@ -35,7 +37,7 @@ def declares(
     of its inputs, `T`, or those of `stash_type`, `U`. The last letter stands for any that follow.
     """
 
-    def declare(converter: Converter) -> Converter:
+    def declare(converter: AConverter) -> AConverter:
         _, *parameters = inspect.signature(converter).parameters.values()
         inherited = onnx.defs.get_schema(like).attributes if like else {}
         own = {name: _attribute(name, each) for name, each in attributes.items()}
@@ -50,7 +52,8 @@ def declares(
                 type_constraints=[(kind, ["tensor(float)"], "") for kind in "TU"],
                 attributes=list((inherited | own).values()),
             )
-        return converts(*names)(converter)
+        converts(*names)(converter)
+        return converter
 
     return declare
 

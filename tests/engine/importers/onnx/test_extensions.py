@@ -104,6 +104,14 @@ def test_a_cache_that_is_shorter_than_its_sequence_is_an_error(tmp_path):
         attend(x, np.ones((1, 1, 1, 2)), [2], 3)
 
 
+def test_padding_that_sees_no_key_through_its_window_gives_zeros(tmp_path):
+    graph = """(float[2, 3, 3] x, int32[2] last) => (float y) <int32 total = {3}> {
+        y, k, v = com.microsoft.GroupQueryAttention<num_heads=1, kv_num_heads=1,
+            local_window_size=1>(x, "", "", "", "", last, total) }"""
+    y = tw.interpret(load(tmp_path, graph))(np.ones((2, 3, 3)), [2, 0])
+    assert plain(y[..., 0]) == [[1, 1, 1], [1, 0, 0]]
+
+
 def examined(graph, inputs, change=lambda name, value: value):
     def run(model, feed):
         names = [each.name for each in onnx.load_from_string(model).graph.output]

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from engines import EVERY_LEVEL, run_everywhere
-from onnx_text import load, model_of
+from onnx_text import load, model_of, saved
 
 import twinvm as tw
 from twinvm import onnx_backend
@@ -65,6 +65,11 @@ def test_dropout_takes_its_mode_at_run_time(tmp_path):
     y, mask = dropout(np.ones(20), True, 0)
     assert y.tolist() == (2 * mask).tolist() and 0 < mask.sum() < 20
     assert [each.tolist() for each in dropout([1, 2], False, 0)] == [[1, 2], [True, True]]
+
+
+def test_a_check_needs_only_the_inputs_of_the_file(tmp_path):
+    model = model_of("(float[2] x) => (float[2] y) { y = Bernoulli(x) }")
+    assert tw.check(saved(tmp_path, model), {"x": [0.5, 0.5]}).ok
 
 
 def test_the_backend_draws_anew_unless_it_is_given_a_seed():

@@ -197,5 +197,5 @@ def group_query_attention(node):
     node.maybe("scale", 0.1)
     node.maybe("softcap", 0.0, 2.0)
     node.maybe("smooth_softmax", 0, 0, 1)
-    node.maybe("local_window_size", -1, 1, 2)
-    node.maybe("causal", 1, 1, 1, 0)
+    if node.maybe("local_window_size", -1, 1, 1, 2) == -1:
+        node.maybe("causal", 0, 1)

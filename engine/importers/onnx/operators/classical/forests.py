@@ -38,7 +38,7 @@ class Forest:
     children: Array
     """Where a false test leads, and where a true one does."""
     roots: Array
-    sets: Array | None = None
+    sets: Array = attrs.field(factory=lambda: np.empty((0, 0)))
     """Padded with NaN."""
     votes: tuple[Array, Array, Array]
     """For each weight, its leaf, its target and its value."""

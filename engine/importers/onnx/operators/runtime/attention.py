@@ -2,6 +2,7 @@
 
 import math
 from itertools import accumulate
+from typing import Any
 
 from twinvm.importers.onnx.node import Node
 from twinvm.importers.onnx.operators.runtime.heads import (
@@ -17,7 +18,7 @@ from twinvm.ir.builder.expressions import Expr, const
 from twinvm.ir.builder.operators import op
 from twinvm.ir.dtypes import FLOAT_FORMATS
 
-COMMON = {"num_heads": int, "unidirectional": 0, "scale": 0.0, "mask_filter_value": -10000.0}
+COMMON: dict[str, Any] = {"num_heads": int, "unidirectional": 0, "scale": 0.0, "mask_filter_value": -10000.0}
 _NO_SHARING = "export the model with a cache that grows, instead of one that shares its buffer"
 
 

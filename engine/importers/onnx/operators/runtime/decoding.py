@@ -126,6 +126,8 @@ def _group_query_attention(
     if (window := node["local_window_size"]) >= 0:
         is_seen &= others > own - window
     weights = _softmax(node, op.where(is_seen, scores, -math.inf), sinks)
+    if window >= 0:  # A row of padding may see no key at all.
+        weights = op.where(is_seen, weights, 0)
     return [mixed(weights, value), key, value]
 
 

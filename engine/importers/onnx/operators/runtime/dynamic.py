@@ -1,5 +1,7 @@
 """Layers of floats whose weights are quantised, as are the operands that they are multiplied by."""
 
+from collections.abc import Sequence
+
 import attrs
 
 from twinvm.importers.onnx.node import Node
@@ -8,7 +10,7 @@ from twinvm.importers.onnx.operators.recurrent import Product, layer
 from twinvm.importers.onnx.operators.runtime.attention import COMMON, self_attention
 from twinvm.importers.onnx.operators.runtime.fused import embedded, looked_up, positions_of
 from twinvm.importers.onnx.operators.runtime.qlinear import real
-from twinvm.importers.onnx.operators.runtime.standard import plus, standard
+from twinvm.importers.onnx.operators.runtime.standard import all_results, plus, standard
 from twinvm.importers.onnx.operators.shapes import slice_at
 from twinvm.importers.onnx.schemas import declares
 from twinvm.ir.builder.expressions import Expr, const
@@ -47,7 +49,7 @@ def _dynamic_product(
     b_zero: Expr | None = None,
     bias: Expr | None = None,
 ) -> Expr:
-    a, a_scale, a_zero = map(node.bind, standard(node, "DynamicQuantizeLinear", node.bind(x)))
+    a, a_scale, a_zero = map(node.bind, all_results(node, "DynamicQuantizeLinear", node.bind(x)))
     return _product(node, a, b, a_scale, b_scale, a_zero, b_zero, bias)
 
 
@@ -106,7 +108,7 @@ def _embed_layer_norm(
 
 
 @declares("com.microsoft.DynamicQuantizeLSTM", like="LSTM")
-def _lstm(node: Node, x: Expr, weights: Expr, recurrence: Expr, *rest: Expr | None) -> list[Expr]:
+def _lstm(node: Node, x: Expr, weights: Expr, recurrence: Expr, *rest: Expr | None) -> Expr | Sequence[Expr]:
     """The inputs of all steps are quantised together, and the state anew at each step."""
     *usual, weight_scale, weight_zero, recurrence_scale, recurrence_zero = rest
 

@@ -7,7 +7,7 @@ import onnx
 
 from twinvm.importers.onnx.node import Node, normal_axis
 from twinvm.importers.onnx.operators.elementwise import cast
-from twinvm.importers.onnx.operators.runtime.standard import plus, standard
+from twinvm.importers.onnx.operators.runtime.standard import all_results, plus, standard
 from twinvm.importers.onnx.operators.shapes import moved
 from twinvm.importers.onnx.schemas import declares
 from twinvm.ir.builder.expressions import Expr
@@ -82,7 +82,7 @@ def _fused_matmul(node: Node, a: Expr, b: Expr) -> Expr:
 
 @declares("com.microsoft.NhwcMaxPool", like="MaxPool")
 def _max_pool(node: Node, x: Expr) -> Expr:
-    return moved(standard(node, "MaxPool", moved(x, -1, 1))[0], 1, -1)
+    return moved(standard(node, "MaxPool", moved(x, -1, 1)), 1, -1)
 
 
 def _inverse_rms(node: Node, x: Expr) -> Expr:
@@ -103,7 +103,7 @@ def _skip_layer_norm(
     node: Node, x: Expr, skip: Expr, gamma: Expr, beta: Expr | None = None, bias: Expr | None = None
 ) -> list[Expr]:
     total = node.bind(plus(x + skip, bias))
-    return [*standard(node, "LayerNormalization", total, gamma, beta), total]
+    return [*all_results(node, "LayerNormalization", total, gamma, beta), total]
 
 
 @declares("com.microsoft.SkipSimplifiedLayerNormalization", **_SKIPPING)

@@ -9,7 +9,7 @@ from twinvm.importers.onnx.node import CONVERTERS, Node
 from twinvm.ir.builder.expressions import Expr
 
 
-def standard(node: Node, op_type: str, *inputs: Expr | None, **attributes: Any) -> Any:
+def all_results(node: Node, op_type: str, *inputs: Expr | None, **attributes: Any) -> list[Expr]:
     """The results of `op_type`. An attribute that is not given is that of `node`, or a default."""
     schema, settled = onnx.defs.get_schema(op_type), {}
     for name, each in schema.attributes.items():
@@ -21,7 +21,12 @@ def standard(node: Node, op_type: str, *inputs: Expr | None, **attributes: Any) 
     step = attrs.evolve(
         node, op_type=op_type, version=schema.since_version, attributes=settled | attributes
     )
-    return CONVERTERS.by_name[op_type](step, *inputs)
+    results = CONVERTERS.by_name[op_type](step, *inputs)
+    return [results] if isinstance(results, Expr) else list(results)
+
+
+def standard(node: Node, op_type: str, *inputs: Expr | None, **attributes: Any) -> Expr:
+    return all_results(node, op_type, *inputs, **attributes)[0]
 
 
 def plus(x: Expr, term: Expr | None) -> Expr:
