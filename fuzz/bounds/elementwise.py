@@ -181,7 +181,8 @@ def _cast(x: Bounded, dtype: DType, saturates: bool) -> Bounded:
     low, high = float(dtypes.lowest(dtype)), float(dtypes.highest(dtype))
 
     def whole(of: Array) -> Array:
-        return np.asarray(np.trunc(of).clip(low, high))
+        # A quantiser casts what it has rounded, so a fraction is only slack in the bound.
+        return np.asarray((np.rint(of) if saturates else np.trunc(of)).clip(low, high))
 
     result = bounded(value, dtype, swing(whole, [x], whole(x.wide)))
     if saturates:

@@ -37,6 +37,14 @@ def changing(names, change):
     return run
 
 
+def test_a_large_tensor_is_judged_as_it_is_quantised():
+    graph = """(float[n] x) => (uint8[n] y) <float scale = {0.03}, uint8 zero = {100}> {
+        y = QuantizeLinear(x, scale, zero) }"""
+    inputs = {"x": np.random.default_rng(0).standard_normal(10_000, "float32")}
+    assert examined(graph, inputs=inputs).judgement.share > 0.99
+    assert examined(graph, changing("y", lambda y: y - 1), inputs).culprit
+
+
 @pytest.mark.parametrize(
     ("change", "kind"),
     [(lambda y: y.astype("float64"), "dtype"), (lambda y: y[None], "shape"), (np.abs, "value")],

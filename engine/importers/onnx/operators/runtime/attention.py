@@ -18,7 +18,12 @@ from twinvm.ir.builder.expressions import Expr, const
 from twinvm.ir.builder.operators import op
 from twinvm.ir.dtypes import FLOAT_FORMATS
 
-COMMON: dict[str, Any] = {"num_heads": int, "unidirectional": 0, "scale": 0.0, "mask_filter_value": -10000.0}
+COMMON: dict[str, Any] = {
+    "num_heads": int,
+    "unidirectional": 0,
+    "scale": 0.0,
+    "mask_filter_value": -10000.0,
+}
 _NO_SHARING = "export the model with a cache that grows, instead of one that shares its buffer"
 
 

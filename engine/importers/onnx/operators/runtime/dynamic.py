@@ -108,7 +108,9 @@ def _embed_layer_norm(
 
 
 @declares("com.microsoft.DynamicQuantizeLSTM", like="LSTM")
-def _lstm(node: Node, x: Expr, weights: Expr, recurrence: Expr, *rest: Expr | None) -> Expr | Sequence[Expr]:
+def _lstm(
+    node: Node, x: Expr, weights: Expr, recurrence: Expr, *rest: Expr | None
+) -> Expr | Sequence[Expr]:
     """The inputs of all steps are quantised together, and the state anew at each step."""
     *usual, weight_scale, weight_zero, recurrence_scale, recurrence_zero = rest
 
