@@ -258,6 +258,7 @@ def narrow_table(net: Network) -> Tensor:
 
 
 _NARROW = Product((1, 30), (30, 200), (30, 100), ("float32",), 0.9, batched=0.15, narrow=1)
+_BY_VECTOR = Product((1, 1), (1, 30), (9, 60), (*_QUICK, "float64", "int8"), constant=0)
 _AHEAD = Product((257, 300), (850, 1250), (17, 36), _QUICK, constant=0, across=1, dynamic=0)
 _ONE_TILE = Product((1, 6), (2, 90), (1, 2), _FLOATS, constant=0, across=1, dynamic=0, unit=192)
 
@@ -270,6 +271,8 @@ PRODUCTS: dict[str, Model] = {
     "matrix by vector": Product(
         (1, 1), (9, 600), (9, 300), (*_FLOATS, "int32"), 0, batched=0.3, across=0
     ),
+    "vector by matrix": attrs.evolve(_BY_VECTOR, columns=(100, 2600), batched=0.2, across=1),
+    "crowded matrix by vector": attrs.evolve(_BY_VECTOR, depth=(511, 512), dynamic=1, across=0),
     "single column": Product((9, 400), (9, 600), (1, 1), constant=0.2, batched=0.3),
     "single tile": _ONE_TILE,
     "skimmed tile": attrs.evolve(_ONE_TILE, depth=(230, 400), columns=(2, 3), dtypes=_QUICK),

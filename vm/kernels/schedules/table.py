@@ -15,6 +15,10 @@ from twinvm.vm.kernels.schedules import reduction as reductions
 from twinvm.vm.kernels.schedules.columns import column_folds, column_sums, is_tall_and_wide
 from twinvm.vm.kernels.schedules.contraction import convolution
 from twinvm.vm.kernels.schedules.contraction.depthwise import depthwise, is_depthwise
+from twinvm.vm.kernels.schedules.contraction.line_by_line import (
+    is_vector_by_wide_matrix,
+    line_by_line,
+)
 from twinvm.vm.kernels.schedules.contraction.matmul import tiled_matmul
 from twinvm.vm.kernels.schedules.contraction.matrix_vector import (
     is_matrix_by_vector,
@@ -78,6 +82,7 @@ SCHEDULES: tuple[Schedule, ...] = (
     _contraction(depthwise, is_depthwise, 30),
     _contraction(convolution.convolution_skipping_taps, convolution.should_skip_taps, 20),
     _contraction(convolution.padded_convolution, convolution.can_pad, 10),
+    _contraction(line_by_line, is_vector_by_wide_matrix, 25),
     _contraction(matrix_by_vector, is_matrix_by_vector, 20),
     _contraction(tiled_matmul, _is(contraction.matmul), 10),
     Implementation("plain matmul", plain_matmul, _is(contraction.matmul), 0),

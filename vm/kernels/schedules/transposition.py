@@ -51,16 +51,19 @@ def fill_transposed(writer: KernelWriter, buffer: Buffer, formula: Formula, firs
 
 
 def turned_over(writer: KernelWriter, vectors: Sequence[Value]) -> Sequence[Value]:
-    """Transpose a square: first each block that is one part wide, then the order of the blocks."""
-    count = len(vectors)
+    """Transpose a square: first each block that is one part wide, then the order of the blocks.
+
+    If there are only as many vectors as a part has lanes, each block stays where it is.
+    """
+    count, width = len(vectors), vectors[0].width
     part = min(_SHUFFLE_BYTES // dtypes.itemsize(vectors[0].dtype), count)
-    zipped = [n - n % part + n % part // 2 + n % 2 * count for n in range(count)]
+    zipped = [n - n % part + n % part // 2 + n % 2 * width for n in range(width)]
     for _ in range(part.bit_length() - 1):
         vectors = [
             writer.shuffle(
                 [pick + n % 2 * part // 2 for pick in zipped],
-                vectors[zipped[n] % count],
-                vectors[zipped[n] % count + part // 2],
+                vectors[zipped[n] % width],
+                vectors[zipped[n] % width + part // 2],
             )
             for n in range(count)
         ]

@@ -9,8 +9,8 @@ import math
 import attrs
 
 from twinvm.ir import dims, dtypes
-from twinvm.ir.dims import Dim
-from twinvm.ir.loops.nodes import LANE, Lanes, Operand, Variable
+from twinvm.ir.dims import Dim, DimExpr
+from twinvm.ir.loops.nodes import LANE, Lanes, Operand, Value, Variable
 from twinvm.ir.primitives import contraction
 from twinvm.ir.primitives import elementwise as prim
 from twinvm.vm.decisions import Decision
@@ -19,7 +19,7 @@ from twinvm.vm.kernels.index_algebra import Index
 from twinvm.vm.kernels.schedules.contraction.arithmetic import choose_arithmetic, multiply_add
 from twinvm.vm.kernels.schedules.contraction.constants import is_constant
 from twinvm.vm.kernels.schedules.contraction.matmul import matmul_product, oriented
-from twinvm.vm.kernels.schedules.contraction.operands import guess
+from twinvm.vm.kernels.schedules.contraction.operands import as_view, guess
 from twinvm.vm.kernels.schedules.contraction.packer import turns_in_squares
 from twinvm.vm.kernels.schedules.contraction.plain import finish_chain
 from twinvm.vm.kernels.schedules.contraction.product import Product
@@ -30,6 +30,7 @@ from twinvm.vm.kernels.schedules.writer import STREAMS, KernelWriter
 _CACHE_SET_PERIOD = 2048
 """Lines that are a multiple of this many bytes apart compete for the first-level cache."""
 _FEW_ROWS = 8
+_SUMS_IN_REGISTERS = 13
 _MOST_SUMS = 64
 """In vectors. Some wait on the stack, which costs less than a second pass over the matrix."""
 _SMALLEST_CACHE = 4096
@@ -39,23 +40,36 @@ _STRIPS_AHEAD = 2
 
 _IF_FEW = Decision("tail: rows that may be few")
 _TURNED = Decision("few rows: the matrix is turned over")
+_MAY_BE_CROWDED = Decision("few rows: lines that may share cache sets")
+_HALVES = Decision("few rows: halves of vectors are loaded", needs=("avx2",))
 _ALONG = Decision("few rows: the matrix is read as it lies")
 
 
-def is_matrix_by_vector(writer: KernelWriter) -> bool:
+def run_time_matrix(writer: KernelWriter) -> tuple[Dim, Formula, int] | None:
+    """For a product by one: the rows, the matrix, and the lanes in a vector."""
     if writer.group.stage.primitive is not contraction.matmul:
-        return False
+        return None
     left, matrix, _ = oriented(writer.group.stage)
     if is_constant(matrix, writer.group):
-        return False
+        return None
     rows = dims.product(left.shape[matrix.rank - 2 : -1])
-    width = choose_arithmetic(writer, left, matrix).width
-    fewest, columns = guess(rows, 1), matrix.shape[-1]
-    if turns_in_squares(matrix, width):
-        return rows == 1 or (fewest <= _FEW_ROWS and _is_cache(matrix, rows))
-    is_narrow = isinstance(columns, int) and fewest * math.ceil(columns / width) <= _MOST_SUMS
-    lies_across = matrix.main_strides()[-1] == 1
-    return fewest <= _FEW_ROWS and is_narrow and lies_across and _is_cache(matrix, rows)
+    return rows, matrix, choose_arithmetic(writer, left, matrix).width
+
+
+def is_narrow(matrix: Formula, width: int, most_sums: int = _SUMS_IN_REGISTERS) -> bool:
+    columns = matrix.shape[-1]
+    return isinstance(columns, int) and math.ceil(columns / width) <= most_sums
+
+
+def is_matrix_by_vector(writer: KernelWriter) -> bool:
+    if not (found := run_time_matrix(writer)):
+        return False
+    rows, matrix, width = found
+    fewest = guess(rows, 1)
+    is_few = rows == 1 or (fewest <= _FEW_ROWS and _is_cache(matrix, rows))
+    if not is_few or turns_in_squares(matrix, width):
+        return is_few
+    return matrix.main_strides()[-1] == 1 and is_narrow(matrix, width, _MOST_SUMS // fewest)
 
 
 def _is_cache(matrix: Formula, rows: Dim) -> bool:
@@ -112,8 +126,8 @@ def _in_one_pass(writer: KernelWriter, product: Product) -> None:
 def _chains_side_by_side(product: Product) -> int:
     """More of them hide the latency of each step, unless they evict each other's lines."""
     pitch, size = product.right.main_strides()[-1], dtypes.itemsize(product.right.dtype)
-    is_spread = isinstance(pitch, int) and pitch * size % _CACHE_SET_PERIOD
-    return max(2 * STREAMS if is_spread else STREAMS, product.arithmetic.width)
+    is_crowded = pitch is None or pitch * size % _CACHE_SET_PERIOD == 0
+    return max(STREAMS if is_crowded else 2 * STREAMS, product.arithmetic.width)
 
 
 @attrs.frozen
@@ -132,18 +146,41 @@ class _Strip:
 
     def turn_squares(self) -> None:
         _TURNED.made()
+        writer, right, firsts = self.writer, self.product.right, list(self.sums)
+        pitch, half = right.main_strides()[-1], len(firsts) // 2
+        if not _MAY_BE_CROWDED.made_if(half and isinstance(pitch, DimExpr)):
+            self._turn(firsts)
+            return
+        assert pitch is not None
+        with writer.when_positive(pitch * dtypes.itemsize(right.dtype) % _CACHE_SET_PERIOD):
+            self._turn(firsts)
+        with writer.otherwise():
+            self._turn(firsts[:half])
+            self._turn(firsts[half:])
+
+    def _turn(self, firsts: list[int]) -> None:
+        """Take some vectors of chains from start to end, side by side."""
         writer, product, width = self.writer, self.product, self.product.arithmetic.width
-        columns = [self.first_column + n for n in range(len(self.sums) * width)]
-        if product.columns % len(columns) != 0:
+        count = len(self.sums) * width
+        columns = [self.first_column + n for n in range(count)]
+        if product.columns % count != 0:
             columns = [writer.named(dims.minimum(each, product.columns - 1)) for each in columns]
-        for steps, lanes in writer.vectors(product.run, width):
+        # Loading half of each of two columns does, for free, the dearest stage of turning over.
+        is_halved = as_view(product.right) and (width, writer.machine.vector_bytes) == (8, 32)
+        depth = width // 2 if _HALVES.made_if(is_halved) else width
+        for steps, lanes in writer.vectors(product.run, depth):
             writer.poll_if_long(self.cost)
-            for first, totals in self.sums.items():
-                square = [self._read(steps, column, lanes) for column in columns[first:][:width]]
-                self._fetch_ahead((steps - LANE) * len(columns) + first * width, width * width)
+            for first in firsts:
+                square: list[Value] = [
+                    self._read(steps, at, lanes) for at in columns[first:][:width]
+                ]
+                if is_halved:
+                    pairs = zip(square[:depth], square[depth:], strict=True)
+                    square = [writer.shuffle(range(width), *pair) for pair in pairs]
+                self._fetch_ahead((steps - LANE) * count + first * depth, width * depth)
                 for step, line in enumerate(turned_over(writer, square)):
                     with writer.when_positive(lanes.count - step):
-                        self._advance(totals, steps - LANE + step, line)
+                        self._advance(self.sums[first], steps - LANE + step, line)
 
     def read_lines(self) -> None:
         _ALONG.made()
@@ -171,5 +208,6 @@ class _Strip:
     def _advance(self, totals: list[Variable], step: Dim, line: Operand) -> None:
         writer = self.writer
         for start, total in zip(self.starts, totals, strict=True):
-            spread = writer.shuffle([0] * total.width, writer.load(self.product.left, start + step))
+            left = writer.load(self.product.left, start + step)
+            spread = writer.shuffle([0] * total.width, left)
             writer.assign(total, multiply_add(writer, total, spread, line))
