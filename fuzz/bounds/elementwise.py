@@ -104,6 +104,10 @@ def _arithmetic(primitive: Primitive, args: Sequence[Bounded], rounding: Roundin
         for each in (*(arg.wide for arg in args), *reciprocal):
             is_plain = is_plain & rounding.is_plain(each)
         result = bounded(value, rounding.dtype, np.where(is_plain, 0, result.radii))
+    if primitive is elementwise.fma and (sizes > rounding.format.largest).any():
+        # An engine that rounds the product may overflow there, though the sum would not.
+        product = abs(args[0].wide * args[1].wide)
+        result = result.opened(np.isfinite(product) & (product > rounding.format.largest))
     if np.isfinite(value).all():
         return result
     # Another formula for the same operator need not meet `0 * inf`, or divide by the same zero.

@@ -65,6 +65,8 @@ def ints(*values):
         ("sqrt(%x)", floats(-1), floats(0), "wrong"),
         ("exp(%x)", floats(1), floats(np.nan), "wrong"),
         ("exp(%x)", floats(1), floats(np.inf), "wrong"),
+        ("fma(%x, 2.0, -%x)", floats(3e38), floats(np.inf), "open"),
+        ("fma(%x, 2.0, -%x)", floats(1e38), floats(np.inf), "wrong"),
         ("%x * 2.0", floats(1e-40), floats(0), "explained"),
         ("floor(%x / 3.0)", floats(6), floats(1), "open"),
         ("floor(%x / 3.0)", floats(7), floats(1), "wrong"),
