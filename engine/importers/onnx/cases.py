@@ -78,7 +78,7 @@ class Cases:
         for position, node in enumerate(self.nodes):
             self._position, self._attempts = position, 0
             self._advance(root, node)
-            if root.sides and (root.count() > _FEW_CASES or set(node.output) & {*self.outputs}):
+            if root.sides and (root.count() > _FEW_CASES or self._gives_an_output(node)):
                 self._trust_the_model(root)
             if root.question and root.count() > _MOST_CASES:
                 raise unsettled(root.question, self.bindings)
@@ -87,6 +87,9 @@ class Cases:
         if root.question:
             raise unsettled(root.question, self.bindings)
         self.bindings.adopt(root.block)
+
+    def _gives_an_output(self, node: onnx.NodeProto) -> bool:
+        return any(self._last_reads.get(name) == len(self.nodes) for name in node.output)
 
     def _advance(self, case: _Case, node: onnx.NodeProto) -> None:
         with self.bindings.within(case.block):

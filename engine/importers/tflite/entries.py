@@ -33,12 +33,11 @@ from twinvm.ir.module import INITIAL_STATE, LEFT_OUT, Module
 
 @attrs.frozen
 class _Way:
+    """An `Entry` before it is known which cells the functions carry."""
+
     model: PureModel
     inputs: Mapping[str, Tensor]
     selection: Selection
-
-    def entry(self, graph: Graph) -> Entry:
-        return Entry(graph, self.inputs, self.selection)
 
 
 def translate(graphs: Sequence[Graph], source: str, options: LoadOptions) -> Module:
@@ -71,7 +70,7 @@ def translate(graphs: Sequence[Graph], source: str, options: LoadOptions) -> Mod
         for name, way in ways.items():
             with _or_left_out(name, left_out):
                 way.model.require_assigned(carried)
-                entries[name] = way.entry(way.model.carrying(carried))
+                entries[name] = Entry(way.model.carrying(carried), way.inputs, way.selection)
         start = initial_state([each.model for each in ways.values()], kept)
         module = module_of(importer, entries, aliases, start if options.state == "carry" else None)
     function = module.functions["main"]
