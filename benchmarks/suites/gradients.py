@@ -94,12 +94,11 @@ def _prepared(work: Work, turns: int) -> tuple[tw.Module, list[object]]:
 
 def _least_memory(module: tw.Module, args: list[object]) -> float:
     """The lowest limit, to within 3%, under which the gradient can be computed."""
-    program = tw.compile(module, threads=1)
     low, high = 2.0**10, 2.0**31
     while high > 1.03 * low:
         middle = (low * high) ** 0.5
         try:
-            tw.compile(program, threads=1, limits=tw.Limits(memory=int(middle)))(*args)
+            tw.compile(module, threads=1, limits=tw.Limits(memory=int(middle)))(*args)
             high = middle
         except tw.MemoryLimitError:
             low = middle

@@ -126,7 +126,8 @@ class Analysis:
             if isinstance(expr, nodes.Match):
                 for clause in expr.clauses:
                     self._vary(clause.pattern, self._varied(expr.subject))
-            return reduce(either, map(self._varied_block, walk.blocks(expr)), False)
+            arms = [False, *map(self._varied_block, walk.blocks(expr))]
+            return reduce(either, arms)
         args = tuple(map(self._varied, walk.operands(expr)))
         if isinstance(expr, nodes.Call):
             return self._varied_call(expr, args[1:], type_)
@@ -200,7 +201,8 @@ class Analysis:
                     self._need(arg, self._varied(arg))
             case nodes.MakeTuple(fields) | nodes.Construct(_, fields):
                 for index, field in enumerate(fields):
-                    self._need(field, self._varied(field) if activity is True else activity[index])
+                    wanted = activity[index] if isinstance(activity, tuple) else self._varied(field)
+                    self._need(field, wanted)
             case nodes.Project(whole, index):
                 places = range(len(components(whole.type)))
                 self._need(whole, tuple([k == index and activity for k in places]))

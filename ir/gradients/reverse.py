@@ -8,6 +8,7 @@ takes no stack in either direction.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TypeAlias
 
 import attrs
@@ -242,7 +243,7 @@ class Reverse:
             else:
                 code.keep(var, value)
                 if self._version[var]:
-                    steps.append(lambda sweep, kept=binding: sweep.through(kept))
+                    steps.append(partial(_Sweep.through, binding=binding))
         return steps
 
     def _call(self, var: Var, call: nodes.Call, code: Code) -> _Step:

@@ -3,9 +3,9 @@
 from twinvm.base.errors import TypeCheckError, counted
 from twinvm.base.source import Span
 from twinvm.ir.dtypes import FLOAT
-from twinvm.ir.nodes import Global, Var
+from twinvm.ir.nodes import Global, Var, tensor_type
 from twinvm.ir.syntax import graph
-from twinvm.ir.syntax.calls import Operand, operation, overloaded, required
+from twinvm.ir.syntax.calls import Operand, constant, operation, overloaded, required
 from twinvm.ir.syntax.graph import DataTypes, Term
 from twinvm.ir.types import PRELUDE, FunctionType, TensorType, Type
 
@@ -49,19 +49,29 @@ def derivative(name: str, args: tuple[Term, ...], span: Span) -> Term:
 def _gradient(name: str, function: Operand, span: Span) -> Term:
     if not isinstance(function.type, FunctionType) or not function.type.params:
         message = f"`{name}` takes a function that has a parameter, found {function.type}"
-        raise TypeCheckError(
-            message, span, f"pass the function, and call the result: `{name}(@f)(%x)`"
-        )
+        advice = f"pass the function, and call the result: `{name}(@f)(%x)`"
+        raise TypeCheckError(message, span, advice)
     params, x = tuple(Var("x", span=span) for _ in function.type.params), Var("x", span=span)
     of_first = graph.Function((x,), graph.Call(function, (x, *params[1:]), span=span), span=span)
     pair = derivative("vjp", (of_first, params[0]), span)
     y, pullback = (graph.Project(pair, k, span=span) for k in range(2))
-    need = f"`{name}` needs a function whose result is a float scalar"
-    advice = "reduce the result with `sum` or `mean`, or use `vjp`"
-    seed = operation("ones_like", span, required(y, _is_float_scalar, need, span, advice))
-    gradient = graph.Call(pullback, (seed,), span=span)
+    gradient = graph.Call(pullback, (_one_like(name, y, span),), span=span)
     body = gradient if name == "grad" else graph.MakeTuple((y, gradient), span=span)
     return graph.Function(params, body, span=span)
+
+
+def _one_like(name: str, result: Term, span: Span) -> Term:
+    def expand(operands: tuple[Operand, ...], _: DataTypes) -> Term:
+        (y,) = operands
+        if _is_float_scalar(y.type):
+            return constant(1, tensor_type(y).dtype, span)
+        need = f"`{name}` needs a function whose result is a float scalar"
+        advice = "reduce a tensor with `sum` or `mean`, or use `vjp`"
+        refusal = required(y, _is_float_scalar, need, span, advice)
+        # As in `sqrt(64)`, a result that is made of integer literals can still become a float.
+        return graph.Let(Var("", span=span), refusal, operation("sqrt", span, y), span=span)
+
+    return overloaded(["ones_like(", result, ")"], expand, span)
 
 
 def _is_float_scalar(type_: Type) -> bool:

@@ -372,13 +372,18 @@ class ExpressionReader:
             return read_annotation(scanner, name, self.expression, span)
         if name == "loop" and scanner.text == "(":
             return self._loop(span)
-        if name in DERIVATIVES and scanner.text == "(":
-            return derivative(
-                name, tuple([self._argument() for _ in scanner.items("(", ")")]), span
-            )
         if name in self.types.symbols and scanner.text not in ("(", "="):
             return graph.Size(dims.symbol(name), span=span)
+        if name in DERIVATIVES and scanner.text != "=":
+            return self._derivative(name, span)
         raise self._no_operator(name, span)
+
+    def _derivative(self, name: str, span: Span) -> Term:
+        if self.scanner.text != "(":
+            arity = len(DERIVATIVES[name])
+            return graph.as_function(arity, lambda args: derivative(name, args, span), span)
+        args = [self._argument() for _ in self.scanner.items("(", ")")]
+        return derivative(name, tuple(args), span)
 
     def _written_out(self, form: Operator, span: Span) -> Term:
         """Read a call that stands for the text which the definition of `form` gives."""

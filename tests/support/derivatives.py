@@ -4,7 +4,7 @@ import numpy as np
 
 import twinvm as tw
 
-STEP = 1e-6
+_STEPS = {"float64": 1e-6, "float32": 1e-3}
 
 
 def mapped(function, value, *others):
@@ -18,7 +18,7 @@ def mapped(function, value, *others):
 
 
 def _if_float(function):
-    return lambda x, *more: np.asarray(function(x, *more)) if x.dtype == "float64" else x
+    return lambda x, *more: np.asarray(function(x, *more), x.dtype) if x.dtype.name in _STEPS else x
 
 
 def direction(value, rng):
@@ -27,23 +27,28 @@ def direction(value, rng):
 
 def dot(a, b):
     terms = []
-    mapped(lambda x, y: x.dtype == "float64" and terms.append(np.sum(x * y)), a, b)
+    mapped(lambda x, y: x.dtype.name in _STEPS and terms.append(np.sum(x * y)), a, b)
     return float(sum(terms))
 
 
-def central_difference(function, x, dx):
-    def at(step):
-        return function(mapped(_if_float(lambda x, dx: x + step * dx), x, dx))
+def central_difference(function, x, dx, step):
+    def at(offset):
+        return function(mapped(_if_float(lambda x, dx: x + offset * dx), x, dx))
 
-    return mapped(_if_float(lambda a, b: (a - b) / (2 * STEP)), at(STEP), at(-STEP))
+    return mapped(_if_float(lambda a, b: (a - b) / (2 * step)), at(step), at(-step))
 
 
 def assert_derivatives_fit(function, x, dx, tangent, dy, gradient):
     """At `x`, `tangent` is the derivative along `dx`, and `gradient` the pullback of `dy`."""
+    dtypes = set()
+    mapped(lambda leaf: dtypes.add(leaf.dtype.name), (x, dy))
+    is_coarse = "float32" in dtypes
+    expected = central_difference(function, x, dx, _STEPS["float32" if is_coarse else "float64"])
+    differences, transposes = (1e-2, 1e-4) if is_coarse else (1e-5, 1e-9)
 
-    def compare(found, wanted):
-        if found.dtype == "float64":
-            np.testing.assert_allclose(found, wanted, rtol=2e-5, atol=2e-6)
+    def compare(found, wanted, tolerance):
+        np.testing.assert_allclose(found, wanted, rtol=tolerance, atol=tolerance / 5)
+        return found
 
-    mapped(compare, tangent, central_difference(function, x, dx))
-    np.testing.assert_allclose(dot(gradient, dx), dot(dy, tangent), rtol=1e-9, atol=1e-11)
+    mapped(_if_float(lambda found, wanted: compare(found, wanted, differences)), tangent, expected)
+    compare(dot(gradient, dx), dot(dy, tangent), transposes)

@@ -9,7 +9,6 @@ from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any
 
-from twinvm.ir import dims
 from twinvm.ir.gradients.operators.tangents import RULES, partials
 from twinvm.ir.inference.operators import exact_operator_type
 from twinvm.ir.nodes import OpCall
@@ -36,8 +35,9 @@ from twinvm.ir.types import TensorType
 WITHOUT_DERIVATIVE = {
     "reinterpret": "the bits of a float do not change smoothly",
     "qnn.quantize": "differentiate the model before it is quantised",
+    "qnn.simulated_quantize": "to pass gradients through, write `x + stop_gradient(q - x)`",
 }
-"""They make integers that later become floats again, which would hide a gradient of 0."""
+"""Their results stand for the floats that they were given, so a gradient of 0 would mislead."""
 
 
 def _slope(name: str, slope: Callable[..., Tensor]) -> None:
@@ -170,12 +170,8 @@ def _first_maxima(x: Tensor, pooled: Sequence[pooling.PooledAxis]) -> Tensor:
     """Of the elements that tie in a window, only the first counts."""
     windows = pooling.over_windows(x, pooled, -math.inf)
     taps = tuple(range(x.rank, windows.rank))
-    if not dims.provably_at_most(1, dims.product(windows.shape[x.rank :])):
-        windows = windows.remap(
-            (*windows.shape[: x.rank], *(dims.maximum(n, 1) for n in windows.shape[x.rank :])),
-            lambda *position: position,
-            -math.inf,
-        )
+    if 0 in windows.shape:
+        return sum_over(windows, taps)
     first = spread(argmax(windows, axis=taps, dtype="int64"), range(x.rank), windows.shape)
     tap = iota(windows.shape, lambda *at: flat_index(at[x.rank :], windows.shape[x.rank :]))
     return sum_over(select(tap.equal(first), windows, 0), taps)

@@ -28,7 +28,7 @@ class _Run(NamedTuple):
     """Steps through an axis of the operand, one for each position along `axis` of the result."""
 
     axis: int | None = None
-    count: Dim = 1
+    length: Dim = 1
     step: int = 1
 
 
@@ -44,37 +44,41 @@ class _Strides(NamedTuple):
 
     @property
     def window(self) -> Dim:
-        return (self.inner.count - 1) * self.inner.step + 1
+        return (self.inner.length - 1) * self.inner.step + 1
+
+    @property
+    def overlaps(self) -> float:
+        """The most windows that may cover one element."""
+        return dims.bounds(dims.ceil_divide(self.window, self.outer.step))[1]
 
 
 def _strides(source: Shape, shape: Shape, index: Sequence[Dim]) -> list[_Strides] | None:
     """If the index map is of that kind."""
-    axes = {position_name(k): k for k in range(len(shape))}
-    found = []
-    for size, formula in zip(source, index, strict=True):
-        own = sorted(axes.pop(name, -1) for name in _positions(formula))
-        if own[:1] == [-1] or len(own) > 2:
-            return None
-        start = dims.substitute(formula, dict.fromkeys(_positions(formula), 0))
-        if len(own) == 1 and formula == dims.axis_index(own[0]) * dims.minimum(
-            size - 1, 1
-        ) != dims.axis_index(own[0]):
-            found.append(_Strides(0, _Run(own[0], size), _Run(), may_stretch=True))
-            continue
-        coefficients = dict(dims.terms(formula))
-        steps = [coefficients.get(dims.axis_index(k).terms[0][0], 0) for k in own]
-        runs = [_Run(k, shape[k], abs(step)) for k, step in zip(own, steps, strict=True)]
-        is_linear = formula == start + sum(
-            dims.axis_index(k) * s for k, s in zip(own, steps, strict=True)
-        )
-        is_reversed = any(step < 0 for step in steps)
-        outer, inner = [*runs, _Run(), _Run()][:2]
-        strides = _Strides(size - 1 - start if is_reversed else start, outer, inner, is_reversed)
-        overlaps = dims.bounds(dims.ceil_divide(strides.window, outer.step))[1]
-        if not is_linear or (len(own) == 2 and (is_reversed or overlaps > _MOST_OVERLAPS)):
-            return None
-        found.append(strides)
-    return found
+    used = [name for formula in index for name in _positions(formula)]
+    found = [_along_axis(size, formula, shape) for size, formula in zip(source, index, strict=True)]
+    return None if None in found or len(set(used)) < len(used) else list(filter(None, found))
+
+
+def _along_axis(size: Dim, formula: Dim, shape: Shape) -> _Strides | None:
+    positions = {
+        k: dims.axis_index(k) for k in range(len(shape)) if position_name(k) in _positions(formula)
+    }
+    for k, position in positions.items():
+        if formula != position and formula == position * dims.minimum(size - 1, 1):
+            return _Strides(0, _Run(k, size), _Run(), may_stretch=True)
+    coefficients = {dims.from_terms([(monomial, 1)]): c for monomial, c in dims.terms(formula)}
+    steps = {k: coefficients.get(position, 0) for k, position in positions.items()}
+    start = formula - dims.total(positions[k] * step for k, step in steps.items())
+    if _positions(start) or len(steps) > 2:
+        return None
+    runs = [_Run(k, shape[k], abs(step)) for k, step in steps.items()]
+    is_reversed, (outer, inner, *_) = (
+        any(step < 0 for step in steps.values()),
+        [*runs, _Run(), _Run()],
+    )
+    strides = _Strides(size - 1 - start if is_reversed else start, outer, inner, is_reversed)
+    is_irregular = len(runs) == 2 and (is_reversed or strides.overlaps > _MOST_OVERLAPS)
+    return None if is_irregular else strides
 
 
 def _positions(formula: Dim) -> list[str]:
@@ -111,7 +115,7 @@ def remapped(x: Atom, fill: Atom | None, shape: Shape, index: Sequence[Dim], cod
     widths = []
     for k, (size, each) in enumerate(zip(source, axes, strict=True)):
         x = code.op("reverse", x, axis=k) if each.is_reversed else x
-        length = each.outer.count * each.outer.step
+        length = each.outer.length * each.outer.step
         if each.inner.axis is not None:
             length += each.window - each.outer.step
         widths.append((-each.start, each.start + length - size))
@@ -125,7 +129,7 @@ def remapped(x: Atom, fill: Atom | None, shape: Shape, index: Sequence[Dim], cod
         steps = [1] * len(axes) + [each.inner.step for each in axes]
     if any(step != 1 for step in steps):
         x = code.op("strided_slice", x, begin=(), end=(), strides=steps)
-    counts = {run.axis: run.count for run in runs if run.axis is not None}
+    counts = {run.axis: run.length for run in runs if run.axis is not None}
     x = code.reshape(x, list(counts.values()))
     x = code.transpose(x, [list(counts).index(axis) for axis in sorted(counts)])
     if counts:
@@ -144,7 +148,7 @@ def transposed(
     if axes is None or (not has_fill and _reads_little(source, axes)):
         return Terms(rows=(_rows(dy, source, has_fill, index, code),))
     runs = [run for each in axes for run in (each.outer, each.inner) if run.axis is not None]
-    counts = {run.axis: run.count for run in runs if run.axis is not None}
+    counts = {run.axis: run.length for run in runs if run.axis is not None}
     if any(each.may_stretch for each in axes):
         dy = code.op("collapse_sum_to", dy, shape=[counts.get(k, 1) for k in range(len(shape))])
     elif repeated := [k for k, size in enumerate(shape) if k not in counts and size != 1]:
@@ -155,7 +159,7 @@ def transposed(
         if each.inner.axis is not None or each.outer.step != 1:
             later = tensor_type(dy).shape[k + 1 + (each.inner.axis is not None) :]
             dy = code.reshape(
-                dy, [*tensor_type(dy).shape[:k], each.outer.count, each.inner.count, *later]
+                dy, [*tensor_type(dy).shape[:k], each.outer.length, each.inner.length, *later]
             )
             dy = _overlapped(dy, k, each, code)
         elif each.outer.axis is None:
@@ -168,20 +172,13 @@ def transposed(
 
 
 def _reads_little(source: Shape, axes: Sequence[_Strides]) -> bool:
-    read = dims.product(each.outer.count * each.inner.count for each in axes)
+    read = dims.product(each.outer.length * each.inner.length for each in axes)
     spare = dims.product(source) - _SMALL_SHARE * read
-    # A size that the operand lacks was computed by the program, as the bounds of a slice are.
-    guesses = {
-        name: _LONG if name in dims.symbols_of(*source) else 1 for name in dims.symbols_of(spare)
-    }
-    is_whole = all(
-        each.start == 0 and dims.symbol_name(each.outer.count)
-        for each in axes
-        if each.outer.count != 1
-    )
-    return not (is_whole and all(each.outer.count != 1 for each in axes)) and dims.provably_at_most(
-        1, dims.substitute(spare, guesses)
-    )
+    # A slice whose start the program computes is taken to be short.
+    own = dims.symbols_of(*source)
+    is_computed = any(name not in own for each in axes for name in dims.symbols_of(each.start))
+    guesses = {k: 1 if is_computed and k not in own else _LONG for k in dims.symbols_of(spare)}
+    return dims.provably_at_most(1, dims.substitute(spare, guesses))
 
 
 def _overlapped(x: Atom, axis: int, strides: _Strides, code: Code) -> Atom:
@@ -196,7 +193,7 @@ def _overlapped(x: Atom, axis: int, strides: _Strides, code: Code) -> Atom:
         x = code.reshape(x, [*shape[: axis + 2], 1, *shape[axis + 2 :]])
         x = merged(padded_along(x, axis + 2, 0, gap - 1, code), axis + 1)
     taps, stride = tensor_type(x).shape[axis + 1], strides.outer.step
-    count = int(dims.bounds(dims.ceil_divide(strides.window, stride))[1])
+    count = int(strides.overlaps)
     layers = []
     for k in range(count):
         widths = [(0, 0)] * axis + [(k, count - 1 - k), (-k * stride, (k + 1) * stride - taps)]
@@ -208,14 +205,15 @@ def _overlapped(x: Atom, axis: int, strides: _Strides, code: Code) -> Atom:
 
 def _rows(dy: Atom, source: Shape, has_fill: bool, index: Sequence[Dim], code: Code) -> Rows:
     """Axes at the end that are read whole move together."""
-    shape, width = tensor_type(dy).shape, 1
+    shape, whole = tensor_type(dy).shape, list[Dim]()
     while source and shape and source[-1] == shape[-1] and index[-1] == dims.position_in(shape)[-1]:
         if any(position_name(len(shape) - 1) in _positions(each) for each in index[:-1]):
             break
-        source, shape, index, width = source[:-1], shape[:-1], index[:-1], width * shape[-1]
+        whole.append(shape[-1])
+        source, shape, index = source[:-1], shape[:-1], index[:-1]
     places, inside = _places(source, shape, index, has_fill, code)
     count = dims.product(shape)
-    values = code.reshape(dy, [count, width])
+    values = code.reshape(dy, [count, dims.product(whole)])
     if inside:
         zero = code.number(0, tensor_type(dy).dtype)
         values = code.op("where", code.reshape(inside, [count, 1]), values, zero)
@@ -246,7 +244,7 @@ def tabulated(formula: Dim, shape: Shape, code: Code) -> Atom:
             return reduce(
                 partial(code.op, "minimum" if factor.kind == "min" else "maximum"), operands
             )
-        axis = [position_name(k) for k in range(len(shape))].index(factor.name)
+        axis = next(k for k in range(len(shape)) if position_name(k) == factor.name)
         return code.op("iota", shape=[shape[axis], *[1] * (len(shape) - axis - 1)], dtype="int64")
 
     if isinstance(formula, int):

@@ -12,50 +12,60 @@ from twinvm.fuzz.operators.catalogue import draw_case
 from twinvm.fuzz.operators.values import Edges
 from twinvm.interp.operators import evaluate_operator, type_of
 from twinvm.ir import dims
-from twinvm.ir.dtypes import FLOAT
+from twinvm.ir.dtypes import FLOAT, REAL
 from twinvm.ir.gradients.operators.functions import WITHOUT_DERIVATIVE
 from twinvm.ir.ops.catalogue import built_in_operators
 from twinvm.ir.text.spelling import attribute_texts
 from twinvm.ir.types import TensorType, erased
-
-ATTEMPTS = 40
 
 
 def arrays_in(value):
     return value if isinstance(value, tuple) else (value,)
 
 
+def widest(operands):
+    return "float64" if any(each.dtype == "float64" for each in operands) else "float32"
+
+
 def smooth_call(operator, rng, size=Size.SMALL):
-    """A call from float64 to float64 at moderate values, away from ties, if there is one."""
-    noise = np.random.default_rng(rng.getrandbits(32))
-    for attempt in range(ATTEMPTS):
+    """One at moderate values and away from ties, in float64 if it can be.
+
+    There is none only if no call of the operator takes floats and gives floats.
+    """
+    noise, has_floats, coarse = np.random.default_rng(rng.getrandbits(32)), False, []
+    for attempt in range(300):
+        if (attempt == 12 and not has_floats) or len(coarse) == 8:
+            break
         dtype = "float64" if "float64" in operator.accepts else rng.choice(operator.accepts)
-        if not (case := draw_case(operator, rng, dtype, size)):
+        case = draw_case(operator, rng, dtype, size)
+        if not case or not any(each.dtype in REAL for each in case.operands):
             continue
         low, high = [(-2, 2), (0.1, 0.9), (1.1, 2)][attempt % 3]
         inputs = [
-            noise.uniform(low, high, each.shape)
-            if each.dtype == "float64" and each.value is None
+            noise.uniform(low, high, each.shape).astype(each.dtype)
+            if each.dtype in REAL and each.value is None
             else each.values(rng, Edges.NONE)
             for each in case.operands
         ]
-        if not any(each.dtype == "float64" for each in inputs):
-            continue
         results = arrays_in(evaluate_operator(operator, *case.grouped(inputs), **case.attributes))
         floats = [each for each in results if each.dtype.name in FLOAT]
-        if floats and all(y.dtype == "float64" and np.all(np.abs(y) < 1e4) for y in floats):
-            return case, inputs
-    return None
+        has_floats |= bool(floats)
+        if floats and all(y.dtype.name in REAL and np.all(np.abs(y) < 1e4) for y in floats):
+            if all(y.dtype == widest(inputs) == "float64" for y in floats):
+                return case, inputs
+            coarse.append((case, inputs))
+    assert coarse or not has_floats, f"no call of {operator} suits finite differences"
+    return coarse[0] if coarse else None
 
 
 def program_of(case, result, style):
-    """It gives both derivatives. `%x` holds the float64 operands."""
+    """It gives both derivatives. `%x` holds the widest floats."""
     names, varied, params = [], [], []
     for operand in case.operands:
         sizes = {"symbols": lambda n: dims.symbol(f"n{n}"), "unknown": lambda _: dims.ANY}
         size = sizes.get(style, int) if not operand.static else int
         type_ = TensorType(tuple(map(size, operand.shape)), operand.dtype)
-        is_varied = operand.dtype == "float64"
+        is_varied = operand.dtype == widest(case.operands)
         names.append(f"%x.{len(varied)}" if is_varied else f"%c{len(params)}")
         varied.append(f"{type_},") if is_varied else params.append((names[-1], type_))
     args = [f"({', '.join(a)},)" if isinstance(a, tuple) else a for a in case.grouped(names)]
@@ -68,17 +78,19 @@ def program_of(case, result, style):
 
 
 def check(case, inputs, style="static"):
-    x = tuple(each for each in inputs if each.dtype == "float64")
+    x = tuple(each for each in inputs if each.dtype == widest(inputs))
 
     def function(x):
         moved = iter(x)
-        args = [next(moved) if each.dtype == "float64" else each for each in inputs]
+        args = [next(moved) if each.dtype == widest(inputs) else each for each in inputs]
         return evaluate_operator(case.operator, *case.grouped(args), **case.attributes)
 
     dy = direction(function(x), np.random.default_rng(1))
     program = tw.interpret(tw.parse(program_of(case, erased(type_of(dy)), style)))
     dx = direction(x, np.random.default_rng(0))
-    tangent, gradient = program(x, dx, dy, *(each for each in inputs if each.dtype != "float64"))
+    tangent, gradient = program(
+        x, dx, dy, *(each for each in inputs if each.dtype != widest(inputs))
+    )
     assert_derivatives_fit(function, x, dx, tangent, dy, gradient)
 
 

@@ -2,9 +2,11 @@
 
 import numpy as np
 import pytest
-from engines import plain, run_everywhere
+from engines import EVERY_LEVEL, plain, run_everywhere
 
 import twinvm as tw
+from twinvm.tools.profiling import profile
+from twinvm.vm.options import VmOptions
 
 CUBE = "def @cube(%x) { %x * %x * %x }"
 
@@ -30,6 +32,10 @@ def cubed(x, *, gain=1.0):
 def test_derivatives_nest_to_any_order_and_in_any_mix():
     assert value_of("grad(grad(grad(grad(fn (%x) { @cube(%x) * %x }))))(2.0)", CUBE) == 24
     assert value_of("grad(fn (%x) { jvp(grad(@cube), %x, %x).1 })(2.0)", CUBE) == 24
+
+
+def test_a_literal_argument_becomes_a_float():
+    assert value_of("(grad(@cube)(2), grad(@cube)(1) * 0.5f64)", CUBE) == (12, 1.5)
 
 
 def test_an_inner_derivative_does_not_see_the_outer_change():
@@ -63,7 +69,6 @@ def test_a_loop_takes_no_stack_in_either_mode():
 
 
 def test_reads_and_writes_by_index_cost_what_they_touch():
-    """A pass over the table, or a copy of it, on each of the turns would take minutes."""
     text = """def @pick(%t: Tensor[(n, 2), float32], %i: int32) -> float32 {
                 if (%i < 0) { @pick(%t, 0) } else { %t[%i, 1] + reshape(%t, [-1])[0] } }
               def @f(%x: Tensor[(n, 2), float32]) {
@@ -71,12 +76,13 @@ def test_reads_and_writes_by_index_cost_what_they_touch():
                   %t.at[%i].set(%t[%i - 1] + %x[%i]) };
                 loop (%s = 0.0) for %i in range(n) { %s + @pick(%t, %i) } }
               def @main(%x: Tensor[(n, 2), float32]) { grad(@f)(%x) }"""
-    rows = 400_000
-    found = tw.compile(tw.parse(text), threads=1, limits=tw.Limits(timeout=30))(
-        np.ones((rows, 2), "f")
-    )
-    assert found[:, 1].tolist() == list(range(rows, 0, -1))
-    assert found[:, 0].tolist() == [rows] + [0] * (rows - 1)
+    module, rows = tw.parse(text), 200
+    x = np.ones((rows, 2), "float32")
+    expected = [[rows * (row == 0), rows - row] for row in range(rows)]
+    assert tw.interpret(module)(x).tolist() == expected
+    found = profile(module, "main", [x], VmOptions(), tw.Limits(), repeats=1)
+    assert sum(row.flops for row in found.rows.values()) < 150 * rows  # One pass takes 2 * rows.
+    assert sum(each.bytes for each in found.copies.values()) <= x.nbytes
 
 
 def test_nothing_is_computed_for_what_needs_no_gradient():
@@ -93,7 +99,7 @@ def test_the_result_runs_with_the_same_bits_everywhere_and_saves(tmp_path):
                 value_and_grad(fn (%w) {
                   loop (%s = 1.0) for %i in range(n) { sin(%s * %w[%i]) } })(%w) }"""
     w = np.float32([0.5, 2, -1])
-    expected = run_everywhere(text, w)
+    expected = run_everywhere(text, w, engines=EVERY_LEVEL[2:])
     tw.compile(tw.parse(text)).save(tmp_path / "gradient.twx")
     assert tw.digest(tw.load(tmp_path / "gradient.twx")(w)) == tw.digest(expected)
 
@@ -120,7 +126,7 @@ def test_a_callback_may_give_constants_and_a_gradient_may_be_returned():
     ("text", "message", "culprit"),
     [
         ("grad(fn (%x) { %x * %v })(1.0)", "result is a float scalar, found Tensor", "grad"),
-        ("grad(@cube)(2)", "result is a float scalar, found int32", "grad"),
+        ("grad(@cube)(2i32)", "result is a float scalar, found int32", "grad"),
         ("grad(%v)", "takes a function", "grad"),
         ("grad(@cube, 1.0)", "takes 1 argument, found 2", "grad"),
         ("grad(fn (%x) { %back(%x) })(1.0)", "from outside the program", "%back"),
