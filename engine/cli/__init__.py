@@ -82,4 +82,8 @@ def main(ctx: click.Context) -> None:
     if ctx.invoked_subcommand not in (None, "repl"):  # A session is saved back to its own file.
         ctx.with_resource(protecting_inputs())
     if ctx.invoked_subcommand is None:
-        ctx.invoke(_Commands().get_command(ctx, "repl"))
+        repl = _Commands().get_command(ctx, "repl")
+        assert repl is not None
+        # `ctx.invoke` would pass on the flags' defaults without their callbacks.
+        with repl.make_context("repl", [], ctx) as own:
+            repl.invoke(own)

@@ -20,6 +20,7 @@ def test_each_converter_passes_a_test_of_its_own_on_both_engines():
     cases.sort(key=lambda case: len(case.model.graph.node))
     tested = {name for case in cases for name in operators_in(case.model.graph)}
     waiting = tested & CONVERTERS.by_name.keys()
+    waiting -= {"Bernoulli", "RandomUniformLike"}  # All their tests expect NumPy's numbers.
     assert len(waiting) > 150
     for case in cases:
         uses = set(operators_in(case.model.graph))

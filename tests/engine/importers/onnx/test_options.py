@@ -97,3 +97,8 @@ def test_stored_values_serve_a_check_and_a_session(tmp_path):
     session = tw.Session()
     session.load(tmp_path / "model.onnx", weights="*")
     assert plain(session["gain"]) == [2, 3]
+
+
+def test_the_repl_of_a_bare_command_loads_a_model_with_no_options(tmp_path):
+    entries = f":load {saved(tmp_path, model_of(LAYER))}\n@main(tensor([[1f, 1f]]))\n"
+    assert "[12.0, 12.0, 13.0, 13.0]" in CliRunner().invoke(main, [], entries).output
