@@ -37,6 +37,7 @@ def run_campaign(
     jobs: int = 1,
     operators: Sequence[str] = (),
     graphs_only: bool = False,
+    gradients: bool = False,
     dtypes: Sequence[str] = (),
     finite: bool = False,
     static_shapes: bool = False,
@@ -57,6 +58,8 @@ def run_campaign(
     for name, value in {"count": count, "seconds": seconds, "jobs": jobs}.items():
         if value is not None and not value >= (name == "jobs"):
             raise ArgumentError(f"`{name}` cannot be {value}")
+    if gradients and engines:
+        raise ArgumentError("gradients are fuzzed on the VM alone", help="leave out the engines")
     setups = _setups(engines)
     if not dtypes and setups:  # Few engines can be handed the others.
         dtypes = IN_NUMPY
@@ -65,7 +68,7 @@ def run_campaign(
     if seconds is None:
         seconds = DEFAULT_SECONDS if count is None else math.inf
     return conduct(
-        CampaignPlan(seed, focus, graphs_only, setups, palette),
+        CampaignPlan(seed, focus, graphs_only, setups, palette, gradients),
         count=count,
         seconds=seconds,
         jobs=jobs,

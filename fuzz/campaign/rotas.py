@@ -11,24 +11,29 @@ class Kind(enum.Enum):
     MINIATURE = enum.auto()
     THEME = enum.auto()
     FOR_C = enum.auto()
+    GRADIENT = enum.auto()
 
 
 @attrs.frozen
 class Rota:
-    """One lap. The programs at its end are `hasty`: they run on one cheap configuration alone."""
+    """One lap. The `hasty` programs run on one cheap configuration of the VM alone."""
 
     thorough: tuple[Kind, ...]
     hasty: tuple[Kind, ...] = ()
+    interpreted: tuple[Kind, ...] = ()
 
     @property
     def _lap(self) -> tuple[Kind, ...]:
-        return self.thorough + self.hasty
+        return self.thorough + self.hasty + self.interpreted
 
     def kind(self, index: int) -> Kind:
         return self._lap[index % len(self._lap)]
 
     def is_hasty(self, index: int) -> bool:
         return index % len(self._lap) >= len(self.thorough)
+
+    def is_interpreted(self, index: int) -> bool:
+        return index % len(self._lap) >= len(self.thorough + self.hasty)
 
     def number(self, index: int) -> int:
         """How many programs of its kind come before this one."""
@@ -38,9 +43,17 @@ class Rota:
 
 USUAL = Rota(
     (Kind.LANGUAGE, Kind.NETWORK, Kind.THEME),
-    hasty=(Kind.LANGUAGE, Kind.THEME, Kind.FOR_C, *[Kind.NETWORK, Kind.MINIATURE] * 3),
+    hasty=(
+        Kind.LANGUAGE,
+        Kind.THEME,
+        Kind.FOR_C,
+        *[Kind.NETWORK, Kind.MINIATURE] * 3,
+        Kind.GRADIENT,
+    ),
 )
 FOCUSED = Rota((Kind.LANGUAGE,))
+GRADIENTS = Rota((Kind.GRADIENT,), (Kind.GRADIENT,) * 7, interpreted=(Kind.GRADIENT,) * 56)
+"""It is the transform that is on trial, and compiling its output takes six times as long."""
 FOR_OTHERS = Rota((Kind.LANGUAGE, Kind.NETWORK))
 FOR_ONNX = Rota((Kind.LANGUAGE, Kind.NETWORK, *[Kind.LANGUAGE] * 6))
 """Networks take long to judge, and have few kinds of node."""

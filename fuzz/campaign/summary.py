@@ -22,6 +22,7 @@ _SHARES = {
     "failing": "of programs fail at run time, as they should",
     "collapsed": "of result tensors hold only NaN and zero",
     "folded": "of the operators that ran met no kernel",
+    "confirmed": "of differentiated programs have a derivative, not 0, that differences confirm",
     "judged": "of the engines' elements were judged, and the others are open",
 }
 
@@ -163,6 +164,8 @@ class Campaign:
             "failing": events["failing programs"] / max(self.programs - self.inconclusive, 1),
             "collapsed": events["collapsed tensors"] / max(events["result tensors"], 1),
             "folded": events["operators without a kernel"] / max(events["operators run"], 1),
+            "confirmed": events["confirmed derivatives"]
+            / max(events["differentiated programs"], 1),
         }
 
 

@@ -15,6 +15,7 @@ import psutil
 from twinvm.base.host import check_platform
 from twinvm.fuzz.campaign import rotas
 from twinvm.fuzz.campaign.rotas import Kind, Rota
+from twinvm.fuzz.generation.gradients import generate_differentiable
 from twinvm.fuzz.generation.networks.models import generate_miniature, generate_network
 from twinvm.fuzz.generation.palette import Palette
 from twinvm.fuzz.generation.programs import Sample, generate
@@ -59,6 +60,7 @@ class CampaignPlan:
     graphs_only: bool = False
     engines: tuple[ExternalEngine | OnnxSetup, ...] = ()
     palette: Palette = attrs.field(factory=Palette)
+    gradients: bool = False
 
     @property
     def exports(self) -> bool:
@@ -66,7 +68,7 @@ class CampaignPlan:
 
     @property
     def is_focused(self) -> bool:
-        return bool(self.operators or self.graphs_only)
+        return bool(self.operators or self.graphs_only or self.gradients)
 
     @property
     def is_steered(self) -> bool:
@@ -76,7 +78,7 @@ class CampaignPlan:
     @property
     def rota(self) -> Rota:
         if self.is_focused:
-            return rotas.FOCUSED
+            return rotas.GRADIENTS if self.gradients else rotas.FOCUSED
         return rotas.FOR_ONNX if self.exports else rotas.FOR_OTHERS if self.engines else rotas.USUAL
 
     def network_number(self, index: int) -> int | None:
@@ -84,9 +86,11 @@ class CampaignPlan:
 
     def sample(self, turn: Turn, attempt: int = 0) -> Sample:
         seed, palette = self.seed + (attempt << 64), self.palette
+        number, kind = self.rota.number(turn.index), self.rota.kind(turn.index)
+        if kind is Kind.GRADIENT:
+            return generate_differentiable(seed, number, self.operators, self.graphs_only, palette)
         if self.is_focused:
             return generate(seed, turn.index, self.operators, self.graphs_only, palette=palette)
-        number, kind = self.rota.number(turn.index), self.rota.kind(turn.index)
         extensions = not (self.engines or palette.is_narrowed)
         if kind is Kind.LANGUAGE:
             number = turn.index if self.exports else number
@@ -124,10 +128,15 @@ class CampaignPlan:
         )
 
     def setups(self, index: int) -> Sequence[AnySetup]:
+        return self.engines or self.vm_setups(index)
+
+    def vm_setups(self, index: int) -> Sequence[VmSetup]:
         rng = Random(f"{self.seed}/{index}/vm")
+        if self.rota.is_interpreted(index):
+            return ()
         if self.rota.is_hasty(index):
             return (VmSetup.drawn_hasty(rng, self.rota.kind(index) is Kind.FOR_C),)
-        return self.engines or (VmSetup(), VmSetup.drawn(rng))
+        return VmSetup(), VmSetup.drawn(rng)
 
 
 Judged: TypeAlias = tuple[Turn, Verdict]
@@ -212,10 +221,13 @@ def judge_turn(plan: CampaignPlan, engines: Sequence[AnySetup], turn: Turn) -> V
         engines = [
             attrs.evolve(x, repeats=False) if isinstance(x, OnnxSetup) else x for x in engines
         ]
-    verdict = judge_any(sample, engines or plan.setups(turn.index), explain)
+    if plan.rota.kind(turn.index) is Kind.GRADIENT:
+        verdict = judge(sample, plan.vm_setups(turn.index), differentiated=True)
+    else:
+        verdict = judge_any(sample, engines or plan.setups(turn.index), explain)
     if verdict.fault:
-        verdict = attrs.evolve(verdict, sample=sample)
-    if not verdict.fault and not plan.engines:
+        verdict = attrs.evolve(verdict, sample=verdict.sample or sample)
+    if not (verdict.fault or plan.engines or plan.gradients):
         with tally.timing("formulas"):
             extra = plan.formula_sample(turn.index)
             if fault := judge(extra, setups=(), explain=False).fault:

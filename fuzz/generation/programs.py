@@ -88,12 +88,17 @@ def generate(
     if extensions and main.flag(0.02):
         external_call(main)
         main.draft.step(main)
-    while function := next((v for v in main.unused if isinstance(v.type, FunctionType)), None):
-        functions.apply(main, function)
-    results = [local for local in main.unused if is_plain_data(local.type)]
+    results = results_of(main)
     if not graphs_only and main.flag(0.2) and (also := main.pick(is_plain_data)):
         results.append(also)
     return finished(main, results)
+
+
+def results_of(main: Scope) -> list[Local]:
+    """All that nothing has used yet, once the functions among it have been called."""
+    while function := next((v for v in main.unused if isinstance(v.type, FunctionType)), None):
+        functions.apply(main, function)
+    return [local for local in main.unused if is_plain_data(local.type)]
 
 
 def finished(main: Scope, results: Sequence[Local]) -> Sample:

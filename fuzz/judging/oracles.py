@@ -11,7 +11,7 @@ from random import Random
 
 import attrs
 
-from twinvm.base.errors import ArgumentError, Error, LimitError, RunError
+from twinvm.base.errors import ArgumentError, Error, LimitError, RunError, TypeCheckError
 from twinvm.base.floatenv import ieee_environment
 from twinvm.base.nesting import room_to_nest
 from twinvm.fuzz.compare.audits import as_result, printing_mismatch, type_mismatch
@@ -21,6 +21,7 @@ from twinvm.fuzz.generation.extensions import extensions_registered
 from twinvm.fuzz.generation.programs import Sample
 from twinvm.fuzz.generation.themes import FUEL
 from twinvm.fuzz.judging.calls import Call, made_up_calls
+from twinvm.fuzz.judging.derivatives import assess_derivatives, derivatives_sample, derivatives_text
 from twinvm.fuzz.judging.expected import departure_from_statement, statement_of
 from twinvm.fuzz.judging.exported import as_c_tells_it
 from twinvm.fuzz.judging.limits import complaint_about_limits, far_within
@@ -35,15 +36,16 @@ from twinvm.fuzz.others.reproducer import Evidence
 from twinvm.interp.interpreter import Interpreter
 from twinvm.interp.operators import Tensors
 from twinvm.ir import walk
-from twinvm.ir.dtypes import dtype_of
+from twinvm.ir.dtypes import dtype_of, is_float
 from twinvm.ir.gradients import check_module
-from twinvm.ir.module import parse_module
+from twinvm.ir.module import Module, parse_module
 from twinvm.ir.nodes import OpCall, holds_function
 from twinvm.ir.ops.printing import PRINT
+from twinvm.ir.types import TupleType
 from twinvm.ir.values.data import Value, tensors
 from twinvm.ir.values.limits import Limits
 from twinvm.ir.values.program import Program
-from twinvm.ir.values.signature import arrange_arguments, global_signature
+from twinvm.ir.values.signature import arrange_arguments, bind_arguments, global_signature
 from twinvm.vm.decisions import recording
 
 PROGRAM_FILE = "program.relay"
@@ -77,7 +79,7 @@ class Verdict:
     inconclusive: str | None = None
     """Why some engine's result was not compared, if there is no fault either."""
     sample: Sample | None = None
-    """Where the fault showed, if not in the program that was asked about."""
+    """Where the fault showed, which may not be the program that was asked about."""
     expected: str | None = None
     """The interpreter's outcome as a program would state it, if no engine was to be tried."""
     is_unsupported: bool = False
@@ -89,21 +91,29 @@ class Verdict:
 @room_to_nest()
 @ieee_environment()
 def judge(
-    sample: Sample, setups: Sequence[Setup], explain: bool = True, limits: Limits = LIMITS
+    sample: Sample,
+    setups: Sequence[Setup],
+    explain: bool = True,
+    limits: Limits = LIMITS,
+    *,
+    differentiated: bool = False,
 ) -> Verdict:
-    """The first fault, if any. To `explain` one is to find the operator and the pass to blame."""
+    """The first fault, if any. To `explain` one is to find the operator and the pass to blame.
+
+    Derivatives are judged if there are no `setups`, or if those are to run it `differentiated`.
+    """
     trial = _Trial(sample, explain, limits)
     decisions: set[str] = set()
     try:
         with extensions_registered(sample.text), recording(decisions):
-            fault = trial.run(setups)
+            fault = trial.run(setups, differentiated=differentiated)
     except Exception as error:
         fault = fault_from(error, trial.engine)
     if trial.inconclusive and not fault:
         # What only some of the engines ran has not been reached.
         return Verdict(None, Tally(nanoseconds=trial.tally.nanoseconds), trial.inconclusive)
     trial.tally.decisions.update(decisions)
-    return Verdict(fault, trial.tally, expected=trial.expected)
+    return Verdict(fault, trial.tally, sample=fault and trial.sample, expected=trial.expected)
 
 
 def fault_from(error: Exception, engine: str | None = None) -> Fault:
@@ -125,12 +135,18 @@ class _Trial:
     engine: str | None = None
     inconclusive: str | None = None
     expected: str | None = None
+    _derived: tuple[Sample, Module] | None = None
     _seen: Counter[OpCall] = attrs.field(factory=Counter)
     _departure: Fault | None = None
 
-    def run(self, setups: Sequence[Setup]) -> Fault | None:
+    def run(self, setups: Sequence[Setup], *, differentiated: bool) -> Fault | None:
         with self.tally.timing("parse and check"):
-            module = check_module(parse_module(self.sample.text, PROGRAM_FILE))
+            module = _checked(self.sample.text)
+        if differentiated:
+            with self.tally.timing("derivatives"):
+                if (fault := self._derivatives(module)) or not setups:
+                    return fault
+            self.sample, module = self._derived or (self.sample, module)
         with self.tally.timing("print and parse"):
             if difference := printing_mismatch(module):
                 return Fault("printer", "", str(difference))
@@ -139,6 +155,10 @@ class _Trial:
 
     def _faults(self, vms: Machines, setups: Sequence[Setup]) -> Iterator[Fault | None]:
         yield self._main(vms, self.sample.inputs, setups)
+        if not setups:
+            with self.tally.timing("derivatives"):
+                fault = self._derivatives(vms.module)
+            yield fault
         if not (own := [each for each in setups if isinstance(each, VmSetup)]):
             return
         for inputs in self.sample.further_inputs:
@@ -151,8 +171,29 @@ class _Trial:
             with self.tally.timing("limits"):
                 if complaint := complaint_about_limits(vms, setup, self.sample.inputs):
                     yield Fault("limit", "", f"{setup.name}: {complaint}", setup.name)
-        if loaded and FUEL not in self.sample.inputs:
+        if loaded and FUEL not in self.sample.inputs and not self._derived:
             yield self._stream(vms, loaded)
+
+    def _derivatives(self, module: Module) -> Fault | None:
+        signature, text = global_signature(module, "main"), self.sample.text
+        if holds_function(module.types, TupleType((*signature.type.params, signature.result))):
+            return None
+        x = bind_arguments(signature, (), self.sample.inputs).values
+        primal = INTERPRETER.run(module, x, "main", self.limits)
+        if primal.error or not any(map(is_float, tensors(list(x)))):
+            return None
+        derived = derivatives_sample(derivatives_text(text, module), x, primal.value)
+        try:
+            both = _checked(derived.text)
+        except TypeCheckError as error:
+            if not error.message.endswith("has no derivative"):
+                raise
+            return None
+        self._derived = derived, both
+        found = assess_derivatives(both, x, self.limits, stops_gradient="stop_gradient" in text)
+        self.tally.events["differentiated programs"] += 1
+        self.tally.events["confirmed derivatives"] += found.is_confirmed
+        return Fault("derivative", "", found.mismatch) if found.mismatch else None
 
     def _stream(self, vms: Machines, setups: Sequence[VmSetup]) -> Fault | None:
         rng = Random(self.sample.text)
@@ -282,6 +323,10 @@ class _Trial:
         """Of a limit that `engine` reached. It tries again, as the process may have been paused."""
         is_easy = not call.on(INTERPRETER, far_within(self.limits)).is_inconclusive
         return is_easy and call.on(engine, self.limits).is_inconclusive
+
+
+def _checked(text: str) -> Module:
+    return check_module(parse_module(text, PROGRAM_FILE))
 
 
 def _without_particulars(message: str) -> str:

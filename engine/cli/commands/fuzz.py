@@ -34,6 +34,7 @@ _INTERRUPTED = 130
 )
 @click.option("--ops", multiple=True, metavar="NAME,...", help="Focus on these operators.")
 @click.option("--graphs-only", is_flag=True, help="Leave out functions, branches and data types.")
+@click.option("--gradients", is_flag=True, help="Differentiate every program, and check that too.")
 @click.option("--dtypes", multiple=True, metavar="NAME,...", help="Compute with these dtypes only.")
 @click.option("--finite", is_flag=True, help="Leave out NaN and the infinities.")
 @click.option("--static-shapes", is_flag=True, help="Leave out sizes that only the run knows.")
@@ -60,6 +61,7 @@ def command(
     jobs: int | None,
     ops: Sequence[str],
     graphs_only: bool,
+    gradients: bool,
     dtypes: Sequence[str],
     finite: bool,
     static_shapes: bool,
@@ -88,6 +90,7 @@ def command(
             jobs=jobs or usable_cpus(),
             operators=_names(ops),
             graphs_only=graphs_only,
+            gradients=gradients,
             dtypes=_names(dtypes),
             finite=finite,
             static_shapes=static_shapes,

@@ -1,0 +1,85 @@
+"""Programs to differentiate. Some take derivatives themselves, so that those nest."""
+
+from collections.abc import Sequence
+from random import Random
+
+import attrs
+
+from twinvm.base.floatenv import ieee_environment
+from twinvm.fuzz.generation import operations
+from twinvm.fuzz.generation.draft import Draft, Scope, Style
+from twinvm.fuzz.generation.palette import Palette
+from twinvm.fuzz.generation.programs import Sample, any_step, finished, results_of
+from twinvm.fuzz.generation.sizes import is_plain_data, is_sized
+from twinvm.fuzz.generation.supply import (
+    is_small,
+    make,
+    obtain,
+    parameter,
+    random_dtype,
+    random_tensor_type,
+)
+from twinvm.fuzz.operators.values import Edges
+from twinvm.ir.dtypes import FLOAT
+from twinvm.ir.gradients.operators.functions import WITHOUT_DERIVATIVE
+from twinvm.ir.ops.catalogue import built_in_operators, find_operator
+from twinvm.ir.types import FunctionType, TensorType, TupleType
+
+_IN_FLOAT64 = 0.85
+"""Finite differences can judge no other dtype."""
+
+
+@ieee_environment()
+def generate_differentiable(
+    seed: int, number: int, operators: Sequence[str], graphs_only: bool, palette: Palette
+) -> Sample:
+    """A small program on floats of one dtype. The arguments are those of `generate`."""
+    rng = Random(f"{seed}/gradient {number}")
+    floats = palette.among(FLOAT)
+    is_wide = "float64" in floats and rng.random() < _IN_FLOAT64
+    palette = attrs.evolve(palette, dtypes=("float64" if is_wide else rng.choice(floats),))
+    names = sorted(built_in_operators().keys() - WITHOUT_DERIVATIVE.keys())
+    style = Style(
+        operators=list(map(find_operator, operators))
+        or list(filter(palette.suits, map(find_operator, names))),
+        edges=Edges.NONE,
+        structure=0 if graphs_only else rng.choice((0, 0.5, 0.9)),
+        dynamism=0 if palette.static_shapes else rng.choice((0, 0, 0.3, 0.9)),
+        constants=0.15,
+        large=False,
+        may_fail=False,
+        palette=palette,
+    )
+    step = operations.operation if graphs_only else _step
+    main = Scope(Draft(rng, style, rng.randint(1, 3), step), in_main=True)
+    while main.draft.fuel > 0:
+        main.steps(1)
+    return finished(main, results_of(main))
+
+
+def _step(scope: Scope) -> None:
+    (_derivative if scope.flag(0.08) else any_step)(scope)
+
+
+def _derivative(scope: Scope) -> None:
+    x = scope.take(lambda type_: is_plain_data(type_) and is_small(type_))
+    x = x or (parameter if scope.in_main else make)(scope, random_tensor_type(scope))
+    form = scope.rng.choice(("grad", "value_and_grad", "vjp", "jvp", "stop_gradient"))
+    if form == "stop_gradient":
+        scope.bind(f"stop_gradient({x})", x.type)
+        return
+    scalar = TensorType((), random_dtype(scope, FLOAT))
+    result = scalar if "grad" in form else random_tensor_type(scope)
+    function = make(scope, FunctionType((x.type,), result))
+    if form == "grad":
+        scope.bind(f"grad({function})({x})", x.type)
+    elif form == "value_and_grad":
+        scope.bind(f"value_and_grad({function})({x})", TupleType((result, x.type)))
+    elif form == "jvp":
+        is_free = isinstance(x.type, TensorType) and is_sized(x.type)
+        dx = obtain(scope, x.type) if is_free else x
+        scope.bind(f"jvp({function}, {x}, {dx})", TupleType((result, result)))
+    else:
+        y, pullback = scope.declare(result), scope.draft.name("%f")
+        scope.lines.append(f"let ({y}, {pullback}) = vjp({function}, {x});")
+        scope.bind(f"{pullback}({obtain(scope, result) if is_sized(result) else y})", x.type)
