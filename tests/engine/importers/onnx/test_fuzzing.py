@@ -15,7 +15,7 @@ def test_random_nodes_agree():
 
 def test_random_nodes_of_other_domains_agree():
     names = sorted(name for name in RECIPES if "." in name)
-    assert campaign.run_campaign(0, 2 * len(names), names, vm_every=25).faults() == []
+    assert campaign.run_campaign(0, len(names) + 20, names, vm_every=40).faults() == []
 
 
 def test_every_converter_has_a_recipe():

@@ -109,7 +109,7 @@ def _gemm(
     """The result is of floats, unless it has a scale."""
     a, b = (op.transpose(x) if node[flag] else x for x, flag in [(a, "transA"), (b, "transB")])
     total = cast(plus(standard(node, "MatMulInteger", a, b, a_zero, b_zero), bias), "float32")
-    step = a_scale * node["alpha"] * b_scale
+    step: Expr = a_scale * node["alpha"] * b_scale
     if scale is None:
         return total * step
     return _quantized(node, total * (step / scale), op.ones([], "float32"), zero, a)
