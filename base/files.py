@@ -14,7 +14,7 @@ from twinvm.base.errors import ArgumentError, LoadError, memory_to
 TEXT_SUFFIXES = (".relay", ".rly")
 _FORMATS = (
     *TEXT_SUFFIXES,
-    *(".twx", ".onnx", ".tflite", ".py"),
+    *(".twx", ".onnx", ".tflite", ".pt2", ".py"),
     *(".npy", ".npz", ".safetensors", ".json", ".svg", ".png", ".pdf"),
 )
 _inputs: ContextVar[set[Path] | None] = ContextVar("inputs", default=None)
@@ -74,9 +74,13 @@ def reporting(action: str, path: Path) -> Iterator[None]:
 
 
 def read_text(path: Path) -> str:
+    with reporting("read", path):
+        return as_text(path.read_bytes(), str(path))
+
+
+def as_text(content: bytes, name: str) -> str:
     try:
-        with reporting("read", path):
-            text = path.read_text("utf-8-sig")
+        text = io.TextIOWrapper(io.BytesIO(content), "utf-8-sig").read()
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         cause = f"line {line} has the byte 0x{error.object[error.start]:02x}"
@@ -84,7 +88,7 @@ def read_text(path: Path) -> str:
         if "\0" not in text:
             return text
         cause = "it has zero bytes, as UTF-16 does"
-    raise LoadError(f"{path} is not UTF-8 text: {cause}", help="save it as UTF-8")
+    raise LoadError(f"{name} is not UTF-8 text: {cause}", help="save it as UTF-8")
 
 
 @contextmanager

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import numbers
-import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, TypeAlias, overload
 
 from twinvm.api import module_of
 from twinvm.base.errors import ArgumentError, memory_to
-from twinvm.base.files import as_path
 from twinvm.fuzz.compare.inputs import InputRecipe
-from twinvm.importers.options import format_of
+from twinvm.importers.options import LoadOptions
+from twinvm.importers.sources import Loadable, Origin
 from twinvm.ir.module import Module
 from twinvm.ir.target import Target
 from twinvm.ir.values.arrays import describe
@@ -25,7 +24,7 @@ if TYPE_CHECKING:
     from twinvm.fuzz.nodewise.report import EngineReport
     from twinvm.fuzz.others.engines import OtherEngine
 
-Subject: TypeAlias = Module | Program | str | os.PathLike[str]
+Subject: TypeAlias = Module | Program | Loadable
 Inputs: TypeAlias = Mapping[str, object] | Sequence[object] | None
 
 
@@ -62,26 +61,29 @@ def check(
     target: str | Target = "host",
     limits: Limits | None = None,
 ) -> Report | EngineReport:
-    """Run a function of a module or a file on every engine, and compare the bits.
+    """Run a function of a module, or of what `tw.load` takes, on every engine and compare bits.
 
     Without inputs, `seed` makes some, of sizes and values that the function accepts. It also stands
     for a last input `seed` that is left out. An executable is run as it is, as one more engine.
 
     `against` names someone else's engine to check instead, node by node and with no tolerance to
-    set. It runs an ONNX or TFLite file as it is, and anything else exported to ONNX.
+    set. It runs an ONNX or TFLite model as it is, as TVM does a Relax module, and anything else
+    exported to ONNX.
     """
     if not isinstance(seed, numbers.Integral) or seed < 0:
         raise ArgumentError(f"`seed` must be an integer of at least 0, found {seed!r}")
-    path = None
-    if isinstance(module, str | os.PathLike):
-        path = as_path(module)
-        module = load(path, state="reset" if format_of(path) == "tflite" else None)
+    origin = None
+    if not isinstance(module, Module | Program):
+        origin = Origin.of(module)
+        module = load(
+            origin, state="reset" if "state" in LoadOptions().applying_to(origin) else None
+        )
     signature = global_signature(module_of(module), function)
     recipe = InputRecipe(signature, _by_name(inputs, signature, seed), seed=seed)
     if against is not None:
         from twinvm.tools.against.checking import check_against
 
-        return check_against(recipe, path, against, as_limits(limits))
+        return check_against(recipe, origin, against, as_limits(limits))
     from twinvm.fuzz.compare.engines import engines_to_check
     from twinvm.fuzz.compare.searching import compare_on
 

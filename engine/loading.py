@@ -1,18 +1,18 @@
-"""Opens a program in any format, chosen by the file's extension."""
+"""Opens a program in any format."""
 
 import importlib
 import importlib.util
-import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, cast
 
 from twinvm.base.collector import collector_paused
-from twinvm.base.errors import LoadError
-from twinvm.base.files import TEXT_SUFFIXES, as_path, read_text, reporting
+from twinvm.base.errors import LoadError, memory_to
+from twinvm.base.files import TEXT_SUFFIXES, as_text, read_text, reporting
 from twinvm.base.floatenv import ieee_environment
 from twinvm.base.nesting import room_to_nest
-from twinvm.importers.options import MODEL_FORMATS, LoadOptions, Shapes, format_of
+from twinvm.importers.options import LoadOptions, Shapes
+from twinvm.importers.sources import FORMATS, MODEL_FORMATS, PACKAGES, Loadable, Origin, format_of
 from twinvm.ir.gradients import check_module
 from twinvm.ir.module import Module, importable, parse_module
 from twinvm.ir.text.imports import Imports
@@ -26,8 +26,9 @@ if TYPE_CHECKING:
 
 
 @collector_paused()
-def _load_text(path: Path) -> Module:
-    return check_module(parse_module(read_text(path), str(path), Imports(open_import, path)))
+def _load_text(origin: Origin) -> Module:
+    imports = Imports(open_import, origin.path) if origin.path else None
+    return check_module(parse_module(as_text(origin.read(), origin.name), origin.name, imports))
 
 
 def open_import(path: Path) -> str | Module:
@@ -42,30 +43,27 @@ def open_import(path: Path) -> str | Module:
     return importable(model)
 
 
-def _load_executable(path: Path) -> Program:
-    from twinvm.vm.executable import load_executable
+def _load_executable(origin: Origin) -> Program:
+    from twinvm.vm.executable import executable_in, load_executable
 
-    return load_executable(path)
-
-
-_LOADERS: dict[str, Callable[[Path], Module | Program]] = {
-    **dict.fromkeys(TEXT_SUFFIXES, _load_text),
-    ".twx": _load_executable,
-}
+    if origin.path and origin.content is None:
+        return load_executable(origin.path)
+    return executable_in(origin.content, origin.name)
 
 
-def _import_model(path: Path, kind: str, options: LoadOptions) -> Module:
-    if importlib.util.find_spec(kind) is None:
-        advice = f"install it with: pip install 'twinvm[{kind}]'"
-        raise LoadError(f"reading {path} needs the package `{kind}`", help=advice)
-    module: Module = importlib.import_module(f"twinvm.importers.{kind}").load(path, options)
+def _import_model(origin: Origin, options: LoadOptions) -> Module:
+    package = PACKAGES[origin.format]
+    if importlib.util.find_spec(package) is None:
+        advice = f"install it with: pip install 'twinvm[{package}]'"
+        raise LoadError(f"reading {origin.name} needs the package `{package}`", help=advice)
+    module: Module = importlib.import_module(f"twinvm.importers.{package}").load(origin, options)
     return module
 
 
 @room_to_nest()
 @ieee_environment()
 def load(
-    path: str | os.PathLike[str],
+    path: Loadable,
     *,
     outputs: str | Sequence[str] | None = None,
     shapes: Shapes | None = None,
@@ -74,6 +72,9 @@ def load(
     state: Literal["reset", "carry"] | None = None,
 ) -> "Loaded":
     """The checked module in a program or model file, or the executable saved in a `.twx` file.
+
+    `path` may also be bytes, an open file, an `onnx.ModelProto`, a `torch.export` program or a
+    Relax `IRModule`.
 
     For a model, `outputs` chooses what `@main` returns: a tensor by its name, a tuple by a list of
     names, or with "*" every tensor that the model computes. `Module.output_names` lists them.
@@ -84,21 +85,23 @@ def load(
 
     An ONNX model's float16 values stay float32 between nodes, unless `float16` is "strict".
 
-    A TFLite model that keeps state needs `state`. With "reset" every call starts afresh. With
-    "carry", `@main(inputs..., state)` returns `(result, state)`, and `@initial_state()` the first.
+    A TFLite or PyTorch model that keeps state needs `state`. With "reset" every call starts afresh.
+    With "carry", `@main(inputs..., state)` returns `(result, state)`, and `@initial_state()` the
+    first.
     """
-    path = as_path(path)
     options = LoadOptions(
         outputs=outputs, shapes=shapes, weights=weights, float16=float16, state=state
     )
-    suffix = path.suffix.lower()
-    with reporting("read", path):
-        if suffix not in _LOADERS and format_of(path) not in MODEL_FORMATS:
-            path.open("rb").close()  # That it is missing, or a folder, is the better message.
-            known = [*_LOADERS, *(f".{kind}" for kind in MODEL_FORMATS)]
-            advice = f"its name must end in one of: {', '.join(known)}"
-            raise LoadError(f"cannot tell the format of {path}", help=advice)
-        options.require_to_apply(path)
-        if suffix in _LOADERS:
-            return cast("Loaded", _LOADERS[suffix](path))
-        return cast("Loaded", _import_model(path, format_of(path), options))
+    origin = Origin.of(path)
+    if origin.path and origin.format not in FORMATS:
+        with reporting("read", origin.path):
+            origin.path.open(
+                "rb"
+            ).close()  # That it is missing, or a folder, is the better message.
+        advice = f"its name must end in one of: {', '.join(f'.{each}' for each in FORMATS)}"
+        raise LoadError(f"cannot tell the format of {origin.name}", help=advice)
+    options.require_to_apply(origin)
+    with memory_to(f"read {origin.name}"):
+        if origin.format in PACKAGES:
+            return cast("Loaded", _import_model(origin, options))
+        return cast("Loaded", (_load_executable if origin.format == "twx" else _load_text)(origin))

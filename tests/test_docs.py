@@ -11,7 +11,13 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
+WITH_PEERS = ("pytorch.md", "relax.md")
+"""Their examples are run in `tests/peers`."""
+
+
 def has_examples(page):
+    if page.name in WITH_PEERS:
+        return False
     return any(kind in pages.RUNNABLE for kind, _ in pages.BLOCK.findall(page.read_text("utf-8")))
 
 

@@ -132,9 +132,13 @@ def load_executable(path: Path) -> Executable:
 
 @memory_to("unpickle the executable")
 def _unpickle(saved: bytes, options: RunOptions, native: bool) -> Executable:
+    return executable_in(saved, "the pickled executable", native)._with(options)
+
+
+def executable_in(saved: bytes, name: str, native: bool = True) -> Executable:
     contents = mmap.mmap(-1, len(saved))  # Aligned, as the arrays in it need.
     contents.write(saved)
-    return _restored(contents, "the pickled executable", native)._with(options)
+    return _restored(contents, name, native)
 
 
 def _restored(contents: mmap.mmap, name: str, native: bool) -> Executable:

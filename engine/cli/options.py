@@ -14,6 +14,7 @@ from twinvm.cli.plugins import plugin_option
 from twinvm.cli.run_flags import depth_option, memory_option, target_option, timeout_option
 from twinvm.fuzz.compare.inputs import Fill
 from twinvm.importers.options import LoadOptions
+from twinvm.importers.sources import Origin
 from twinvm.ir.module import Module
 from twinvm.ir.target import Target, as_target
 from twinvm.ir.values.limits import Limits
@@ -57,7 +58,7 @@ class ProgramFile:
 
     def load_for_one_call(self) -> Module | Program:
         """One call starts from the initial state, whatever the next one would."""
-        if "state" in self.options.applying_to(self.path) and not self.options.state:
+        if "state" in self.options.applying_to(Origin.of(self.path)) and not self.options.state:
             return ProgramFile(self.path, attrs.evolve(self.options, state="reset")).load()
         return self.load()
 

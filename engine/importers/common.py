@@ -1,17 +1,19 @@
 """What every importer does alike: finding converters, applying options and refusing operators."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from itertools import islice
 from typing import Generic, TypeVar
 
 import attrs
 
-from twinvm.base.errors import ArgumentError, LoadError, counted, suggest
-from twinvm.importers.options import Outputs, Shapes, Weights
+from twinvm.base.errors import ArgumentError, LoadError, TypeCheckError, counted, suggest
+from twinvm.importers.options import LoadOptions, Outputs, Shapes, Weights
 from twinvm.ir import dims, dtypes
 from twinvm.ir.builder.control import Function
 from twinvm.ir.builder.expressions import Expr, ExprLike
+from twinvm.ir.builder.location import here, label
 from twinvm.ir.builder.modules import module_using
 from twinvm.ir.dims import Dim
 from twinvm.ir.dtypes import Array
@@ -106,14 +108,43 @@ def _require_among(names: Iterable[str], known: Collection[str], lack: str) -> N
             raise ArgumentError(f"the model {lack} named {name!r}", help=advice)
 
 
-def refuse_unsupported(source: str, uses: Iterable[str]) -> None:
+def refuse_unsupported(source: str, uses: Iterable[str], advice: str = RUN_WHAT_PRECEDES) -> None:
     """Raise one error that lists all of `uses`, which names an operator once for each use."""
     if counts := Counter(uses):
         listed = "".join(
             f"\n  {name} ({counted(count, 'use')})" for name, count in counts.most_common()
         )
         noun = "an operator that is" if len(counts) == 1 else f"{len(counts)} operators that are"
-        raise LoadError(f"{source} uses {noun} not supported:{listed}", help=RUN_WHAT_PRECEDES)
+        raise LoadError(f"{source} uses {noun} not supported:{listed}", help=advice)
+
+
+def require_state_option(source: str, keeps_state: bool, options: LoadOptions) -> None:
+    if keeps_state and options.state is None:
+        raise LoadError(
+            f"{source} keeps state, and does not say whether it lasts between calls",
+            help='load it with state="reset" (--state reset) to start every call afresh, or '
+            'with state="carry" (--state carry) to pass the state in and get it back',
+        )
+
+
+@contextmanager
+def blaming(subject: str, name: str, source: str) -> Iterator[None]:
+    """Label what is built inside with `name`. If it cannot be built, that is about `subject`."""
+    with label(name, source):
+        try:
+            yield
+        except (ArgumentError, TypeCheckError) as error:
+            raise LoadError(
+                f"{subject} cannot be imported: {error.message}", here(), error.help
+            ) from None
+        except (ValueError, TypeError, LookupError, ArithmeticError) as error:
+            raise LoadError(f"{subject} cannot be imported: {error}", here()) from error
+
+
+def unused_name(name: str, taken: Collection[str]) -> str:
+    while name in taken:
+        name += "_"
+    return name
 
 
 def needs_name(size: Dim) -> bool:

@@ -2,15 +2,12 @@
 
 import numbers
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
 import attrs
 
 from twinvm.base.errors import ArgumentError
-
-MODEL_FORMATS = ("onnx", "tflite")
-"""Each names an extension, an extra, the package that it installs, and an importer."""
+from twinvm.importers.sources import MODEL_FORMATS, PACKAGES, Origin
 
 Outputs: TypeAlias = str | Sequence[str] | None
 """None for the model's own outputs, a tensor's name, a list of names, or "*" for every tensor."""
@@ -21,10 +18,6 @@ Weights: TypeAlias = str | Sequence[str] | None
 
 RESTATE_SHAPE = "`shapes=` in `tw.load`, or `--shape`"
 """How advice names that option."""
-
-
-def format_of(path: Path) -> str:
-    return path.suffix[1:].lower()
 
 
 def _one_of(*choices: str) -> Callable[[object, Any, object], None]:
@@ -73,10 +66,10 @@ class LoadOptions:
     """Each is None unless given, names the formats that it applies to, and has a flag in `cli`."""
 
     outputs: Outputs = attrs.field(
-        default=None, validator=_check_names, metadata={"formats": MODEL_FORMATS}
+        default=None, validator=_check_names, metadata={"formats": PACKAGES}
     )
     shapes: Shapes | None = attrs.field(
-        default=None, converter=_checked_shapes, metadata={"formats": MODEL_FORMATS}
+        default=None, converter=_checked_shapes, metadata={"formats": ("onnx", "tflite", "Relax")}
     )
     weights: Weights = attrs.field(
         default=None, validator=_check_names, metadata={"formats": MODEL_FORMATS}
@@ -85,19 +78,22 @@ class LoadOptions:
         default=None, validator=_one_of("strict"), metadata={"formats": ("onnx",)}
     )
     state: Literal["reset", "carry"] | None = attrs.field(
-        default=None, validator=_one_of("reset", "carry"), metadata={"formats": ("tflite",)}
+        default=None, validator=_one_of("reset", "carry"), metadata={"formats": ("tflite", "pt2")}
     )
 
-    def applying_to(self, path: Path) -> dict[str, Any]:
+    def applying_to(self, origin: Origin) -> dict[str, Any]:
         """The options that mean something for this file, by name."""
         return attrs.asdict(
-            self, recurse=False, filter=lambda each, _: format_of(path) in each.metadata["formats"]
+            self, recurse=False, filter=lambda each, _: origin.format in each.metadata["formats"]
         )
 
-    def require_to_apply(self, path: Path) -> None:
+    def require_to_apply(self, origin: Origin) -> None:
         for option in attrs.fields(LoadOptions):
             formats = option.metadata["formats"]
-            if getattr(self, option.name) is not None and format_of(path) not in formats:
-                kinds = " and ".join(f".{each}" for each in formats)
-                message = f"`{option.name}` applies only to {kinds} models, and {path} is not one"
+            if getattr(self, option.name) is not None and origin.format not in formats:
+                *others, last = (f".{each}" if each in MODEL_FORMATS else each for each in formats)
+                kinds = f"{', '.join(others)} and {last}" if others else last
+                message = (
+                    f"`{option.name}` applies only to {kinds} models, and {origin.name} is not one"
+                )
                 raise ArgumentError(message, help="leave the option out")

@@ -17,6 +17,7 @@ from twinvm.base.floatenv import ieee_environment
 from twinvm.base.nesting import room_to_nest
 from twinvm.datafiles import ARRAY_SUFFIXES, read_data
 from twinvm.importers.options import LoadOptions
+from twinvm.importers.sources import Origin
 from twinvm.ir.module import Module
 from twinvm.ir.syntax.derivatives import UnseenFunction
 from twinvm.ir.target import Target, as_target
@@ -171,7 +172,7 @@ class Session:
         A model takes the options of `tw.load`, and its chosen weights become variables.
         """
         path = as_path(path)
-        LoadOptions(**options).require_to_apply(path)
+        LoadOptions(**options).require_to_apply(Origin.of(path))
         if path.suffix.lower() in ARRAY_SUFFIXES:
             data = read_data(path)
             return Reply(bound=self._bind(data if isinstance(data, dict) else {path.stem: data}))

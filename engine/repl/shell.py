@@ -20,6 +20,7 @@ from twinvm.base.files import TEXT_SUFFIXES, as_path, is_same_file, read_text
 from twinvm.base.nesting import room_to_nest
 from twinvm.checking import check
 from twinvm.importers.options import LoadOptions
+from twinvm.importers.sources import Origin
 from twinvm.ir.inference.templates import is_generic
 from twinvm.ir.module import Module
 from twinvm.ir.nodes import Function
@@ -125,7 +126,7 @@ class Shell(Session):
         path = _path(text, "load")
         self._loaded[path] = None
         with progress(f"loading {path}"):
-            reply = self.load(path, **self._loading.applying_to(path))
+            reply = self.load(path, **self._loading.applying_to(Origin.of(path)))
         lines = [*reply.notes, *self._variable_lines(reply.bound)]
         more = [f"// and {len(lines) - _LISTED:,} more"] * (len(lines) > _LISTED)
         show_code("\n".join([*lines[:_LISTED], *more]) or "// nothing is defined in it")

@@ -22,8 +22,9 @@ from twinvm.interp.sizes import Symbols
 from twinvm.ir.dtypes import FLOAT_FORMATS, DType, FloatFormat
 from twinvm.ir.module import Module
 from twinvm.ir.nodes import Check, Expr, OpCall, PrimCall
+from twinvm.ir.ops.custom_calls import ExternalCall, RoutineCall
 from twinvm.ir.ops.stand_ins import StandIns
-from twinvm.ir.types import LIST, TensorType, Type, display_name
+from twinvm.ir.types import LIST, TensorType, Type, display_name, leaves
 from twinvm.ir.values.data import preorder
 from twinvm.ir.values.limits import Limits
 
@@ -114,8 +115,9 @@ class _BoundingWalker(TreeWalker):
         run = _BoundingRun(symbols, site.span, self.meter.room, precision, self.saturates)
         result = site.run_as(run, args)
         if _interpolates(site.template.call):
-            x, *others = map(Bounded.of, args)
-            return without_jumps(Bounded.of(result), x, others)
+            tensors: list[Any] = [result, *args]
+            interpolated, x, *others = map(Bounded.of, tensors)
+            return without_jumps(interpolated, x, others)
         return result
 
 
@@ -131,6 +133,11 @@ class _BoundingRun(OperatorRun):
         if isinstance(expr, Check) and Bounded.of(self.read(expr.condition)).value:
             return ()
         return super().evaluate(expr, type_)
+
+    def _outputs(self, call: RoutineCall | ExternalCall, type_: Type) -> list[Any]:
+        """Nothing says how a user's function rounds, so only its results' types are judged."""
+        types = (each for each in leaves(type_) if isinstance(each, TensorType))
+        return [Bounded.of(self._zeros(each)).opened(np.array(True)) for each in types]
 
     def primitive(self, call: PrimCall, type_: TensorType) -> Bounded:
         check_deadline()

@@ -59,6 +59,7 @@ def modernise(
     """Rewrite a call from before TVM 0.8. `is_old` says that the text is of version 0.0.4."""
     value = attributes.get("pad_value")
     if operator.name == "nn.pad" and len(args) == 1 and isinstance(value, int | float):
-        args.append(constant(attributes.pop("pad_value"), "float64", span))
+        args.append(constant(value, "float64", span))
+        del attributes["pad_value"]
     if operator.name == "nn.batch_matmul" and is_old:
         attributes.setdefault("transpose_b", True)

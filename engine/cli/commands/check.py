@@ -20,6 +20,7 @@ from twinvm.fuzz.compare.report import Report
 from twinvm.fuzz.compare.searching import compare_on
 from twinvm.fuzz.nodewise.report import EngineReport
 from twinvm.importers.options import LoadOptions
+from twinvm.importers.sources import Origin
 from twinvm.ir.values.limits import Limits
 from twinvm.ir.values.signature import global_signature
 from twinvm.tools.against.checking import check_against
@@ -67,6 +68,6 @@ def command(
             report = compare_on(recipe, engines_to_check(loaded, target), limits)
     else:
         with progress(f"checking {against}"):
-            report = check_against(recipe, file.path, against, limits)
+            report = check_against(recipe, Origin.of(file.path), against, limits)
     echo(json.dumps(report.as_json()) if as_json else report)
     raise SystemExit(0 if report.ok else 1)

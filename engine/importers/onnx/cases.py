@@ -19,7 +19,7 @@ import attrs
 import onnx
 
 from twinvm.base.errors import LoadError, TypeCheckError
-from twinvm.importers.onnx.bindings import Bindings, Block, Question, Undecided, tensor_of, type_of
+from twinvm.importers.bindings import Bindings, Block, Question, Undecided, tensor_of, type_of
 from twinvm.importers.onnx.loops import RanksDiffer, either
 from twinvm.importers.onnx.precision import Value, held, unrounded
 from twinvm.importers.onnx.refusals import NeedsMore, unsettled

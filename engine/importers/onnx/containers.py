@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import cache
 from importlib import resources
 
-from twinvm.importers.onnx.bindings import Bindings, term_of, type_of
+from twinvm.importers.bindings import Bindings, term_of, type_of
 from twinvm.importers.onnx.protos import Unsupported
 from twinvm.ir import nodes
 from twinvm.ir.builder.control import Function, Match

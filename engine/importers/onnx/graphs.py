@@ -14,9 +14,9 @@ import onnx
 from onnx.defs import OpSchema
 
 from twinvm.base.source import Source, Span
+from twinvm.importers.bindings import Bindings, Undecided, type_of
 from twinvm.importers.common import Selection, refuse_unsupported, restated
 from twinvm.importers.onnx import protos
-from twinvm.importers.onnx.bindings import Bindings, Undecided, type_of
 from twinvm.importers.onnx.cases import Cases
 from twinvm.importers.onnx.choices import check_choice
 from twinvm.importers.onnx.containers import from_lists, sequence_library, to_lists

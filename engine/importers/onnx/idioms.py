@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import attrs
 import numpy as np
 
-from twinvm.importers.onnx.bindings import Bindings, term_of
+from twinvm.importers.bindings import Bindings, term_of
 from twinvm.ir import dtypes
 from twinvm.ir.builder.expressions import Expr
 from twinvm.ir.builder.operators import op

@@ -5,7 +5,7 @@ from functools import partial
 
 import attrs
 
-from twinvm.importers.onnx.bindings import Bindings, Block, tensor_of, type_of
+from twinvm.importers.bindings import Bindings, Block, tensor_of, type_of
 from twinvm.importers.onnx.containers import is_optional, item_of, item_type
 from twinvm.importers.onnx.protos import Unsupported
 from twinvm.ir import dims

@@ -7,8 +7,8 @@ import attrs
 import numpy as np
 import onnx
 
+from twinvm.importers.bindings import Bindings, Question, tensor_of, term_of
 from twinvm.importers.common import ConverterTable
-from twinvm.importers.onnx.bindings import Bindings, Question, tensor_of, term_of
 from twinvm.importers.onnx.refusals import NotConstant
 from twinvm.importers.onnx.small_integers import SmallInteger
 from twinvm.ir import dims
@@ -126,23 +126,9 @@ class Node:
 
     def sizes(self, value: Expr) -> list[Dim]:
         """The elements of a scalar or short vector as dimensions, measured if not known."""
-        value = self.vector(value)
-        if (known := self.known(value)) is not None:
-            return known
-        empty = op.dyn.zeros(op.concatenate([const([0], "int64"), value]), dtype="bool")
-        measured = self.bind(empty, "measured").shape[1:]
-        some = self.bindings.partly_known(value)
-        return [
-            size if some is None or some[k] is None else some[k] for k, size in enumerate(measured)
-        ]
+        return self.bindings.sizes(self.vector(value))
 
 
 def size_question(size: Dim, value: int, subject: str) -> Question:
     condition = op.equal(tensor_of(size), value)
     return Question((size, value), condition, subject, str(value), here(), size)
-
-
-def normal_axis(axis: int, rank: int) -> int:
-    if not -rank <= axis < rank:
-        raise ValueError(f"a tensor of rank {rank} has no axis {axis}")
-    return axis % rank

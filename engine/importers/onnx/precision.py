@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import attrs
 import onnx
 
-from twinvm.importers.onnx.bindings import Bindings, type_of
+from twinvm.importers.bindings import Bindings, type_of
 from twinvm.importers.onnx.containers import mapped
 from twinvm.importers.onnx.protos import Unsupported
 from twinvm.importers.onnx.small_integers import SMALL_INTEGERS, SmallInteger

@@ -13,6 +13,7 @@ from onnx import numpy_helper
 from twinvm.base.errors import LoadError
 from twinvm.base.files import note_input, reporting
 from twinvm.importers.onnx.small_integers import SMALL_INTEGERS
+from twinvm.importers.sources import Origin
 from twinvm.ir import dims, dtypes
 from twinvm.ir.dims import Dim
 from twinvm.ir.dtypes import Array, DType
@@ -30,16 +31,18 @@ class Unsupported(Exception):
     """What part of a model needs and cannot have. Whoever knows which part makes it an error."""
 
 
-def read_model(path: Path) -> onnx.ModelProto:
+def read_model(origin: Origin) -> onnx.ModelProto:
+    model: onnx.ModelProto
     try:
-        model = onnx.load_model_from_string(path.read_bytes())
+        model = origin.content if origin.is_object else onnx.load_model_from_string(origin.read())
     except DecodeError:
-        raise LoadError(f"{path} is not an ONNX model, or is cut short or damaged") from None
+        raise LoadError(f"{origin.name} is not an ONNX model, or is cut short or damaged") from None
     if not model.HasField("graph") or not model.opset_import:
-        raise LoadError(f"{path} is not a whole ONNX model: it lacks a graph or an opset")
+        raise LoadError(f"{origin.name} is not a whole ONNX model: it lacks a graph or an opset")
     entries = (entry for tensor in model.graph.initializer for entry in tensor.external_data)
     for location in {entry.value for entry in entries if entry.key == "location"}:
-        note_input(path.parent / str(location))  # Even if the outputs chosen do not need it.
+        if origin.path:  # Even if the outputs chosen do not need it.
+            note_input(origin.path.parent / str(location))
     return model
 
 

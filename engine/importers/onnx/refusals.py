@@ -5,8 +5,8 @@ from contextlib import contextmanager
 
 from twinvm.base.errors import ArgumentError, LoadError
 from twinvm.base.source import Span
+from twinvm.importers.bindings import Bindings, Question
 from twinvm.importers.common import RUN_WHAT_PRECEDES
-from twinvm.importers.onnx.bindings import Bindings, Question
 from twinvm.importers.onnx.protos import Unsupported
 from twinvm.importers.options import RESTATE_SHAPE
 from twinvm.ir.builder.location import here

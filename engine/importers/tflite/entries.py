@@ -12,10 +12,12 @@ from twinvm.importers.common import (
     Selection,
     chosen_weights,
     refuse_unsupported,
+    require_state_option,
     restated,
+    unused_name,
 )
 from twinvm.importers.options import LoadOptions
-from twinvm.importers.tflite.functions import Entry, module_of, selection_of, unused_name
+from twinvm.importers.tflite.functions import Entry, module_of, selection_of
 from twinvm.importers.tflite.graphs import Importer, unsupported_uses
 from twinvm.importers.tflite.model import Graph, Signature, Tensor
 from twinvm.importers.tflite.state import (
@@ -58,12 +60,7 @@ def translate(graphs: Sequence[Graph], source: str, options: LoadOptions) -> Mod
                     ways[name] = _tried(signature, graph, graphs, importer, source)
         kept = kept_state([each.model for each in ways.values()])
         refuse_unsupported(source, unsupported_uses(main.model.computing(kept)))
-        if kept and options.state is None:
-            raise LoadError(
-                f"{source} keeps state, and does not say whether it lasts between calls",
-                help='load it with state="reset" (--state reset) to start every call afresh, or '
-                'with state="carry" (--state carry) to pass the state in and get it back',
-            )
+        require_state_option(source, bool(kept), options)
         carried = kept if options.state == "carry" else {}
         main.model.require_assigned(carried)
         entries = {}

@@ -1,12 +1,12 @@
 """Makes a module's functions: `@main`, one for each signature, and `@initial_state`."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
 import attrs
 
-from twinvm.importers.common import Selection
+from twinvm.importers.common import Selection, unused_name
 from twinvm.importers.tflite.graphs import Importer
 from twinvm.importers.tflite.model import Graph, Signature, Tensor
 from twinvm.importers.tflite.operators.control import settled
@@ -32,12 +32,6 @@ class _Built(NamedTuple):
 
 def selection_of(signature: Signature) -> Selection:
     return Selection(tuple(signature.outputs), len(signature.outputs) != 1)
-
-
-def unused_name(name: str, taken: Collection[str]) -> str:
-    while name in taken:
-        name += "_"
-    return name
 
 
 def module_of(

@@ -22,6 +22,7 @@ from twinvm.importers.onnx.refusals import NeedsMore
 from twinvm.importers.onnx.small_integers import SMALL_INTEGERS
 from twinvm.importers.onnx.survey import names_read, needed, subgraphs
 from twinvm.importers.options import LoadOptions
+from twinvm.importers.sources import Origin
 from twinvm.ir import dims
 from twinvm.ir.dtypes import Array
 from twinvm.ir.types import LIST, AdtType, TensorType, Type
@@ -49,7 +50,7 @@ _LARGEST_FILE = 2**31 - 1
 
 def onnx_graph(source: Path | bytes) -> Graph:
     path = source if isinstance(source, Path) else None
-    model = protos.read_model(source) if isinstance(source, Path) else onnx.load_from_string(source)
+    model = protos.read_model(Origin.of(source))
     content = _self_contained(model, path) if path else source
     assert isinstance(content, bytes)
     graph, stored = model.graph, {}

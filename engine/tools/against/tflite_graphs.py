@@ -12,6 +12,7 @@ from twinvm.fuzz.bounds.bounded import Bounded, Known
 from twinvm.fuzz.bounds.evaluation import BoundedProgram
 from twinvm.fuzz.nodewise.graph import Compute, Graph, Node, Role, role_of
 from twinvm.importers.common import Selection
+from twinvm.importers.sources import Origin
 from twinvm.importers.tflite import model
 from twinvm.importers.tflite.functions import Entry, module_of
 from twinvm.importers.tflite.graphs import Importer
@@ -34,8 +35,9 @@ _OUTPUTS_SLOT = 8  # Of a subgraph, in the schema.
 _MOST_SIZES = 64
 
 
-def tflite_graph(path: Path) -> Graph:
-    content, source = path.read_bytes(), str(path)
+def tflite_graph(model: Path | bytes) -> Graph:
+    origin = Origin.of(model)
+    content, source = origin.read(), origin.name
     graphs = read_model(content, source)
     with label("", source):
         main = without_effects(graphs[0], graphs, Budget(graphs)).main

@@ -1,7 +1,7 @@
 """Casts between element types."""
 
+from twinvm.importers.formulas import cast, widened
 from twinvm.importers.onnx.node import Node, converts
-from twinvm.importers.onnx.operators.elementwise import cast, widened
 from twinvm.importers.onnx.protos import dtype_for
 from twinvm.ir import dtypes
 from twinvm.ir.builder.expressions import Expr

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Sequence
 
-from twinvm.importers.onnx.bindings import Question, Undecided, term_of
-from twinvm.importers.onnx.knowledge import elements
+from twinvm.importers.bindings import Question, Undecided, term_of
+from twinvm.importers.formulas import moved, reshaped
+from twinvm.importers.knowledge import elements
 from twinvm.importers.onnx.loops import RanksDiffer, Step, branch, loop
 from twinvm.importers.onnx.node import Node, Subgraph, converts, size_question
-from twinvm.importers.onnx.operators.shapes import moved, reshaped, slice_at
+from twinvm.importers.onnx.operators.shapes import slice_at
 from twinvm.importers.onnx.protos import Unsupported
 from twinvm.ir import dims
 from twinvm.ir.builder.expressions import Expr, ascribe, const

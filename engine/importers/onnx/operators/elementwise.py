@@ -2,10 +2,11 @@
 
 from functools import reduce
 
+from twinvm.importers.formulas import cast, widened
 from twinvm.importers.onnx.node import Node, converts
 from twinvm.ir.builder.expressions import Expr, const
 from twinvm.ir.builder.operators import op
-from twinvm.ir.dtypes import FLOAT, FLOAT_FORMATS, computed_in
+from twinvm.ir.dtypes import FLOAT, FLOAT_FORMATS
 
 _SAME_NAME = """Abs Acos Acosh Add Asin Asinh Atan Atanh Ceil Cos Cosh Equal Exp Expm1 Floor Greater
     IsNaN Less Log Log1p Reciprocal Sigmoid Sign Sin Sinh Sqrt Tan Tanh Where"""
@@ -37,15 +38,6 @@ _DIRECT = {name: name.lower() for name in _SAME_NAME.split()} | {
     "Xor": "logical_xor",
 }
 _VARIADIC = {"Max": "maximum", "Min": "minimum", "Sum": "add", "Mean": "add"}
-
-
-def cast(x: Expr, dtype: str) -> Expr:
-    return x if x.dtype == dtype else x.astype(dtype)
-
-
-def widened(x: Expr) -> Expr:
-    """For a formula of several steps, which in a narrow float would round after each."""
-    return cast(x, computed_in(x.dtype))
 
 
 def as_real(x: Expr) -> Expr:

@@ -1,10 +1,9 @@
 """Operators that read, write and sort by index."""
 
-from twinvm.importers.onnx.bindings import tensor_of
+from twinvm.importers.bindings import tensor_of
+from twinvm.importers.formulas import along, cast, moved, normal_axis, reshaped, widened
 from twinvm.importers.onnx.loops import Step, loop
-from twinvm.importers.onnx.node import Node, converts, normal_axis
-from twinvm.importers.onnx.operators.elementwise import cast, widened
-from twinvm.importers.onnx.operators.shapes import along, moved, reshaped
+from twinvm.importers.onnx.node import Node, converts
 from twinvm.ir import dims, dtypes
 from twinvm.ir.builder.expressions import Expr
 from twinvm.ir.builder.operators import op

@@ -1,8 +1,7 @@
 """Normalisations."""
 
-from twinvm.importers.onnx.node import Node, converts, normal_axis
-from twinvm.importers.onnx.operators.elementwise import cast, widened
-from twinvm.importers.onnx.operators.shapes import reshaped
+from twinvm.importers.formulas import cast, normal_axis, reshaped, widened
+from twinvm.importers.onnx.node import Node, converts
 from twinvm.importers.onnx.protos import Unsupported, dtype_for
 from twinvm.ir import dims
 from twinvm.ir.builder.expressions import Expr

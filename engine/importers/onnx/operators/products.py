@@ -1,9 +1,8 @@
 """Matrix products and determinants."""
 
+from twinvm.importers.formulas import cast, moved, widened
 from twinvm.importers.onnx.loops import Step, loop
 from twinvm.importers.onnx.node import Node, converts
-from twinvm.importers.onnx.operators.elementwise import cast, widened
-from twinvm.importers.onnx.operators.shapes import moved
 from twinvm.ir.builder.expressions import Expr
 from twinvm.ir.builder.operators import op
 from twinvm.ir.dtypes import FLOAT

@@ -1,9 +1,8 @@
 """Quantised operators. Products are exact in int32, and results round to even and saturate."""
 
-from twinvm.importers.onnx.node import Node, converts, normal_axis
+from twinvm.importers.formulas import along, cast, normal_axis, widened
+from twinvm.importers.onnx.node import Node, converts
 from twinvm.importers.onnx.operators.casts import cast_as_asked
-from twinvm.importers.onnx.operators.elementwise import cast, widened
-from twinvm.importers.onnx.operators.shapes import along
 from twinvm.importers.onnx.operators.windows import convolved
 from twinvm.importers.onnx.protos import dtype_for
 from twinvm.ir import dims

@@ -3,8 +3,8 @@
 import hashlib
 from collections.abc import Sequence
 
+from twinvm.importers.formulas import cast, widened
 from twinvm.importers.onnx.node import Node, converts
-from twinvm.importers.onnx.operators.elementwise import cast, widened
 from twinvm.importers.onnx.protos import dtype_for
 from twinvm.ir.builder.expressions import Expr, const
 from twinvm.ir.builder.operators import op

@@ -5,10 +5,10 @@ from typing import TypeAlias
 
 import attrs
 
+from twinvm.importers.formulas import cast, moved, widened
 from twinvm.importers.onnx.loops import Step, loop
 from twinvm.importers.onnx.node import Node, converts
-from twinvm.importers.onnx.operators.elementwise import cast, widened
-from twinvm.importers.onnx.operators.shapes import moved, slice_at
+from twinvm.importers.onnx.operators.shapes import slice_at
 from twinvm.ir.builder.expressions import Expr
 from twinvm.ir.builder.operators import op
 

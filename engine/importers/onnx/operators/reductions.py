@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from twinvm.importers.onnx.node import Node, converts, normal_axis
-from twinvm.importers.onnx.operators.elementwise import as_real, cast, widened
-from twinvm.importers.onnx.operators.shapes import reshaped
+from twinvm.importers.formulas import cast, normal_axis, reshaped, widened
+from twinvm.importers.onnx.node import Node, converts
+from twinvm.importers.onnx.operators.elementwise import as_real
 from twinvm.ir import dims
 from twinvm.ir.builder.expressions import Expr
 from twinvm.ir.builder.operators import op

@@ -7,10 +7,10 @@ from functools import reduce
 
 import attrs
 
-from twinvm.importers.onnx.bindings import tensor_of
-from twinvm.importers.onnx.node import Node, converts, normal_axis
-from twinvm.importers.onnx.operators.elementwise import as_real, cast
-from twinvm.importers.onnx.operators.shapes import along, reshaped
+from twinvm.importers.bindings import tensor_of
+from twinvm.importers.formulas import along, cast, normal_axis, reshaped
+from twinvm.importers.onnx.node import Node, converts
+from twinvm.importers.onnx.operators.elementwise import as_real
 from twinvm.ir import dims
 from twinvm.ir.builder.expressions import Expr, const
 from twinvm.ir.builder.operators import op

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from functools import reduce
 from itertools import product
 
-from twinvm.importers.onnx.bindings import tensor_of
+from twinvm.importers.bindings import tensor_of
+from twinvm.importers.formulas import along, cast, moved, reshaped, widened
 from twinvm.importers.onnx.loops import Step, loop
 from twinvm.importers.onnx.node import Node, converts
-from twinvm.importers.onnx.operators.elementwise import as_real, cast, widened
+from twinvm.importers.onnx.operators.elementwise import as_real
 from twinvm.importers.onnx.operators.resize import cubic_weight
-from twinvm.importers.onnx.operators.shapes import along, moved, reshaped
 from twinvm.importers.onnx.operators.windows import kernel_of, stated_windows
 from twinvm.ir import dims
 from twinvm.ir.builder.expressions import Expr, const

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Sequence
 
+from twinvm.importers.bindings import tensor_of, term_of, type_of
+from twinvm.importers.formulas import cast, normal_axis
 from twinvm.importers.onnx import protos
-from twinvm.importers.onnx.bindings import tensor_of, term_of, type_of
 from twinvm.importers.onnx.containers import (
     from_lists,
     is_optional,
@@ -14,8 +15,7 @@ from twinvm.importers.onnx.containers import (
     to_lists,
 )
 from twinvm.importers.onnx.loops import Step, concatenated, loop
-from twinvm.importers.onnx.node import Node, converts, normal_axis
-from twinvm.importers.onnx.operators.elementwise import cast
+from twinvm.importers.onnx.node import Node, converts
 from twinvm.importers.onnx.operators.shapes import slice_at, split_into
 from twinvm.ir import dims, nodes
 from twinvm.ir.builder import preview

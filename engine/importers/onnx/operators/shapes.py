@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from twinvm.importers.onnx.bindings import tensor_of
-from twinvm.importers.onnx.node import Node, converts, normal_axis
-from twinvm.importers.onnx.operators.elementwise import cast, widened
+from twinvm.importers.bindings import tensor_of
+from twinvm.importers.formulas import cast, normal_axis, reshaped, widened
+from twinvm.importers.onnx.node import Node, converts
 from twinvm.importers.onnx.protos import Unsupported, dtype_for
 from twinvm.ir import dims
 from twinvm.ir.builder.control import If
@@ -18,25 +18,6 @@ from twinvm.ir.dims import Dim
 from twinvm.ir.dtypes import SIGNED
 from twinvm.ir.ops.shapes import replaced
 from twinvm.ir.types import TensorType
-
-
-def reshaped(x: Expr, shape: Sequence[Dim]) -> Expr:
-    """`x` in `shape`, in which 0 is a size like any other."""
-    return x if tuple(shape) == x.shape else op.reshape(x, shape, allowzero=0 in shape)
-
-
-def moved(x: Expr, source: int, target: int) -> Expr:
-    """`x` with one axis moved."""
-    axes = list(range(len(x.shape)))
-    axes.insert(normal_axis(target, len(axes)), axes.pop(normal_axis(source, len(axes))))
-    return x if axes == sorted(axes) else op.transpose(x, axes)
-
-
-def along(vector: Expr, axis: int, rank: int) -> Expr:
-    """A vector in the shape that broadcasts along `axis` of a tensor of `rank`."""
-    return reshaped(
-        vector, [dims.product(vector.shape), *[1] * (rank - 1 - normal_axis(axis, rank))]
-    )
 
 
 def slice_at(x: Expr, index: Expr, axis: int = 0) -> Expr:

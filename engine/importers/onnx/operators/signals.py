@@ -2,11 +2,10 @@
 
 import math
 
+from twinvm.importers.bindings import tensor_of
+from twinvm.importers.formulas import along, cast, moved, normal_axis, reshaped, widened
 from twinvm.importers.fourier import Complex, chirp_transform, radix_two_transform, resized
-from twinvm.importers.onnx.bindings import tensor_of
-from twinvm.importers.onnx.node import Node, converts, normal_axis
-from twinvm.importers.onnx.operators.elementwise import cast, widened
-from twinvm.importers.onnx.operators.shapes import along, moved, reshaped
+from twinvm.importers.onnx.node import Node, converts
 from twinvm.importers.onnx.protos import Unsupported, dtype_for
 from twinvm.ir import dims
 from twinvm.ir.builder.expressions import Expr

@@ -4,10 +4,9 @@ from collections.abc import Sequence
 
 import attrs
 
+from twinvm.importers.formulas import cast, reshaped, widened
 from twinvm.importers.onnx.node import Node, converts
-from twinvm.importers.onnx.operators.elementwise import cast, widened
 from twinvm.importers.onnx.operators.reductions import reduced
-from twinvm.importers.onnx.operators.shapes import reshaped
 from twinvm.importers.onnx.protos import Unsupported
 from twinvm.ir import dims, dtypes
 from twinvm.ir.builder.expressions import Expr, const

@@ -98,7 +98,7 @@ def _reorg_call(draw: Draw) -> Case:
 
 
 @formula("vision.yolo_reorg", widens=False)
-def _reorg(x: Array, *, stride: int) -> Array:
+def _reorg(x: Array, *, stride: int) -> Any:
     n, c, h, w = x.shape
     image, channel, row, column = np.indices(x.shape)
     offset, source = np.divmod(channel, max(c // stride**2, 1))

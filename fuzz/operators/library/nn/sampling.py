@@ -36,7 +36,7 @@ def blend(image: Array, *weights: dict[int, float]) -> Any:
     result = np.zeros(len(image))
     for place in product(*weights):
         if all(0 <= i < n for i, n in zip(place, image.shape[1:], strict=True)):
-            result += image[:, *place] * math.prod(
+            result += np.moveaxis(image, 0, -1)[place] * math.prod(
                 w[i] for w, i in zip(weights, place, strict=True)
             )
     return result

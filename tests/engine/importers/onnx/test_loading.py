@@ -52,7 +52,7 @@ def test_the_command_line_takes_a_model_and_a_tensor(tmp_path):
 def test_an_option_must_apply_to_the_file(tmp_path):
     program = tmp_path / "f.relay"
     program.write_text("def @main() { 1 }")
-    with pytest.raises(tw.ArgumentError, match=r"`outputs` applies only to \.onnx and \.tflite"):
+    with pytest.raises(tw.ArgumentError, match=r"`outputs` applies only to \.onnx, \.tflite"):
         tw.load(program, outputs="y")
     with pytest.raises(tw.ArgumentError, match=r"`float16` applies only to \.onnx models"):
         tw.Session().load(program, float16="strict")

@@ -4,10 +4,9 @@ import math
 
 import numpy as np
 
+from twinvm.importers.formulas import cast, reshaped
 from twinvm.importers.onnx.node import Node, converts
 from twinvm.importers.onnx.operators.classical.scores import numbers, samples
-from twinvm.importers.onnx.operators.elementwise import cast
-from twinvm.importers.onnx.operators.shapes import reshaped
 from twinvm.importers.onnx.protos import Unsupported
 from twinvm.ir import dims
 from twinvm.ir.builder.expressions import Expr, const

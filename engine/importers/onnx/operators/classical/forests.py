@@ -6,9 +6,9 @@ from typing import Any
 import attrs
 import numpy as np
 
+from twinvm.importers.formulas import cast
 from twinvm.importers.onnx.loops import Step, loop
 from twinvm.importers.onnx.node import Node
-from twinvm.importers.onnx.operators.elementwise import cast
 from twinvm.ir.builder.expressions import Expr, const
 from twinvm.ir.builder.operators import op
 from twinvm.ir.dtypes import Array

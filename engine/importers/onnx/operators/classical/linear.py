@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from twinvm.importers.formulas import cast, reshaped
 from twinvm.importers.onnx.loops import Step, loop
 from twinvm.importers.onnx.node import Node, converts
 from twinvm.importers.onnx.operators.classical.scores import (
@@ -13,8 +14,6 @@ from twinvm.importers.onnx.operators.classical.scores import (
     samples,
     transformed,
 )
-from twinvm.importers.onnx.operators.elementwise import cast
-from twinvm.importers.onnx.operators.shapes import reshaped
 from twinvm.importers.onnx.schemas import declares
 from twinvm.ir.builder.expressions import Expr, const
 from twinvm.ir.builder.operators import op

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from twinvm.importers.formulas import cast
 from twinvm.importers.onnx.node import Node
-from twinvm.importers.onnx.operators.elementwise import cast
 from twinvm.ir.builder.expressions import Expr, const
 from twinvm.ir.builder.operators import op
 from twinvm.ir.dtypes import Array, DType

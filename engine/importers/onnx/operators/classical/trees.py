@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from twinvm.importers.formulas import cast
 from twinvm.importers.onnx.node import Node, converts
 from twinvm.importers.onnx.operators.classical.forests import LEAF, MEMBER, MODES, Forest
 from twinvm.importers.onnx.operators.classical.scores import (
@@ -12,7 +13,6 @@ from twinvm.importers.onnx.operators.classical.scores import (
     samples,
     transformed,
 )
-from twinvm.importers.onnx.operators.elementwise import cast
 from twinvm.ir.builder.expressions import Expr, const
 from twinvm.ir.builder.operators import op
 from twinvm.ir.dtypes import Array, DType

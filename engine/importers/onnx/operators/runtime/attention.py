@@ -4,6 +4,7 @@ import math
 from itertools import accumulate
 from typing import Any
 
+from twinvm.importers.formulas import along
 from twinvm.importers.onnx.node import Node
 from twinvm.importers.onnx.operators.runtime.heads import (
     mixed,
@@ -12,7 +13,7 @@ from twinvm.importers.onnx.operators.runtime.heads import (
     split_heads,
 )
 from twinvm.importers.onnx.operators.runtime.standard import plus
-from twinvm.importers.onnx.operators.shapes import along, slice_at
+from twinvm.importers.onnx.operators.shapes import slice_at
 from twinvm.importers.onnx.schemas import declares
 from twinvm.ir.builder.expressions import Expr, const
 from twinvm.ir.builder.operators import op

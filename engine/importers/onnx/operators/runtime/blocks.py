@@ -1,7 +1,7 @@
 """Products and gathers of weights that are quantised in blocks, and stay packed."""
 
-from twinvm.importers.onnx.node import Node, normal_axis
-from twinvm.importers.onnx.operators.elementwise import cast, widened
+from twinvm.importers.formulas import cast, normal_axis, widened
+from twinvm.importers.onnx.node import Node
 from twinvm.importers.onnx.operators.quantization import by_block, dequantized
 from twinvm.importers.onnx.operators.runtime.standard import plus
 from twinvm.importers.onnx.protos import Unsupported

@@ -3,10 +3,10 @@
 import math
 from collections.abc import Sequence
 
-from twinvm.importers.onnx.bindings import tensor_of
+from twinvm.importers.bindings import tensor_of
+from twinvm.importers.formulas import along, cast
 from twinvm.importers.onnx.loops import branch
 from twinvm.importers.onnx.node import Node
-from twinvm.importers.onnx.operators.elementwise import cast
 from twinvm.importers.onnx.operators.runtime.heads import (
     joined_heads,
     mixed,
@@ -15,7 +15,6 @@ from twinvm.importers.onnx.operators.runtime.heads import (
     scores_of,
     split_heads,
 )
-from twinvm.importers.onnx.operators.shapes import along
 from twinvm.importers.onnx.schemas import declares
 from twinvm.ir import dims
 from twinvm.ir.builder.expressions import Expr, ascribe

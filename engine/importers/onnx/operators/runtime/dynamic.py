@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import attrs
 
+from twinvm.importers.formulas import cast
 from twinvm.importers.onnx.node import Node
-from twinvm.importers.onnx.operators.elementwise import cast
 from twinvm.importers.onnx.operators.recurrent import Product, layer
 from twinvm.importers.onnx.operators.runtime.attention import COMMON, self_attention
 from twinvm.importers.onnx.operators.runtime.fused import embedded, looked_up, positions_of

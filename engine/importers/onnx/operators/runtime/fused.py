@@ -5,10 +5,9 @@ from typing import Any
 
 import onnx
 
-from twinvm.importers.onnx.node import Node, normal_axis
-from twinvm.importers.onnx.operators.elementwise import cast
+from twinvm.importers.formulas import cast, moved, normal_axis
+from twinvm.importers.onnx.node import Node
 from twinvm.importers.onnx.operators.runtime.standard import all_results, plus, standard
-from twinvm.importers.onnx.operators.shapes import moved
 from twinvm.importers.onnx.schemas import declares
 from twinvm.ir.builder.expressions import Expr
 from twinvm.ir.builder.operators import op

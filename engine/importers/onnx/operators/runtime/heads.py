@@ -1,8 +1,8 @@
 """The steps that every kind of attention shares. Heads are `(batch, head, position, feature)`."""
 
-from twinvm.importers.onnx.bindings import tensor_of
+from twinvm.importers.bindings import tensor_of
+from twinvm.importers.formulas import reshaped
 from twinvm.importers.onnx.node import Node
-from twinvm.importers.onnx.operators.shapes import reshaped
 from twinvm.importers.onnx.protos import Unsupported
 from twinvm.ir.builder.expressions import Expr
 from twinvm.ir.builder.operators import op

@@ -1,9 +1,8 @@
 """The `QLinear` family: operators of floats, between tensors with a scale and a zero point."""
 
-from twinvm.importers.onnx.node import Node, normal_axis
-from twinvm.importers.onnx.operators.elementwise import cast
+from twinvm.importers.formulas import cast, moved, normal_axis, reshaped
+from twinvm.importers.onnx.node import Node
 from twinvm.importers.onnx.operators.runtime.standard import plus, standard
-from twinvm.importers.onnx.operators.shapes import moved, reshaped
 from twinvm.importers.onnx.schemas import declares
 from twinvm.ir import dims
 from twinvm.ir.builder.expressions import Expr

@@ -15,7 +15,7 @@ import numpy as np
 from twinvm.base.search import reachable
 from twinvm.base.source import Span
 from twinvm.importers.common import needs_name
-from twinvm.importers.onnx.knowledge import Knowledge, Symbolic, elements
+from twinvm.importers.knowledge import Knowledge, Symbolic, elements
 from twinvm.ir import dims, nodes
 from twinvm.ir.builder.control import Scope, free_vars
 from twinvm.ir.builder.expressions import Expr, ExprLike, as_expr, ascribe, const, previews, terms
@@ -70,7 +70,7 @@ class _Binding:
     value: Expr
     symbols: tuple[str, ...]
     """Those that it measures, which anything after it may mention."""
-    is_check: bool = False
+    is_kept: bool = False
 
 
 @attrs.frozen(eq=False)
@@ -90,7 +90,7 @@ class Block:
         live = set(terms(free_vars(result)))
         kept = []
         for binding in reversed(self._bindings):
-            if binding.symbols or binding.is_check or term_of(binding.variable) in live:
+            if binding.symbols or binding.is_kept or term_of(binding.variable) in live:
                 kept.append(binding)
                 live.update(terms(free_vars(binding.value)))
         scope = Scope()
@@ -144,8 +144,13 @@ class Bindings:
 
     def require(self, condition: Expr, message: str) -> None:
         """Fail here at run time unless a bool scalar holds."""
-        check = op.require(condition, message=message)
-        self._open[-1]._bindings.append(_Binding(Scope().let("", check), check, (), is_check=True))
+        self.keep(op.require(condition, message=message))
+
+    def keep(self, value: Expr) -> Expr:
+        """A variable for `value`, which may fail or print, and so is computed even if unused."""
+        variable = Scope().let("", value)
+        self._open[-1]._bindings.append(_Binding(variable, value, (), is_kept=True))
+        return variable
 
     def age(self, size: Dim | None = None) -> int:
         """How many symbols had been made once all those in `size` were, or have been by now."""
@@ -196,6 +201,18 @@ class Bindings:
         """The elements of a tensor, as Python numbers and dimensions, if they are known."""
         found = self.partly_known(value)
         return None if found is None or None in found.flat else found
+
+    def sizes(self, value: Expr) -> list[Dim]:
+        """The elements of a scalar or short vector as dimensions, measured if not known."""
+        value = op.reshape(value.astype("int64"), [-1])
+        if (known := self.known(value)) is not None:
+            return list(known.flat)
+        empty = op.dyn.zeros(op.concatenate([const([0], "int64"), value]), dtype="bool")
+        measured = self.bind(empty, "measured").shape[1:]
+        some = self.partly_known(value)
+        return [
+            size if some is None or some[k] is None else some[k] for k, size in enumerate(measured)
+        ]
 
     def partly_known(self, value: Expr) -> Array | None:
         """`known`, with None for each element that is not."""

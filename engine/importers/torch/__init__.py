@@ -1,0 +1,15 @@
+"""Imports PyTorch's programs. `graphs` walks one, and `operators` translates each kind of node."""
+
+from twinvm.importers.options import LoadOptions
+from twinvm.importers.sources import Origin
+from twinvm.importers.torch.archives import read_program
+from twinvm.importers.torch.programs import translate
+from twinvm.ir.module import Module
+
+
+def load(origin: Origin, options: LoadOptions) -> Module:
+    if origin.is_object:
+        program, guards = origin.content, getattr(origin.content, "_guards_code", ())
+    else:
+        program, guards = read_program(origin.read(), origin.name)
+    return translate(program, guards, origin.name, options)

@@ -1,0 +1,1 @@
+"""Converters of ATen's core operators. PyTorch decomposes the others into these."""

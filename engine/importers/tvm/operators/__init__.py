@@ -1,0 +1,1 @@
+"""Converters of Relax's operators, by family."""

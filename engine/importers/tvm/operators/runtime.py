@@ -1,0 +1,52 @@
+"""Operators that call out, check or print, and those that only guide TVM's passes."""
+
+from typing import Any
+
+from twinvm.importers.formulas import reshaped
+from twinvm.importers.scalars import Scalar, as_tensor
+from twinvm.importers.tvm.node import Node, converts
+from twinvm.ir import dims
+from twinvm.ir.builder.expressions import Expr
+from twinvm.ir.builder.operators import op
+from twinvm.ir.types import TensorType, TupleType
+
+
+@converts("builtin.stop_lift_params hint_on_device to_vdevice memory.ensure_zero_offset")
+@converts("grad.start_checkpoint grad.end_checkpoint grad.no_grad")
+def _same(node: Node, x: Any) -> Any:
+    return x
+
+
+@converts("null_value")
+def _nothing(node: Node) -> tuple[()]:
+    return ()
+
+
+@converts("assert_op")
+def _assert(node: Node, condition: Scalar, message: str, *values: Any) -> tuple[()]:
+    node.bindings.require(
+        reshaped(as_tensor(condition, "bool"), []), f"failed an assertion: {message}"
+    )
+    return ()
+
+
+@converts("print")
+def _print(node: Node, template: str, *values: Any) -> tuple[()]:
+    node.bindings.keep(op["print"](*[template] * bool(template), *map(as_tensor, values)))
+    return ()
+
+
+@converts("call_dps_packed")
+def _call_by_name(node: Node, name: str, operands: tuple[Scalar, ...]) -> Expr:
+    stated = node.stated(node.call.ty_args[0])
+    fields = stated.fields if isinstance(stated, TupleType) else [stated]
+    results = [
+        each for each in fields if isinstance(each, TensorType) and dims.ANY not in each.shape
+    ]
+    if len(results) != len(fields):
+        raise ValueError("its results must be tensors of known sizes")
+    shapes, dtypes = [list(each.shape) for each in results], [each.dtype for each in results]
+    given = tuple(map(as_tensor, operands))
+    if isinstance(stated, TupleType):
+        return op["call_dps_packed"](given, name, shapes, dtypes)
+    return op["call_dps_packed"](given, name, shapes[0], dtypes[0])
