@@ -27,6 +27,15 @@ def widest(operands):
     return "float64" if any(each.dtype == "float64" for each in operands) else "float32"
 
 
+def value_of(operand, span, rng, noise):
+    """Where a recipe fixes floats, it favours steps and kinks, so they are moved a little."""
+    if operand.dtype not in REAL:
+        return operand.values(rng, Edges.NONE)
+    if operand.value is None:
+        return noise.uniform(*span, operand.shape).astype(operand.dtype)
+    return np.asarray(operand.value + noise.uniform(0.003, 0.01, operand.shape), operand.dtype)
+
+
 def smooth_call(operator, rng, size=Size.SMALL):
     """One at moderate values and away from ties, in float64 if it can be.
 
@@ -40,13 +49,8 @@ def smooth_call(operator, rng, size=Size.SMALL):
         case = draw_case(operator, rng, dtype, size)
         if not case or not any(each.dtype in REAL for each in case.operands):
             continue
-        low, high = [(-2, 2), (0.1, 0.9), (1.1, 2)][attempt % 3]
-        inputs = [
-            noise.uniform(low, high, each.shape).astype(each.dtype)
-            if each.dtype in REAL and each.value is None
-            else each.values(rng, Edges.NONE)
-            for each in case.operands
-        ]
+        span = [(-2, 2), (0.1, 0.9), (1.1, 2)][attempt % 3]
+        inputs = [value_of(each, span, rng, noise) for each in case.operands]
         results = arrays_in(evaluate_operator(operator, *case.grouped(inputs), **case.attributes))
         floats = [each for each in results if each.dtype.name in FLOAT]
         has_floats |= bool(floats)
