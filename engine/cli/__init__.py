@@ -83,7 +83,6 @@ def main(ctx: click.Context) -> None:
         ctx.with_resource(protecting_inputs())
     if ctx.invoked_subcommand is None:
         repl = _Commands().get_command(ctx, "repl")
-        assert repl is not None
         # `ctx.invoke` would pass on the flags' defaults without their callbacks.
         with repl.make_context("repl", [], ctx) as own:
             repl.invoke(own)
