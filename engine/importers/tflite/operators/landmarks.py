@@ -42,7 +42,8 @@ def _crop_around(node: Node) -> Expr:
     angle = float(options["target_rotation_radians"]) - op.atan2(line[1], line[0])
     chosen = points[const(options["subset_idxs"], "int32")]
     upright = _turned(chosen[:, 0], chosen[:, 1], angle)
-    centre = _turned(*((op.min(each) + op.max(each)) / 2 for each in upright), -angle)
+    middle_x, middle_y = ((op.min(each) + op.max(each)) / 2 for each in upright)
+    centre = _turned(middle_x, middle_y, -angle)
     sizes, scales = (options["output_width"], options["output_height"]), ("scale_x", "scale_y")
     wide, high = (
         (op.max(each) - op.min(each)) * float(options[scale]) / size
