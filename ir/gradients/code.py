@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Hashable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, TypeAlias
 
 import attrs
 
@@ -182,6 +182,27 @@ class Code:
     def closure(self, params: Sequence[Var], body: Block, result: Type, name: str = "") -> Var:
         function = nodes.Function(tuple(params), body, result)
         return self.bind(function, FunctionType(types_of(params), result), name)
+
+    def walk(self, name: str, args: Sequence[Atom], result: Type, arm: Arm) -> Var:
+        """Call a local function that has an `arm` for each constructor of its first argument.
+
+        Where one of that name and type is in scope, as it is inside itself, it is used again.
+        """
+        signature = FunctionType(types_of(args), result)
+        if (name, signature) not in self._known:
+            walker = self._known[name, signature] = self.var(signature, name)
+            body, (subject, *others), clauses = self.nested(), map(self.var, signature.params), []
+            for constructor, _ in self.additions.constructors(subject.type):
+                (pattern, fields), each = body.clause(subject.type, constructor.tag), body.nested()
+                value = arm(constructor.tag, fields, others, each)
+                clauses.append(nodes.Clause(pattern, each.block(value)))
+            chosen = body.block(body.bind(nodes.Match(subject, tuple(clauses)), result))
+            self.keep(walker, nodes.Function((subject, *others), chosen, result, span=self.span))
+        return self.call(self._known[name, signature], args, result)
+
+
+Arm: TypeAlias = Callable[[int, Sequence[Atom], Sequence[Atom], Code], Atom]
+"""It takes a constructor's tag, its fields, and the other arguments."""
 
 
 def types_of(atoms: Sequence[Atom]) -> tuple[Type, ...]:

@@ -19,7 +19,6 @@ from twinvm.ir.ops.catalogue import built_in_operators
 from twinvm.ir.ops.expansion import expand
 from twinvm.ir.ops.registry import registered_gradient
 from twinvm.ir.symbol_names import SymbolSupply
-from twinvm.ir.syntax.derivatives import UnseenFunction
 from twinvm.ir.types import (
     PRELUDE,
     AdtType,
@@ -59,10 +58,10 @@ class Evaluator(ABC):
             return self.call_closure(callee, args, code)
         assert isinstance(callee, Var)
         if isinstance(signature := callee.type, FunctionType):
-            atoms = self._residuals(args, signature.params, code)
+            atoms = self.residuals(args, signature.params, code)
             return self.received(code.call(callee, atoms, signature.result), code)
         signature = self.stored.signature(callee)
-        atoms = [callee, *self._residuals(args, signature.params, code)]
+        atoms = [callee, *self.residuals(args, signature.params, code)]
         return code.call(self.stored.applier(callee), atoms, signature.result)
 
     # Between known values and those of run time
@@ -71,7 +70,7 @@ class Evaluator(ABC):
         """`value` as one of run time, in which functions are as `type_` has them."""
         assert not isinstance(value, Slot)
         if isinstance(value, tuple):
-            return code.make_tuple(self._residuals(value, components(type_), code))
+            return code.make_tuple(self.residuals(value, components(type_), code))
         if not isinstance(value, Closure) and erased(value.type) == erased(type_):
             return value
         if self.stored.holds(type_):
@@ -79,23 +78,31 @@ class Evaluator(ABC):
         if isinstance(type_, TupleType):
             fields = tuple([self._field(value, k, code) for k in range(len(type_.fields))])
             return self.residual(fields, type_, code)
-        if not isinstance(type_, FunctionType):
-            raise UnseenFunction(code.span)
-        body, params = code.nested(), [code.var(param, "x") for param in type_.params]
-        result = self.call(value, [self.received(param, body) for param in params], body)
-        return code.closure(
-            params, body.block(self.residual(result, type_.result, body)), type_.result
-        )
+        if isinstance(type_, FunctionType):
+            return self._as_function(value, type_, code)
 
-    def _residuals(self, values: Sequence[Value], types: Sequence[Type], code: Code) -> list[Atom]:
+        def arm(tag: int, fields: Sequence[Atom], _: Sequence[Atom], code: Code) -> Atom:
+            types = self.additions.constructors(type_)[tag][1]
+            return code.construct(type_, tag, self.residuals(fields, types, code))
+
+        assert not isinstance(value, Closure)
+        return code.walk("converted", [value], type_, arm)
+
+    def _as_function(self, callee: Value, type_: FunctionType, code: Code) -> Atom:
+        body, params = code.nested(), [code.var(param, "x") for param in type_.params]
+        result = self.call(callee, [self.received(param, body) for param in params], body)
+        block = body.block(self.residual(result, type_.result, body))
+        return code.closure(params, block, type_.result)
+
+    def residuals(self, values: Sequence[Value], types: Sequence[Type], code: Code) -> list[Atom]:
         return [self.residual(*pair, code) for pair in zip(values, types, strict=True)]
 
     def received(self, atom: Atom, code: Code) -> Value:
-        """A value from outside, with each function in it on its own."""
+        """A value from outside. Each function in it stands on its own, or is stored."""
         if not self.survey.holds_function(atom.type) or isinstance(atom.type, FunctionType):
             return atom
         if not isinstance(atom.type, TupleType):
-            raise UnseenFunction(code.span)
+            return self.residual(atom, self.stored.lowered(atom.type), code)
         count = len(atom.type.fields)
         return tuple([self.received(code.field(atom, k), code) for k in range(count)])
 
@@ -243,7 +250,7 @@ class Evaluator(ABC):
         if isinstance(expr, nodes.Construct):
             constructor, types = self.additions.constructors(type_)[expr.constructor.tag]
             fields = [self._read(field, frame) for field in expr.fields]
-            return nodes.Construct(constructor, tuple(self._residuals(fields, types, code)))
+            return nodes.Construct(constructor, tuple(self.residuals(fields, types, code)))
         if isinstance(expr, nodes.If):
             condition = self._stored(expr.condition, frame, code)
             return nodes.If(condition, *(arm(each, code.nested()) for each in walk.blocks(expr)))

@@ -67,18 +67,14 @@ def _with_innermost_taken(function: Function, survey: Survey, deltas: Deltas) ->
         _postpone(site, additions)
     if not has_taken_one:
         message = "this derivative may be of a function that takes it, and so has no fixed order"
-        advice = (
-            "nest `grad` a fixed number of times, and keep derivatives out of lists of functions"
-        )
+        advice = "nest `grad` a fixed number of times, and keep its results out of data"
         raise refusal or TypeCheckError(message, specialiser.sites[-1].span, advice)
     return function
 
 
 def _take(site: Site, deltas: Deltas) -> None:
     additions = deltas.additions
-    function = additions.functions[site.name] = attrs.evolve(
-        additions.functions[site.name], span=site.span
-    )
+    function = additions.functions[site.name]
     root = Analysis(additions).of(site.name, function.params[-1 if site.mode == VJP else -2])
     (Reverse if site.mode == VJP else Forward)(deltas).write(root, site.result)
 

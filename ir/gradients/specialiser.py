@@ -92,10 +92,7 @@ class Specialiser(Evaluator):
         if name in (VJP, JVP):
             return self.received(self._call_instance(closure, args, code), code)
         if isinstance(name, str) and self._is_left_alone(name, signature):
-            atoms = [
-                self.residual(*pair, code) for pair in zip(args, signature.params, strict=True)
-            ]
-            return code.call(name, atoms, signature.result)
+            return code.call(name, self.residuals(args, signature.params, code), signature.result)
         if self.survey.is_recursive(name, function) or not self._has_room_for(function):
             return self._call_instance(closure, args, code)
         return self._enter(closure, args, code)
@@ -113,10 +110,8 @@ class Specialiser(Evaluator):
 
     def _enter(self, closure: Closure, args: Sequence[Value], code: Code) -> Value:
         function, frame = closure.function, _frame(closure)
-        captures = self.survey.captures(closure.name, function)
-        frame.values.update(
-            zip((*captures, *function.params), (*closure.captured, *args), strict=True)
-        )
+        given = (*self.survey.captures(closure.name, function), *function.params)
+        frame.values.update(zip(given, (*closure.captured, *args), strict=True))
         if not isinstance(closure.name, str):
             frame.values[closure.name] = closure
         self._depth += 1
@@ -126,9 +121,8 @@ class Specialiser(Evaluator):
 
     def _stopped(self, value: Value, code: Code) -> Value:
         if isinstance(value, Closure):
-            return attrs.evolve(
-                value, captured=tuple(self._stopped(v, code) for v in value.captured)
-            )
+            captured = [self._stopped(each, code) for each in value.captured]
+            return attrs.evolve(value, captured=tuple(captured))
         if isinstance(value, tuple):
             return tuple([self._stopped(field, code) for field in value])
         assert not isinstance(value, Slot)
@@ -140,19 +134,18 @@ class Specialiser(Evaluator):
 
     def _call_instance(self, closure: Closure, args: Sequence[Value], code: Code) -> Atom:
         result = self._result_type(closure)
-        if closure.name in (VJP, JVP):
-            pairs = zip(args[1:], _signature(closure).params[1:], strict=True)
-            args = [args[0], *(self.residual(x, self.stored.lowered(t), code) for x, t in pairs)]
-        sizes: dict[str, Dim] = {}
+        if is_site := closure.name in (VJP, JVP):
+            types = list(map(self.stored.lowered, _signature(closure).params[1:]))
+            args = [args[0], *self.residuals(args[1:], types, code)]
+        actual: dict[str, Dim] = {}
         template, symbols = self._template(closure, args, code)
-        if (template, self.is_inside) not in self._instances and self._recurses(closure):
-            closure, args, sizes = self._generalised(closure, args, code)
+        is_new = (template, self.is_inside) not in self._instances
+        if is_new and not is_site and any(self._callers(closure)):
+            closure, args, actual = self._generalised(closure, args, code)
             template, symbols = self._template(closure, args, code)
         instance = self._instances.get((template, self.is_inside)) or self._add(template, code)
-        shown = [
-            sizes.get(symbols[name], dims.symbol(symbols[name])) for name in instance.witnessed
-        ]
-        atoms = [self.residual(slot.atom, slot.type, code) for slot in values.slots(template)]
+        shown = [dims.substitute(dims.symbol(symbols[name]), actual) for name in instance.witnessed]
+        atoms = [slot.atom for slot in values.slots(template)]
         return code.call(instance.name, [*map(code.witness, shown), *atoms], result)
 
     def _template(
@@ -177,9 +170,6 @@ class Specialiser(Evaluator):
                 yield instance
             instance = instance.caller
 
-    def _recurses(self, closure: Closure) -> bool:
-        return any(self._callers(closure))
-
     def _generalised(
         self, closure: Closure, args: Sequence[Value], code: Code
     ) -> tuple[Closure, list[Value], dict[str, Dim]]:
@@ -188,14 +178,10 @@ class Specialiser(Evaluator):
         def settled(value: Value, type_: Type, earlier: Sequence[Value]) -> Value:
             inside = [values.outline(part) for part in values.parts(value)]
             grows = any(values.outline(old) in inside[1:] for old in earlier if _holds_closure(old))
-            is_stored = any(
-                isinstance(old, Slot) and self.stored.holds(old.type) for old in earlier
-            )
-            return (
-                self.residual(value, self.stored.lowered(type_), code)
-                if grows or is_stored
-                else value
-            )
+            was_stored = any(isinstance(v, Slot) and self.stored.holds(v.type) for v in earlier)
+            if grows or was_stored:
+                return self.residual(value, self.stored.lowered(type_), code)
+            return value
 
         callers, types = list(self._callers(closure)), _signature(closure).params
         args = [
@@ -254,9 +240,8 @@ class Specialiser(Evaluator):
         if closure.name != VJP:
             return lowered(result)
         y, pullback = components(result)
-        return TupleType(
-            (lowered(y), FunctionType((lowered(y),), lowered(components(pullback)[1])))
-        )
+        dy, dx = map(lowered, components(pullback))
+        return TupleType((lowered(y), FunctionType((dy,), dx)))
 
 
 def _frame(closure: Closure) -> Frame:

@@ -18,7 +18,8 @@ from twinvm.ir.ops.expansion import expand
 from twinvm.ir.ops.stand_ins import standing_in
 from twinvm.ir.ops.tensor import Tensor
 from twinvm.ir.ops.trace import Trace
-from twinvm.ir.primitives import elementwise, movement
+from twinvm.ir.primitives.elementwise import bitcast
+from twinvm.ir.primitives.movement import reshape
 from twinvm.ir.types import TensorType, TupleType, leaves
 
 
@@ -49,7 +50,7 @@ class Linearised:
     def varied_results(self) -> Sequence[bool]:
         if self._is_possible:
             return [output in self._tangents for output in self._outputs]
-        return [tensor_type(output).dtype in FLOAT for output in self._outputs]
+        return list(map(_has_floats, self._outputs))
 
     def _spread(self, bindings: Sequence[Binding]) -> list[Atom]:
         """The tensors that the definition was given."""
@@ -62,31 +63,28 @@ class Linearised:
     def _linearise(self, bindings: Sequence[Binding]) -> bool:
         """Trace the tangents, unless a step has none. Floats made from bits would lose theirs."""
         from_bits: set[Atom] = set()
-        with self._trace.active():
-            for binding in bindings:
-                var, value, args = binding.var, binding.value, walk.operands(binding.value)
-                is_bitcast = getattr(value, "primitive", None) is elementwise.bitcast
-                is_varied = any(arg in self._tangents for arg in args)
-                floats = [
-                    t for t in leaves(var.type) if isinstance(t, TensorType) and t.dtype in FLOAT
-                ]
-                if not from_bits.isdisjoint(args) or (is_bitcast and is_varied):
-                    from_bits.add(var)
-                    if is_bitcast and floats:
-                        return False
-                if not (is_varied and floats) or isinstance(value, nodes.MakeTuple):
-                    continue
+        for binding in bindings:
+            var, value, args = binding.var, binding.value, walk.operands(binding.value)
+            is_bitcast = isinstance(value, nodes.PrimCall) and value.primitive is bitcast
+            is_varied, has_floats = any(arg in self._tangents for arg in args), _has_floats(var)
+            if not from_bits.isdisjoint(args) or (is_bitcast and is_varied):
+                from_bits.add(var)
+                if is_bitcast and has_floats:
+                    return False
+            if is_varied and has_floats and not isinstance(value, nodes.MakeTuple):
                 if not isinstance(value, nodes.PrimCall | nodes.OpCall):
                     return False
-                rule = tangents.RULES[
-                    value.primitive if isinstance(value, nodes.PrimCall) else value.operator.name
-                ]
-                given = [_tensor(self._tangents[a]) if a in self._tangents else None for a in args]
-                if (
-                    tangent := rule(given, _tensor(var), *map(_tensor, args), **value.attributes)
-                ) is not None:
-                    self._tangents[var] = tangent.atom
+                self._apply_rule(var, value)
         return True
+
+    def _apply_rule(self, result: Var, call: nodes.PrimCall | nodes.OpCall) -> None:
+        key = call.primitive if isinstance(call, nodes.PrimCall) else call.operator.name
+        given = [_tensor(self._tangents[a]) if a in self._tangents else None for a in call.args]
+        with self._trace.active():
+            tensors = map(_tensor, (result, *call.args))
+            tangent = tangents.RULES[key](given, *tensors, **call.attributes)
+        if tangent is not None:
+            self._tangents[result] = tangent.atom
 
     def _refusal(self, why: str) -> TypeCheckError:
         advice = f"{why}; or put `stop_gradient` around its arguments"
@@ -134,18 +132,20 @@ class Linearised:
             assert isinstance(call, nodes.PrimCall)
             speller.bind_sizes(step)
             shape = tensor_type(call.args[0]).shape
-            if call.primitive is movement.reshape and shape and type_.shape:
+            if call.primitive is reshape and shape and type_.shape:
                 # Only the dense term has a shape, so a view costs nothing backwards either.
-                give(
-                    call.args[0],
-                    attrs.evolve(terms, dense=terms.dense and code.reshape(terms.dense, shape)),
-                )
+                dense = terms.dense and code.reshape(terms.dense, shape)
+                give(call.args[0], attrs.evolve(terms, dense=dense))
                 continue
             wanted = [arg in self._linear for arg in call.args]
             parts = transposed(call, sums.dense(terms, type_, code), wanted, speller)
             for arg, part in zip(call.args, parts, strict=True):
                 give(arg, part)
         return [found.get(self._tangents[x]) if x in self._tangents else None for x in self._inputs]
+
+
+def _has_floats(atom: Atom) -> bool:
+    return any(isinstance(leaf, TensorType) and leaf.dtype in FLOAT for leaf in leaves(atom.type))
 
 
 def _tensor(atom: Atom) -> Tensor:

@@ -209,6 +209,18 @@ def test_the_repl_differentiates_the_functions_that_its_variables_hold(capsys):
         session.run("grad(%f)(1.0)")  # It holds the old `@cube`, whose code is gone.
 
 
+def test_data_that_holds_functions_passes_in_and_out():
+    session = tw.Session("interp")
+    session.run("type Gate { scale: float32, apply: fn (float32) -> float32 }")
+    session.run("let %gates = [Gate(3.0, square), Gate(0.0, grad(cos))]")
+    session.run("let %slopes = grad(fn (%gs) { %gs[0].apply(%gs[0].scale) })(@take(%gates, 1))")
+    assert session.run("(%slopes[0].scale, %slopes[0].apply(5.0), %gates[1].apply(0.0))").value == (
+        6,
+        25,
+        0,
+    )
+
+
 def test_a_model_is_differentiated_by_its_inputs_or_its_weights(tmp_path):
     import onnx
 
