@@ -18,6 +18,7 @@ from twinvm.fuzz.compare.bits import first_difference
 _NEWER_THAN_THE_PEER = """CausalConvWithState Expm1 GeGLU GroupedMatMul LinearAttention Log1p
     LogCumSumExp Pack SwiGLU Unpack"""
 """ONNX Runtime 1.32 lacks these, so they are compared with `onnx.reference`."""
+_BY_THE_REFERENCE = [*_NEWER_THAN_THE_PEER.split(), "Bernoulli"]  # Whose chance it inverts.
 _MOST_DRAWN_PER_CASE = 3
 _LEAST_SHARE_AGREEING = 0.85
 _ENOUGH_FOR_EVERY_OPERATOR = 3000
@@ -71,7 +72,7 @@ def run_campaign(seed, cases, operators=(), vm_every=97):
 def _judge(case, peer, on_the_vm, tally):
     """What is wrong, if anything. The rest is counted in `tally`."""
     try:
-        run = run_reference if case.node.name in _NEWER_THAN_THE_PEER.split() else peer.run
+        run = run_reference if case.node.name in _BY_THE_REFERENCE else peer.run
         expected = run(case.model, case.feed)
     except PeerRefuses:
         return _accepts_nonsense(case)

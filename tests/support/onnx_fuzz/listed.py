@@ -124,7 +124,7 @@ def _in_float64(trial):
     return trial.results_given({0: trial.operands[0].astype("float64")})[0]
 
 
-@listed("NaN in `QuantizeLinear`", "QuantizeLinear")
+@listed("NaN in `QuantizeLinear`", "QuantizeLinear com.microsoft.QuantizeLinear")
 def _quantized_nan(trial):
     return trial.agrees_except(np.isnan(trial.operands[0]))
 
@@ -199,7 +199,12 @@ def _float32_steps(trial):
 
 @listed("Cancellation in a normalisation", "InstanceNormalization LRN MeanVarianceNormalization")
 def _cancellation(trial):
-    return trial.reference_agrees()
+    node = trial.node
+    if trial.reference_agrees():
+        return True
+    # With terms of both signs, the divisor of `LRN` can cancel to almost nothing.
+    can_cancel = node.name == "LRN" and node["alpha"] * node["bias"] < 0
+    return can_cancel and trial.agrees_except(abs(trial.found[0]) > 10 * abs(trial.operands[0]))
 
 
 @listed("`ceil_mode` with `VALID`", _POOLS)
@@ -278,12 +283,6 @@ def _lowest_window(trial):
     if ours.dtype.kind != "f" or ours.shape != theirs.shape:
         return False
     return trial.agrees_except((ours == -np.inf) & (theirs <= np.finfo(ours.dtype).min))
-
-
-@listed("`Bernoulli`", "Bernoulli")
-def _opposite_chance(trial):
-    chances = trial.operands[0]
-    return np.all(trial.found[0] == chances) and trial.peer_agrees_given({0: 1 - chances})
 
 
 @listed("`NonZero` of a scalar", "NonZero")
