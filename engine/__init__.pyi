@@ -52,6 +52,7 @@ from .ir.builder.control import Scope as Scope
 from .ir.builder.control import free_vars as free_vars
 from .ir.builder.derivatives import grad as grad
 from .ir.builder.derivatives import jvp as jvp
+from .ir.builder.derivatives import map_floats as map_floats
 from .ir.builder.derivatives import stop_gradient as stop_gradient
 from .ir.builder.derivatives import value_and_grad as value_and_grad
 from .ir.builder.derivatives import vjp as vjp

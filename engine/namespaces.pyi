@@ -694,6 +694,18 @@ class _Prelude:
     'def @tmap[A, B](%f: fn (A) -> B, %tree: Tree[A]) -> Tree[B]'
     size: Expr
     'def @size[A](%tree: Tree[A]) -> int32'
+    vjp: Expr
+    'def @vjp[A, B](%f: fn (A) -> B, %x: A) -> (B, fn (B) -> A)'
+    jvp: Expr
+    'def @jvp[A, B](%f: fn (A) -> B, %x: A, %dx: A) -> (B, B)'
+    stop_gradient: Expr
+    'def @stop_gradient[A](%x: A) -> A'
+    sgd: Expr
+    'def @sgd(%params: _, %grads: _, %rate: _) -> _'
+    adam_state: Expr
+    'def @adam_state(%params: _) -> _'
+    adam: Expr
+    'def @adam(%params: _, %grads: _, %state: _, %rate: _) -> _'
 
 op: _Op
 prelude: _Prelude

@@ -9,6 +9,7 @@ from prompt_toolkit.document import Document
 from twinvm.ir import dtypes
 from twinvm.ir.ops.catalogue import known_operators
 from twinvm.ir.syntax.derivatives import DERIVATIVES
+from twinvm.ir.syntax.float_maps import MAP_FLOATS
 from twinvm.ir.text.namespace import QUALIFIER
 from twinvm.ir.text.prelude import namespace_of
 from twinvm.ir.text.spelling import with_sigil
@@ -64,7 +65,7 @@ def _candidates(shell: Shell, before: str, word: str) -> dict[str, str]:
         return own
     return {
         **own,
-        **dict.fromkeys((*KEYWORDS, *DERIVATIVES), "keyword"),
+        **dict.fromkeys((*KEYWORDS, *DERIVATIVES, MAP_FLOATS), "keyword"),
         **dict.fromkeys(sorted(operators), "operator"),
         **dict.fromkeys(namespace.constructors, "constructor"),
         **dict.fromkeys(("Tensor", *dtypes.ALL, *namespace.types), "type"),

@@ -7,7 +7,7 @@ and is otherwise not visible in its own body.
 from collections.abc import Sequence
 
 from twinvm.fuzz.generation.draft import INT, Local, Scope, is_small_tensor, listed, tupled
-from twinvm.fuzz.generation.sizes import annotation, loosened
+from twinvm.fuzz.generation.sizes import annotation, is_plain_data, loosened
 from twinvm.fuzz.generation.structures import data_value, natural_result, unpacked
 from twinvm.fuzz.generation.supply import (
     conclude,
@@ -165,6 +165,9 @@ def prelude_call(scope: Scope) -> None:
     if shown == "unstack":
         _unstack(scope)
         return
+    if shown in ("sgd", "adam", "adam_state"):
+        _optimise(scope, shown)
+        return
     special = instantiate(function.type, type_args)
     assert isinstance(special, FunctionType)
     args = [
@@ -186,6 +189,15 @@ def _unstack(scope: Scope) -> None:
     whole = obtain(scope, TensorType((scope.rng.randint(1, 5), width), dtype))
     rows = scope.bind(f"@unstack({whole})", AdtType(LIST, (TensorType((width,), dtype),)))
     scope.bind(f"stack({rows})", TensorType((dims.ANY, width), dtype))
+
+
+def _optimise(scope: Scope, name: str) -> None:
+    params = obtain(scope, random_type(scope, 2))
+    if not is_plain_data(params.type):
+        return
+    grads = f"map_floats({scope.rng.choice(('negative', 'fn (%p) { %p * %p - 1 }'))}, {params})"
+    step = f"@adam({params}, {grads}, @adam_state({params}), 0.5).0"
+    scope.bind(f"@sgd({params}, {grads}, 0.5)" if name == "sgd" else step, params.type, True)
 
 
 def _unfold(scope: Scope, name: str, item: Type) -> None:

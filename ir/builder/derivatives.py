@@ -9,6 +9,7 @@ from twinvm.ir.builder.control import Function
 from twinvm.ir.builder.expressions import Expr, ExprLike, as_expr, terms
 from twinvm.ir.builder.location import here
 from twinvm.ir.inference.symbols import symbols_in
+from twinvm.ir.syntax import float_maps
 from twinvm.ir.syntax.derivatives import derivative
 from twinvm.ir.types import FunctionType, Hole, TupleType, Type
 
@@ -44,6 +45,14 @@ def stop_gradient(x: ExprLike) -> Expr:
     """`x`, which every derivative takes to be constant."""
     value = as_expr(x)
     return Expr(derivative("stop_gradient", (value._term,), here()), value._preview)
+
+
+def map_floats(function: FunctionLike, value: ExprLike, *others: ExprLike) -> Expr:
+    """`value`, with each float tensor replaced by `function` of it and its like in `others`."""
+    if not isinstance(function, Expr) and callable(function):
+        params = [Expr(nodes.Var("x", span=here()), Hole()) for _ in (value, *others)]
+        function = Function(params, function(*params))
+    return Expr(float_maps.map_floats(terms([function, value, *others]), here()), Hole())
 
 
 def _gradient(

@@ -31,6 +31,7 @@ from twinvm.ir.inference.templates import is_generic
 from twinvm.ir.module import INSTANCE_OF, Module
 from twinvm.ir.nodes import Atom, Binding, Block, Expr, Pattern, Var
 from twinvm.ir.subtyping import Subtyping
+from twinvm.ir.syntax.float_maps import FloatMap
 from twinvm.ir.syntax.members import Member, size_again
 from twinvm.ir.text.prelude import prelude_function, prelude_names
 from twinvm.ir.types import (
@@ -43,7 +44,14 @@ from twinvm.ir.types import (
     TypeParam,
     display_name,
 )
-from twinvm.ir.walk import ATOMS, atoms_read, globals_mentioned, mentioned, symbols_read
+from twinvm.ir.walk import (
+    ATOMS,
+    all_bindings,
+    atoms_read,
+    globals_mentioned,
+    mentioned,
+    symbols_read,
+)
 
 _Number: TypeAlias = nodes.Literal | nodes.Size | nodes.Overloaded
 
@@ -224,6 +232,8 @@ class Drafter:
     def _count_uses(self, function: nodes.Function) -> None:
         if self._adapts:
             self._uses.update(atoms_read(function))
+            # `map_floats` may use its function any number of times.
+            self._uses.update(filter(None, (_mapped(b.value) for b in all_bindings(function.body))))
 
     def _needs_copies(self, var: Var, value: nodes.Function) -> bool:
         """A `fn` that is mentioned once, such as a loop, is simply typed by that use."""
@@ -400,7 +410,12 @@ class Drafter:
         self, expr: nodes.Overloaded, body: _Body, expected: Type | None
     ) -> tuple[Expansion, Type]:
         solver, scope, span = self.solver, body.scope, expr.span
-        atoms, expansion = self._atoms(expr.args, body), Expansion(span=span)
+        if (mapped := _mapped(expr)) and not self._adapts:
+            raise TypeCheckError("its function needs an instance for each tensor", span)
+        generic = mapped and self._generic(mapped)
+        # A generic function has no one type, so any operand may hold its place.
+        args = (expr.args[1], *expr.args[1:]) if generic else expr.args
+        atoms, expansion = self._atoms(args, body), Expansion(span=span)
         drafted_at: list[tuple[Type, ...]] = []
 
         def expanded() -> Type:
@@ -408,6 +423,8 @@ class Drafter:
             if drafted_at[-1:] != [types]:
                 function = expansion_at(expr, types, self._module)
                 self._operands.update(zip(function.params, atoms, strict=True))
+                if generic:
+                    self._generics[function.params[0]] = generic
                 expansion.drafts.append(self._block(function.body, _Body(scope.nested()), expected))
                 drafted_at.append(types)
             return scope.admit(expansion.drafts[-1].result.type)
@@ -529,6 +546,13 @@ class Drafter:
         if not function.dim_params:
             type_ = generics.instance_type(self.solver, function, type_args, scope, span)
         return nodes.Instance(named, tuple(type_args.values()), type_, span=span)
+
+
+def _mapped(expr: Expr) -> Atom | None:
+    """The function, if `expr` is a `map_floats`."""
+    if isinstance(expr, nodes.Overloaded) and isinstance(expr.expand, FloatMap):
+        return expr.args[0]
+    return None
 
 
 def _require_symbols(expr: Expr, scope: Scope) -> None:

@@ -16,6 +16,7 @@ from twinvm.ir.ops.catalogue import advice_for_unknown, built_in_operators, know
 from twinvm.ir.syntax import graph
 from twinvm.ir.syntax.calls import chained_operand, operation, short_circuit
 from twinvm.ir.syntax.derivatives import DERIVATIVES, derivative
+from twinvm.ir.syntax.float_maps import MAP_FLOATS, map_floats
 from twinvm.ir.syntax.graph import Term
 from twinvm.ir.syntax.loops import Loop
 from twinvm.ir.syntax.patterns import Step, as_parameter, chained, unpacked
@@ -376,6 +377,8 @@ class ExpressionReader:
             return graph.Size(dims.symbol(name), span=span)
         if name in DERIVATIVES and scanner.text != "=":
             return self._derivative(name, span)
+        if name == MAP_FLOATS and scanner.text == "(":
+            return map_floats([self._argument() for _ in scanner.items("(", ")")], span)
         raise self._no_operator(name, span)
 
     def _derivative(self, name: str, span: Span) -> Term:
