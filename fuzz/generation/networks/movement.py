@@ -174,10 +174,11 @@ def growing_cache(net: Network) -> Tensor:
     for _ in range(net.choice(0, 1, 2)):
         axis = _axis(net, cache)
         net.output(_extended(net, axis, cache, net.constant(net.size(1, 9), "int32")))
-    if net.flag(0.4):
+    if net.flag(0.8):
         swapped = [cache.shape[1], cache.shape[0], *cache.shape[2:]]
-        net.output(net.call("reshape", cache, newshape=net.choice([-1], swapped)))
-    if net.flag(0.4):
+        shape = net.choice([-1], swapped, swapped, list(cache.shape))
+        net.output(net.call("reshape", cache, newshape=shape))
+    else:
         first = net.constant([0], "int64")
         row = activation(net, net.call("take", cache, first, axis=0))
         net.output(net.call("scatter_nd", cache, net.constant([[0]], "int64"), row))
