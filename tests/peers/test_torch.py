@@ -156,6 +156,16 @@ def test_changed_inputs_and_views_are_as_in_pytorch():
     assert not own[0][1:, 1].any() and not found[1][1:].any() and own[1].all()
 
 
+def test_python_numbers_are_inputs_and_results(compilations):
+    def scaled(x, factor, count):
+        return (x * factor + count)[:count], x.shape[0] * 2
+
+    ours, x = compiled(scaled, dynamic=True), torch.randn(5)
+    for numbers in ((0.5, 2), (0.25, 3)):
+        assert_close(ours(x, *numbers), scaled(x, *numbers))
+    assert len(compilations) == 1
+
+
 def test_dropout_follows_pytorchs_seed():
     drop, x = compiled(nn.Dropout(0.25)), torch.ones(2000)
     draws = [(torch.manual_seed(seed), drop(x))[1] for seed in (1, 1, 2)]

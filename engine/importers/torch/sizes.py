@@ -127,7 +127,7 @@ _SYNTAX: dict[type | str, Any] = {
 def guard(code: str, inputs: Mapping[str, Any]) -> Expr:
     """Whether what tracing assumed holds. It is Python, as in `L['x'].size()[0] % 2 == 0`.
 
-    The code is only read, never run. One that is not understood is a `LookupError`.
+    The code is only read, never run.
     """
 
     def applied(function: type | str, *args: ast.expr) -> Scalar:
@@ -154,4 +154,7 @@ def guard(code: str, inputs: Mapping[str, Any]) -> Expr:
         # An input is named by the path to it, as `d_a` is for `L['d']['a']`.
         return inputs["_".join(re.findall(r"\w+", ast.unparse(node))[1:]).lower()]
 
-    return as_tensor(value(ast.parse(code, mode="eval").body))
+    try:
+        return as_tensor(value(ast.parse(code, mode="eval").body))
+    except (SyntaxError, LookupError, AttributeError, RecursionError):
+        raise ValueError("it cannot be checked, so export with fixed sizes instead") from None

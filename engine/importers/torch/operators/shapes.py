@@ -7,7 +7,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 
 from twinvm.importers.formulas import cast, moved, normal_axis, on_axis, reshaped
 from twinvm.importers.scalars import Scalar, as_tensor, progression
-from twinvm.importers.torch.node import Node, converts
+from twinvm.importers.torch.node import CONVERTERS, Node, converts
 from twinvm.ir import dims
 from twinvm.ir.builder.expressions import Expr
 from twinvm.ir.builder.operators import op
@@ -18,7 +18,8 @@ _PAD_MODES = {"reflection": "reflect", "replication": "edge"}
 
 
 @converts("alias clone detach lift_fresh_copy _to_copy")
-def _same(node: Node, x: Expr, **placement: Any) -> Expr:
+@CONVERTERS.converts("prims.convert_element_type.default")
+def _same(node: Node, x: Expr, dtype: Any = None, **placement: Any) -> Expr:
     return x
 
 
