@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from c_programs import SANITIZED, Case, differences
 from engines import EVERY_LEVEL, plain, run_everywhere
 
 import twinvm as tw
@@ -94,7 +95,7 @@ def test_nothing_is_computed_for_what_needs_no_gradient():
     assert "cos" not in printed
 
 
-def test_the_result_runs_with_the_same_bits_everywhere_and_saves(tmp_path):
+def test_the_result_runs_with_the_same_bits_everywhere_and_saves_and_exports(tmp_path):
     text = """def @main(%w: Tensor[(n), float32]) {
                 value_and_grad(fn (%w) {
                   loop (%s = 1.0) for %i in range(n) { sin(%s * %w[%i]) } })(%w) }"""
@@ -102,6 +103,8 @@ def test_the_result_runs_with_the_same_bits_everywhere_and_saves(tmp_path):
     expected = run_everywhere(text, w, engines=EVERY_LEVEL[2:])
     tw.compile(tw.parse(text)).save(tmp_path / "gradient.twx")
     assert tw.digest(tw.load(tmp_path / "gradient.twx")(w)) == tw.digest(expected)
+    case = Case.of(tw.parse(text), [w], "gradient", SANITIZED)
+    assert differences([case], SANITIZED, tmp_path) == {}
 
 
 def test_a_function_that_differentiates_its_parameter_serves_later_callers():
