@@ -1,5 +1,6 @@
 """The derivative of a tensor while it is being added up, and as functions pass it on."""
 
+import re
 from functools import cache
 from importlib import resources
 from typing import NamedTuple
@@ -7,7 +8,7 @@ from typing import NamedTuple
 import attrs
 
 from twinvm.ir import nodes, walk
-from twinvm.ir.dims import Dim
+from twinvm.ir.dims import Dim, Shape
 from twinvm.ir.dtypes import DType
 from twinvm.ir.gradients.additions import Additions
 from twinvm.ir.gradients.code import Code
@@ -28,6 +29,23 @@ class Rows(NamedTuple):
     height: Dim
 
 
+class Product(NamedTuple):
+    """`left.T @ right`, to add to a tensor that is seen as a matrix of that shape."""
+
+    left: Atom
+    right: Atom
+
+    @property
+    def shape(self) -> Shape:
+        return tensor_type(self.left).shape[1], tensor_type(self.right).shape[1]
+
+    def computed(self, code: Code) -> Atom:
+        is_outer = tensor_type(self.left).shape[0] == 1  # It then fuses with the sum that it joins.
+        return code.op(
+            "multiply" if is_outer else "matmul", code.transpose(self.left, [1, 0]), self.right
+        )
+
+
 @attrs.frozen
 class Terms:
     """A sum. Only `packed` serves for a data type, and only `dense` for a scalar."""
@@ -35,11 +53,16 @@ class Terms:
     dense: Atom | None = None
     rows: tuple[Rows, ...] = ()
     packed: Atom | None = None
+    products: tuple[Product, ...] = ()
 
 
 @cache
-def _source() -> str:
-    return resources.files(__package__).joinpath("sums.relay").read_text("utf-8")
+def _source(*, has_products: bool) -> str:
+    sums, products = (
+        resources.files(__package__).joinpath(name).read_text("utf-8")
+        for name in ("sums.relay", "products.relay")
+    )
+    return sums + products if has_products else re.sub(r".*Product#.*", "", sums)
 
 
 class TensorSums:
@@ -51,14 +74,18 @@ class TensorSums:
 
     def _name(self, stem: str, dtype: DType) -> str:
         if dtype not in self._marks:
-            mark = self._marks[dtype] = self._additions.name("")
-            text = _source().replace("DTYPE", dtype).replace("#", mark)
-            functions, types = parse_definitions(text, PRELUDE)
-            self._additions.types.update(types)
-            for name, function in functions.items():
-                attributes = {INSTANCE_OF: name.removesuffix(mark)}
-                self._additions.functions[name] = attrs.evolve(function, attributes=attributes)
+            self._marks[dtype] = self._additions.name("")
+            self._define(dtype, has_products=False)
         return stem + self._marks[dtype]
+
+    def _define(self, dtype: DType, *, has_products: bool) -> None:
+        mark = self._marks[dtype]
+        text = _source(has_products=has_products).replace("DTYPE", dtype).replace("#", mark)
+        functions, types = parse_definitions(text, PRELUDE)
+        self._additions.types.update(types)
+        for name, function in functions.items():
+            attributes = {INSTANCE_OF: name.removesuffix(mark)}
+            self._additions.functions[name] = attrs.evolve(function, attributes=attributes)
 
     def packed_type(self, type_: TensorType) -> Type:
         return AdtType(self._name("Sum", type_.dtype)) if type_.shape else type_
@@ -69,12 +96,15 @@ class TensorSums:
             dense = code.op("add", a.dense, code.seen_as(b.dense, a.dense.type))
         if a.packed and b.packed:
             packed = code.call(self._name("add", type_.dtype), [a.packed, b.packed], a.packed.type)
-        return Terms(dense, a.rows + b.rows, packed)
+        return Terms(dense, a.rows + b.rows, packed, a.products + b.products)
 
     def dense(self, terms: Terms | None, type_: TensorType, code: Code) -> Atom:
         """The sum itself. `type_` has no `?`."""
         terms = terms or Terms()
         total = terms.dense and code.seen_as(terms.dense, type_)
+        for product in terms.products:
+            more = code.reshape(product.computed(code), type_.shape)
+            total = code.op("add", total, more) if total else more
         if terms.packed:
             total = self._unpacked(
                 terms.packed, total, TensorType((type_.size,), type_.dtype), code
@@ -113,6 +143,10 @@ class TensorSums:
         for places, values, height in terms.rows:
             args = [packed, places, values, code.witness(height)]
             packed = code.call(self._name("with rows", type_.dtype), args, packed_type)
+        for product in terms.products:
+            if (name := self._name("with product", type_.dtype)) not in self._additions.functions:
+                self._define(type_.dtype, has_products=True)  # Few modules need its kernels.
+            packed = code.call(name, [packed, *product], packed_type)
         return packed
 
     def unpack(self, packed: Atom) -> Terms:

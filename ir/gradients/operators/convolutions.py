@@ -5,7 +5,7 @@ import attrs
 from twinvm.ir import dims
 from twinvm.ir.dims import Dim, Shape
 from twinvm.ir.gradients.code import Code
-from twinvm.ir.gradients.operators.index_maps import padded
+from twinvm.ir.gradients.operators.index_maps import padded, remapped, with_gaps
 from twinvm.ir.nodes import Atom, tensor_type
 from twinvm.ir.ops.library.nn.layouts import channels_last, space_letters
 from twinvm.ir.types import TensorType
@@ -91,10 +91,33 @@ def by_input(weights: Atom, groups: int, code: Code) -> Atom:
     return code.reshape(moved, [*window, groups * depth, outputs // groups])
 
 
+def of_input(weights: Atom, dy: Atom, geometry: Geometry, code: Code) -> Atom:
+    """The gradient of a convolution's input, whose sizes `geometry` has.
+
+    Plain convolutions have kernels for few channels, which transposed ones lack. A stride becomes
+    zeros between the elements of `dy`, and only for single channels is that worth the waste.
+    """
+    *window, depth, _ = tensor_type(weights).shape
+    is_depthwise = depth == 1 and geometry.groups > 1
+    if not (is_depthwise or set(geometry.strides) == {1}):
+        return spread(dy, swapped(weights, code), geometry, code)
+    for axis, stride in enumerate(geometry.strides):
+        weights, dy = code.op("reverse", weights, axis=axis), with_gaps(dy, axis + 1, stride, code)
+    axes = zip(window, geometry.dilation, geometry.padding, strict=True)
+    margins = [(taps - 1) * gap - before for taps, gap, before in axes]
+    if not all(dims.provably_at_most(0, each) for each in margins):
+        dy = padded(dy, [(0, 0), *((each, 0) for each in margins), (0, 0)], None, code)
+        margins = [0] * len(margins)
+    plain = attrs.evolve(geometry, padding=tuple(margins), strides=(1,) * len(window))
+    return convolved(dy, swapped(by_input(weights, geometry.groups, code), code), plain, code)
+
+
 def of_weights(x: Atom, dy: Atom, window: Shape, geometry: Geometry, code: Code) -> Atom:
     """The gradient of a convolution's weights: `x` convolved with `dy`, summing over the batch."""
     (batch, *space, channels), groups = tensor_type(x).shape, geometry.groups
     rank, axes = len(space), range(1, len(space) + 1)
+    if groups > 1 and channels == tensor_type(dy).shape[-1] == groups:
+        return _of_depthwise_weights(x, dy, window, geometry, code)
     if groups == 1:
         across = code.transpose(x, [rank + 1, *axes, 0])
     else:
@@ -104,3 +127,19 @@ def of_weights(x: Atom, dy: Atom, window: Shape, geometry: Geometry, code: Code)
     dual = Geometry(window, geometry.padding, geometry.dilation, geometry.strides, groups)
     result = convolved(across, code.transpose(dy, [*axes, 0, rank + 1]), dual, code)
     return code.transpose(result, [*axes, 0, rank + 1])
+
+
+def _of_depthwise_weights(x: Atom, dy: Atom, window: Shape, geometry: Geometry, code: Code) -> Atom:
+    """Sums, which run across channels. A convolution would run across the one output of a group."""
+    *places, channels = tensor_type(dy).shape
+    shape, rank = (*places, *window, channels), len(window)
+    item, *at, channel = dims.position_in(shape)
+    axes = zip(at, at[rank:], geometry.strides, geometry.dilation, geometry.padding, strict=False)
+    index = [
+        item,
+        *(k * stride + tap * gap - before for k, tap, stride, gap, before in axes),
+        channel,
+    ]
+    windows = remapped(x, code.number(0, tensor_type(x).dtype), shape, index, code)
+    terms = code.op("multiply", windows, code.reshape(dy, [*places, *[1] * rank, channels]))
+    return code.reshape(code.op("sum", terms, axis=list(range(rank + 1))), [*window, 1, channels])

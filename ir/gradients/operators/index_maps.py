@@ -184,14 +184,7 @@ def _reads_little(source: Shape, axes: Sequence[_Strides]) -> bool:
 def _overlapped(x: Atom, axis: int, strides: _Strides, code: Code) -> Atom:
     """Lay the windows along `axis`, whose taps are along the next, over one another, and add."""
 
-    def merged(x: Atom, axis: int) -> Atom:
-        shape = tensor_type(x).shape
-        return code.reshape(x, [*shape[:axis], shape[axis] * shape[axis + 1], *shape[axis + 2 :]])
-
-    if (gap := strides.inner.step) != 1:
-        shape = tensor_type(x).shape
-        x = code.reshape(x, [*shape[: axis + 2], 1, *shape[axis + 2 :]])
-        x = merged(padded_along(x, axis + 2, 0, gap - 1, code), axis + 1)
+    x = with_gaps(x, axis + 1, strides.inner.step, code)
     taps, stride = tensor_type(x).shape[axis + 1], strides.outer.step
     count = int(strides.overlaps)
     layers = []
@@ -200,7 +193,21 @@ def _overlapped(x: Atom, axis: int, strides: _Strides, code: Code) -> Atom:
         layers.append(
             padded(x, widths + [(0, 0)] * (tensor_type(x).rank - len(widths)), None, code)
         )
-    return merged(reduce(partial(code.op, "add"), layers), axis)
+    return _merged(reduce(partial(code.op, "add"), layers), axis, code)
+
+
+def with_gaps(x: Atom, axis: int, step: int, code: Code) -> Atom:
+    """With `step - 1` zeros after each element along `axis`."""
+    if step == 1:
+        return x
+    shape = tensor_type(x).shape
+    x = code.reshape(x, [*shape[: axis + 1], 1, *shape[axis + 1 :]])
+    return _merged(padded_along(x, axis + 1, 0, step - 1, code), axis, code)
+
+
+def _merged(x: Atom, axis: int, code: Code) -> Atom:
+    shape = tensor_type(x).shape
+    return code.reshape(x, [*shape[:axis], shape[axis] * shape[axis + 1], *shape[axis + 2 :]])
 
 
 def _rows(dy: Atom, source: Shape, has_fill: bool, index: Sequence[Dim], code: Code) -> Rows:

@@ -9,9 +9,12 @@ from twinvm.ir.gradients.code import Code
 from twinvm.ir.gradients.operators import convolutions, index_maps
 from twinvm.ir.gradients.operators.convolutions import Geometry, swapped
 from twinvm.ir.gradients.operators.spelling import Speller
-from twinvm.ir.gradients.terms import Rows, Terms
+from twinvm.ir.gradients.terms import Product, Rows, Terms
 from twinvm.ir.nodes import Atom, PrimCall, tensor_type
 from twinvm.ir.types import TensorType
+
+_THINNESS, _LARGE_MATRIX = 8, 128 * 128
+"""From where it pays to put a product off, as `products.relay` does."""
 
 
 def transposed(
@@ -81,7 +84,7 @@ def _of_take(x: TensorType, places: Atom, axis: int, dy: Atom, code: Code) -> Te
     return Terms(rows=(Rows(places, values, outer * size),))
 
 
-def _of_product(index: int, other: Atom, own: TensorType, dy: Atom, code: Code) -> Atom:
+def _of_product(index: int, other: Atom, own: TensorType, dy: Atom, code: Code) -> Atom | Terms:
     if index == 0 and own.shape[-2] == 1:  # Sums of rows read the matrix as it lies.
         return code.reshape(code.op("sum", code.op("multiply", other, dy), axis=-1), own.shape)
     if index == 0:
@@ -92,8 +95,15 @@ def _of_product(index: int, other: Atom, own: TensorType, dy: Atom, code: Code) 
             code.reshape(other, [rows, own.shape[0]]),
             code.reshape(dy, [rows, own.shape[1]]),
         )
-    is_outer = tensor_type(other).shape[-2] == 1  # It then fuses with the sum that it joins.
-    return code.op("multiply" if is_outer else "matmul", swapped(other, code), dy)
+    if own.rank > 2:
+        return code.op(
+            "multiply" if tensor_type(other).shape[-2] == 1 else "matmul", swapped(other, code), dy
+        )
+    product, (rows, _) = Product(other, dy), tensor_type(other).shape
+    is_thin = all(dims.provably_at_most(_THINNESS * rows, size) for size in own.shape)
+    if is_thin and dims.provably_at_most(_LARGE_MATRIX, own.size):
+        return Terms(products=(product,))
+    return product.computed(code)
 
 
 def _of_convolution(
@@ -110,7 +120,7 @@ def _of_convolution(
     if index == 0:
         back = attrs.evolve(geometry, size=own.shape[1:-1])
         if is_plain:
-            return convolutions.spread(dy, swapped(other, code), back, code)
+            return convolutions.of_input(other, dy, back, code)
         weights = swapped(convolutions.by_input(other, groups, code), code)
         return convolutions.convolved(dy, weights, back, code)
     if is_plain:
