@@ -5,11 +5,12 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pytest
 from click.testing import CliRunner
 from engines import assert_same_bits
 
 import twinvm as tw
-from examples import generate_text
+from examples import generate_text, train
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
@@ -67,3 +68,18 @@ def test_a_seed_gives_the_same_text_on_any_number_of_threads():
     written = text("--threads=1")
     assert written == "the owl sat on the cat ran to the barn and the \n"
     assert text("--threads=3") == written != text("--threads=1", "--seed=1")
+
+
+@pytest.mark.parametrize(
+    ("task", "data"),
+    [
+        ("digits", [np.float32(np.eye(64)[:40].reshape(-1, 1, 8, 8)), np.int32(range(40)) % 10]),
+        ("phrases", []),
+    ],
+)
+def test_a_short_training_run_moves_the_weights_alike_on_both_engines(task, data):
+    interpreter, vm = tw.interpret(module := train.load(task)), tw.compile(module)
+    assert_same_bits(trained := vm(*data, 0, 2), interpreter(*data, 0, 2))
+    assert tw.digest(trained) != tw.digest(vm(*data, 0, 0))
+    if task == "phrases":
+        assert train.accuracy(task, vm, vm(0, train.STEPS[task])) >= 0.97

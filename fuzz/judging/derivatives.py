@@ -29,6 +29,7 @@ from twinvm.ir.values.signature import global_signature
 PRIMAL = "primal"
 _STEP = 1e-6
 _FURTHER_STEPS = (1e-5, 1e-7)
+_LONG_STEP = 0.1
 _JITTER = 0.01
 _ROUNDING = 1e-14
 """How far a run may be from the truth, as a share of the greatest value that it meets."""
@@ -169,8 +170,9 @@ def _against_differences(
     error = np.abs(tangent - central)
     if (error > allowed).any():
         slopes += [slope(sign * step) for step in _FURTHER_STEPS for sign in (1, -1)]
-        wrong = np.flatnonzero(np.isfinite(error) & (error > allowed + 4 * np.ptp(slopes, axis=0)))
-        if wrong.size:
+        is_rounded_flat = (central == 0) & (slope(_LONG_STEP) != 0)
+        misses = np.isfinite(error) & (error > allowed + 4 * np.ptp(slopes, axis=0))
+        if (wrong := np.flatnonzero(misses & ~is_rounded_flat)).size:
             return Assessment(
                 f"`jvp` of `@main` gives {tangent[wrong[0]]:.9g} for float {wrong[0]} of the "
                 f"result, and finite differences {central[wrong[0]]:.9g}"

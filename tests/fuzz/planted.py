@@ -14,6 +14,9 @@ import numpy as np
 
 import twinvm as tw
 from twinvm.ir import dims, dtypes, nodes
+from twinvm.ir.gradients.code import Code
+from twinvm.ir.gradients.operators import tangents
+from twinvm.ir.gradients.terms import TensorSums
 from twinvm.ir.loops import nodes as loops
 from twinvm.ir.ops.catalogue import find_operator
 from twinvm.ir.ops.library import reductions
@@ -376,6 +379,39 @@ def fork_shares_its_state():
         return lambda stream: stream
 
     replace(tw.Stream, "fork", faulty)
+
+
+# Wrong derivatives, which both engines share.
+
+
+@fault
+def tanh_has_the_slope_of_tan():
+    tangents.partials("tanh", lambda t, y, x: t * (1 + y * y))
+
+
+@fault
+def quotient_loses_a_sign():
+    tangents.partials(prim.divide, lambda t, y, a, b: t / b, lambda t, y, a, b: t * (y / b))
+
+
+@fault
+def pullback_keeps_one_of_two_uses():
+    def faulty(add):
+        return lambda sums, a, b, *rest: b if a.dense and b.dense else add(sums, a, b, *rest)
+
+    replace(TensorSums, "add", faulty)
+
+
+@fault
+def pullback_of_a_take_overwrites():
+    def faulty(op):
+        def written(code, name, /, *args, **attributes):
+            overwrites = {"mode": "update"} if attributes.get("mode") == "add" else {}
+            return op(code, name, *args, **attributes | overwrites)
+
+        return written
+
+    replace(Code, "op", faulty)
 
 
 def hunt(name, seed, seconds, jobs):

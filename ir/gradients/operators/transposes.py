@@ -76,11 +76,18 @@ def _of_operand(call: PrimCall, index: int, dy: Atom, speller: Speller) -> Atom 
 def _of_take(x: TensorType, places: Atom, axis: int, dy: Atom, code: Code) -> Terms:
     outer, size, count = dims.product(x.shape[:axis]), x.shape[axis], tensor_type(places).size
     places = code.reshape(places, [count])
+    inner = dims.product(x.shape[axis + 1 :])
+    if outer != 1 and dims.provably_at_most(size, 8 * count):
+        # Much of it is read, so it pays to turn it over and add whole rows.
+        rows = code.transpose(code.reshape(dy, [outer, count, inner]), [1, 0, 2])
+        table = code.zeros(TensorType((size, outer, inner), x.dtype))
+        table = code.op("scatter_nd", table, code.reshape(places, [1, count]), rows, mode="add")
+        return Terms(code.reshape(code.transpose(table, [1, 0, 2]), x.shape))
     if outer != 1:
         starts = index_maps.tabulated(dims.axis_index(0) * size, (outer, 1), code)
         spread = index_maps.broadcast(code.op("add", starts, places), (outer, count), code)
         places = code.reshape(spread, [outer * count])
-    values = code.reshape(dy, [outer * count, dims.product(x.shape[axis + 1 :])])
+    values = code.reshape(dy, [outer * count, inner])
     return Terms(rows=(Rows(places, values, outer * size),))
 
 

@@ -158,6 +158,16 @@ PROGRAMS = {
              More(%y, %rest) => if (%n == 0) { %y } else { %y + @total(%rest(), %n - 1) },
              Done => 0.0 } }""",
     ),
+    "thin products with a large matrix, among other uses of it": (
+        "Tensor[(128, 256), float64]",
+        np.sin(np.arange(2.0**15)).reshape(128, 256) / 256,
+        """loop (%h = %x[:1]) for %i in range(20) {
+             let %turned = nn.dense(%h, %x) + %x[%i, :128];
+             tanh(if (%i == 7) { %turned[:, :1] @ sum(%x, 0)[None] } else { %turned @ %x })
+               + (if (%i == 9) { %turned @ reshape(%x, [256, 128]).T } else { %h })
+               + (if (%i == 11) { tile(%h @ reshape(%x, [256, 128]), [1, 2]) } else { 0 * %h })
+           }""",
+    ),
     "a gradient": ("V", V, "grad(fn (%v) { sum(nn.softmax(%v * %x) * sort(%v)) })(%x)"),
     "a gradient of a loop": (
         "V",
