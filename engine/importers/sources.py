@@ -3,6 +3,8 @@
 import io
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, TypeAlias
 
@@ -75,6 +77,15 @@ class Origin:
         assert self.path
         with reporting("read", self.path):
             return self.path.read_bytes()
+
+    @contextmanager
+    def opened(self) -> Iterator[IO[bytes]]:
+        """Its bytes, as a file that can seek."""
+        if self.content is None and self.path and os.path.isfile(self.path):
+            with reporting("read", self.path), self.path.open("rb") as file:
+                yield file
+        else:
+            yield io.BytesIO(self.read())
 
 
 def _opened(file: IO[Any]) -> Origin:

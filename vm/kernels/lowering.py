@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 import attrs
 import numpy as np
 
+from twinvm.base.shelf import put_back
 from twinvm.ir import dims
 from twinvm.ir.dims import Dim
 from twinvm.ir.module import Module
@@ -137,6 +138,7 @@ class _Lowering:
             self._kernels[group] = schedule(name, group, self._machine)
         kernel, arguments = self._kernels[group]
         args = tuple(_argument(argument, atoms) for argument in arguments)
+        put_back(atom.value for atom in atoms if isinstance(atom, Constant))
         call = KernelCall(
             kernel, args, tuple(map(self._tensors.size, symbols)), origins, span=main.span
         )

@@ -5,9 +5,12 @@ left to the kernels: broadcasts, fills and iotas fuse into their users for free,
 that widen narrow weights.
 """
 
+from functools import partial
+
 import numpy as np
 
 from twinvm.base.errors import InternalError
+from twinvm.base.shelf import Shelf
 from twinvm.interp.operators import evaluate_primitive
 from twinvm.ir import dims
 from twinvm.ir.dtypes import itemsize
@@ -35,7 +38,7 @@ _MOST_WASTE = 64
 """Folding each of many small slices would widen the whole of their weights each time."""
 
 
-def fold_constants(call: PrimCall, at: Rewriter) -> Outcome:
+def fold_constants(shelf: Shelf, call: PrimCall, at: Rewriter) -> Outcome:
     operands: list[Derivation] = []
     for arg in call.args:
         if (operand := Derivation.of(arg, at.definition)) is None:
@@ -58,7 +61,8 @@ def fold_constants(call: PrimCall, at: Rewriter) -> Outcome:
         value = evaluate_primitive(call, [operand.value() for operand in operands])
     except InternalError:
         return None  # An index is out of range, so a check before this call fails.
-    return Constant(np.asarray(value, order="C"))
+    sources = (x.value for operand in operands for x in operand.sources if isinstance(x, Constant))
+    return Constant(shelf.beside(sources, np.asarray(value, order="C")))
 
 
 def _stays_narrow(call: PrimCall, result: TensorType, operands: list[Derivation]) -> bool:
@@ -86,4 +90,5 @@ def _chain_length(call: PrimCall) -> int:
     return depth
 
 
-RULES: Rules = ((PrimCall, fold_constants),)
+def rules() -> Rules:
+    return ((PrimCall, partial(fold_constants, Shelf())),)

@@ -63,7 +63,7 @@ def _rules(enabled: Optimizations, expander: Expander) -> Rules:
     optional = {
         Optimization.KNOWN_VALUES: known.RULES,
         Optimization.RESHAPES: sizes.MOVEMENT_RULES,
-        Optimization.FOLDING: fold.RULES,
+        Optimization.FOLDING: fold.rules(),
         Optimization.SHAPE_VALUES: ShapeValues().rules,
         Optimization.IN_PLACE: narrow_updates.RULES,
         Optimization.SHARING: common.RULES,

@@ -14,6 +14,7 @@ import attrs
 import numpy as np
 
 from twinvm.base.errors import InternalError
+from twinvm.base.shelf import Shelf
 from twinvm.interp.operators import evaluate_primitive
 from twinvm.ir import dtypes, walk
 from twinvm.ir.dtypes import Array
@@ -157,6 +158,7 @@ class _Placer:
     weights: dict[Atom, Derivation] = attrs.field(factory=dict)
     _of_constants: dict[Atom, PrimCall] = attrs.field(factory=dict)
     _computed: dict[Atom, Atom] = attrs.field(factory=dict)
+    _shelf: Shelf = attrs.field(factory=Shelf)
 
     def block(self, block: Block) -> Block:
         bindings: list[Binding] = []
@@ -187,10 +189,11 @@ class _Placer:
         _COMPUTED.made()
         if weights.result not in self._computed:
             try:
-                value = Constant(np.asarray(weights.value(), order="C"))
+                value = np.asarray(weights.value(), order="C")
             except InternalError:
                 return weights.result  # An index is out of range, so a check before it fails.
-            self._computed[weights.result] = value
+            sources = (each.value for each in weights.sources if isinstance(each, Constant))
+            self._computed[weights.result] = Constant(self._shelf.beside(sources, value))
         return self._computed[weights.result]
 
 

@@ -6,7 +6,6 @@ from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import attrs
@@ -33,7 +32,7 @@ from twinvm.importers.onnx.precision import (
     rounded,
     unrounded,
 )
-from twinvm.importers.onnx.protos import Unsupported
+from twinvm.importers.onnx.protos import Store, Unsupported
 from twinvm.importers.onnx.refusals import NeedsMore, blaming, unsettled
 from twinvm.importers.onnx.small_integers import SMALL_INTEGERS
 from twinvm.importers.onnx.survey import (
@@ -68,13 +67,14 @@ def inputs_of(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
 
 def translate(
     model: onnx.ModelProto,
-    path: Path | None,
+    store: Store | None,
     options: LoadOptions,
     types: Mapping[str, Type] | None = None,
     values: Mapping[str, Array] | None = None,
 ) -> Module:
     """The module for a model. `types` overrides inputs' types, and `values` fixes them."""
-    graph, source = model.graph, str(path or model.graph.name or "the model")
+    store = store or Store()
+    graph, source = model.graph, str(store.path or model.graph.name or "the model")
     definitions, opsets = Definitions.of(model), opsets_of(model)
     computed = [name for node in graph.node for name in node.output if name]
     selection = Selection.of(options.outputs, [each.name for each in graph.output], computed)
@@ -90,7 +90,7 @@ def translate(
     )
     bindings = Bindings(declared, var(seed_name(graph), "int64"))
     translator = _Translator(
-        source, path, definitions, bindings, options.float16 == "strict", values is not None
+        source, store, definitions, bindings, options.float16 == "strict", values is not None
     )
     with translator.blaming("the model", ""):
         if opsets.get("", 0) > onnx.defs.onnx_opset_version():
@@ -158,7 +158,7 @@ class _Frame:
 @attrs.frozen
 class _Translator:
     source: str
-    path: Path | None
+    store: Store
     definitions: Definitions
     bindings: Bindings
     is_strict: bool
@@ -187,7 +187,7 @@ class _Translator:
 
     def array(self, tensor: onnx.TensorProto | onnx.SparseTensorProto, name: str) -> Array:
         with self.blaming(f"the tensor {name!r}", name):
-            return protos.array_of(tensor, self.path)
+            return protos.array_of(tensor, self.store)
 
     def argument(self, given: Expr, name: str, code: int) -> Value:
         """A sequence is widened once, and not by each node that reads an item of it."""
@@ -233,8 +233,10 @@ class _Translator:
 
     def _constant(self, tensor: onnx.TensorProto | onnx.SparseTensorProto) -> Value:
         if isinstance(tensor, onnx.TensorProto) and (small := SMALL_INTEGERS.get(tensor.data_type)):
-            return Unpacked(small.unpacked(protos.stored_in(tensor, self.path), tensor.dims), small)
-        return const(protos.array_of(tensor, self.path))
+            return Unpacked(
+                small.unpacked(protos.stored_in(tensor, self.store), tensor.dims), small
+            )
+        return const(protos.array_of(tensor, self.store))
 
     def _convert(
         self, node: onnx.NodeProto, inputs: list[Value | None], frame: _Frame, name: str
@@ -294,7 +296,7 @@ class _Translator:
             case [bytes(), *_]:
                 return [each.decode() for each in value]
             case onnx.TensorProto() | onnx.SparseTensorProto():
-                return protos.array_of(value, self.path)
+                return protos.array_of(value, self.store)
             case onnx.GraphProto():
                 return Subgraph(value, partial(self._subgraph, value, frame, precision))
         return value

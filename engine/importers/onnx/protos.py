@@ -4,7 +4,9 @@ import math
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
+import attrs
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
@@ -12,7 +14,9 @@ from onnx import numpy_helper
 
 from twinvm.base.errors import LoadError
 from twinvm.base.files import note_input, reporting
+from twinvm.base.shelf import Shelf
 from twinvm.importers.onnx.small_integers import SMALL_INTEGERS
+from twinvm.importers.onnx.wire import without_large_data
 from twinvm.importers.sources import Origin
 from twinvm.ir import dims, dtypes
 from twinvm.ir.dims import Dim
@@ -25,16 +29,39 @@ _CODES: dict[int, DType] = {
 } | {code: each.dtype for code, each in SMALL_INTEGERS.items()}
 # What exporters write for a size that they do not know. Two of these need not be equal.
 _PLACEHOLDERS = ("", "None", "-1", "*")
+_TAKEN = "twinvm.taken"
 
 
 class Unsupported(Exception):
     """What part of a model needs and cannot have. Whoever knows which part makes it an error."""
 
 
-def read_model(origin: Origin) -> onnx.ModelProto:
-    model: onnx.ModelProto
+@attrs.frozen
+class Store:
+    """Where a model's tensors are, if not in its messages: beside its file, or taken out of it."""
+
+    path: Path | None = None
+    shelf: Shelf = attrs.field(factory=Shelf)
+    taken: list[Array] = attrs.field(factory=list)
+
+    def lightened(self, origin: Origin) -> bytes:
+        """The serialised model, whose large tensors now refer to this store."""
+
+        def take(offset: int, size: int) -> onnx.TensorProto:
+            entry = onnx.StringStringEntryProto(key=_TAKEN, value=str(len(self.taken)))
+            self.taken.append(self.shelf.read(file, offset, size))
+            return onnx.TensorProto(external_data=[entry])
+
+        with origin.opened() as file:
+            return without_large_data(file, take)
+
+
+def read_model(origin: Origin, store: Store | None = None) -> onnx.ModelProto:
+    """Without a `store`, the model is whole, as other engines need it."""
+    model: onnx.ModelProto = origin.content
     try:
-        model = origin.content if origin.is_object else onnx.load_model_from_string(origin.read())
+        if not origin.is_object:
+            model = onnx.load_model_from_string(store.lightened(origin) if store else origin.read())
     except DecodeError:
         raise LoadError(f"{origin.name} is not an ONNX model, or is cut short or damaged") from None
     if not model.HasField("graph") or not model.opset_import:
@@ -57,25 +84,27 @@ def code_for(dtype: DType) -> int:
     return int(onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
 
-def array_of(tensor: onnx.TensorProto | onnx.SparseTensorProto, model: Path | None) -> Array:
-    """The read-only values of a tensor in the file `model`."""
+def array_of(tensor: onnx.TensorProto | onnx.SparseTensorProto, store: Store) -> Array:
+    """The read-only values of a tensor."""
     if min(tensor.dims, default=0) < 0:
         raise ValueError(f"the shape {list(tensor.dims)} is negative")
     if isinstance(tensor, onnx.SparseTensorProto):
-        values, at = array_of(tensor.values, model), array_of(tensor.indices, model)
+        values, at = array_of(tensor.values, store), array_of(tensor.indices, store)
         array = np.zeros(tensor.dims, values.dtype)
         array.flat[at if at.ndim == 1 else np.ravel_multi_index(tuple(at.T), array.shape)] = values
     elif small := SMALL_INTEGERS.get(tensor.data_type):
-        array = small.values(stored_in(tensor, model), tensor.dims)
+        array = small.values(stored_in(tensor, store), tensor.dims)
     elif dtype_for(tensor.data_type) and tensor.data_location == onnx.TensorProto.EXTERNAL:
-        array = _external(tensor, model)
+        array = _external(tensor, store)
+    elif taken := [store.taken[int(x.value)] for x in tensor.external_data if x.key == _TAKEN]:
+        array = taken[-1].view(_stored_dtype(tensor)).reshape(tensor.dims)
     else:
         array = numpy_helper.to_array(tensor)
     array.flags.writeable = False
     return array
 
 
-def stored_in(tensor: onnx.TensorProto, model: Path | None) -> Array:
+def stored_in(tensor: onnx.TensorProto, store: Store) -> Array:
     """`array_of`, but for integers of fewer than 8 bits the bytes that they are packed into."""
     small = SMALL_INTEGERS.get(tensor.data_type)
     if small and min(tensor.dims, default=0) >= 0:
@@ -83,20 +112,24 @@ def stored_in(tensor: onnx.TensorProto, model: Path | None) -> Array:
         as_bytes.CopyFrom(tensor)
         as_bytes.data_type, as_bytes.dims[:] = as_bytes.UINT8, [small.bytes_for(tensor.dims)]
         tensor = as_bytes
-    return array_of(tensor, model)
+    return array_of(tensor, store)
 
 
-def _external(tensor: onnx.TensorProto, model: Path | None) -> Array:
+def _stored_dtype(tensor: onnx.TensorProto) -> np.dtype[Any]:
+    return np.dtype(dtype_for(tensor.data_type)).newbyteorder("<")
+
+
+def _external(tensor: onnx.TensorProto, store: Store) -> Array:
     entries = {each.key: each.value for each in tensor.external_data}
     location, offset = entries.get("location", ""), int(entries.get("offset") or 0)
-    if model is None:
+    if (model := store.path) is None:
         raise Unsupported(f"keeps its data in {location!r}, which was not loaded with the model")
     file = Path(os.path.realpath(model.parent / location))
     # In a download cache, the model and its data are both links into one other folder.
     folders = (model.parent.resolve(), model.resolve().parent)
     if Path(location).is_absolute() or not any(map(file.is_relative_to, folders)):
         raise Unsupported(f"keeps its data in {location!r}, which is outside the model's folder")
-    dtype, count = np.dtype(dtype_for(tensor.data_type)).newbyteorder("<"), math.prod(tensor.dims)
+    dtype, count = _stored_dtype(tensor), math.prod(tensor.dims)
     with reporting("read the model's data in", model.parent / location):
         size = count * dtype.itemsize
         if (
@@ -104,7 +137,8 @@ def _external(tensor: onnx.TensorProto, model: Path | None) -> Array:
             or int(entries.get("length", size)) != size
         ):
             raise Unsupported(f"needs {size} bytes at {offset} in {location!r}, which lacks them")
-        return np.fromfile(file, dtype, count, offset=offset).reshape(tensor.dims)
+        with file.open("rb") as data:
+            return store.shelf.read(data, offset, size).view(dtype).reshape(tensor.dims)
 
 
 def type_of(

@@ -58,7 +58,7 @@ def onnx_graph(source: Path | bytes) -> Graph:
     ours, labels = without_strings(model, outputs)
     for each in (*ours.graph.initializer, *graph.sparse_initializer):
         name = each.name if isinstance(each, onnx.TensorProto) else each.values.name
-        stored[name] = protos.array_of(each, path)
+        stored[name] = protos.array_of(each, protos.Store(path))
     declared = {each.name: each for each in (*graph.value_info, *graph.output)}
     small = {x.name: x.data_type for x in graph.initializer if x.data_type in SMALL_INTEGERS}
     nodes = [_node(each, ours, small) for each in needed(ours.graph.node, outputs)]
@@ -111,7 +111,7 @@ def _self_contained(model: onnx.ModelProto, path: Path) -> bytes:
     external = [x for x in _tensors(model.graph) if x.data_location == onnx.TensorProto.EXTERNAL]
     size = path.stat().st_size
     for tensor in external:
-        size += (array := protos.stored_in(tensor, path)).nbytes
+        size += (array := protos.stored_in(tensor, protos.Store(path))).nbytes
         if size > _LARGEST_FILE:
             advice = "check a part of it, which `onnx.utils.extract_model` can cut out"
             raise LimitError(f"{path} takes over 2 GiB with its weights", help=advice)
