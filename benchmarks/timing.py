@@ -11,6 +11,9 @@ Job: TypeAlias = Callable[[], object]
 
 _SHORTEST_SAMPLE = 1e-4
 _FEWEST_SAMPLES = 3
+_AGREEMENT = 1.05
+_PATIENCE = 2
+"""How many times the usual rounds a race may take."""
 
 
 @attrs.frozen
@@ -21,16 +24,22 @@ class Method:
     """Long enough for the other side's spinning threads to go to sleep."""
 
     def race(self, *jobs: Job) -> list[float]:
-        """The seconds that one call of each job takes."""
+        """The seconds that one call of each job takes.
+
+        In a slow spell only one side may meet a quiet moment, and its best round would flatter
+        it. So the race goes on until every best is confirmed, or else settles for middling rounds.
+        """
         repeats = [_calls_per_sample(job) for job in jobs]
-        best = [float("inf")] * len(jobs)
+        times: list[list[float]] = [[] for _ in jobs]
         order = list(range(len(jobs)))
-        for _ in range(self.rounds):
+        for played in range(1, _PATIENCE * self.rounds + 1):
             for side in order:
                 time.sleep(self.pause_seconds)
-                best[side] = min(best[side], self._round(jobs[side], repeats[side]))
+                times[side].append(self._round(jobs[side], repeats[side]))
             order.reverse()
-        return best
+            if played >= self.rounds and all(map(_is_confirmed, times)):
+                return list(map(min, times))
+        return list(map(statistics.median, times))
 
     def _round(self, job: Job, repeats: int) -> float:
         samples: list[float] = []
@@ -49,6 +58,12 @@ def seconds(job: Job, repeats: int = 1) -> float:
     for _ in range(repeats):
         job()
     return (time.perf_counter() - start) / repeats
+
+
+def _is_confirmed(times: list[float]) -> bool:
+    """Whether a quarter of the rounds, and at least two, came close to the best."""
+    close = sum(each <= _AGREEMENT * min(times) for each in times)
+    return close >= max(2, len(times) / 4)
 
 
 def _calls_per_sample(job: Job) -> int:

@@ -24,6 +24,17 @@ def test_sides_take_turns_in_alternating_order_and_keep_their_best_round(monkeyp
     assert (row.ours, row.peer, row.theirs) == (1, "quick", 2)
 
 
+def test_a_quiet_moment_that_only_one_side_meets_does_not_decide_the_ratio(monkeypatch):
+    clock, ours = [0.0], iter([2, 2, 1, 1, 1, *[2] * 99])
+    monkeypatch.setattr(timing.time, "perf_counter", lambda: clock[0])
+
+    def take(seconds):
+        clock[0] += seconds
+
+    method = timing.Method(rounds=3, round_seconds=0, pause_seconds=0)
+    assert method.race(lambda: take(next(ours)), lambda: take(2)) == [2, 2]
+
+
 def test_a_target_applies_to_the_ratio_or_else_to_our_own_figure():
     assert "1.05 MISS" in Row("work", 0.0022, "peer", 0.002, at_most=1.05).line(1)
     assert "MISS" not in Row("work", 22, "peer", 44, at_most=1.05).line(1)
