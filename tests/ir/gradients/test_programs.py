@@ -5,6 +5,7 @@ import pytest
 from derivatives import assert_derivatives_fit, direction
 
 import twinvm as tw
+from twinvm.fuzz.compare.audits import printing_mismatch
 
 V = np.array([0.3, -1.2, 0.8])
 M = np.arange(12.0).reshape(4, 3) / 7 - 0.6
@@ -218,3 +219,9 @@ def check(module, x):
 def test_both_modes_go_through(name):
     type_, x, *text = PROGRAMS[name]
     check(module_of(type_, *text), x)
+
+
+@pytest.mark.parametrize("name", ["reads in a loop", "a lazy list", "a closure over a size"])
+def test_the_text_of_a_derivative_reads_back_as_the_same_module(name):
+    type_, _, *text = PROGRAMS[name]
+    assert printing_mismatch(module_of(type_, *text)) is None
