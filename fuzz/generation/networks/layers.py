@@ -91,7 +91,8 @@ def viewed(net: Network, array: Array, store: Callable[[Array], Tensor]) -> Tens
         case "padded" if array.shape[axis] > 2:
             inner = store(np.delete(array, [0, -1], axis))
             widths = [[1, 1] if each == axis else [0, 0] for each in range(array.ndim)]
-            return net.call("nn.pad", inner, net.constant(3, inner.dtype), pad_width=widths)
+            fill, mode = net.constant(3, inner.dtype), net.choice("constant", "constant", "edge")
+            return net.call("nn.pad", inner, fill, pad_width=widths, pad_mode=mode)
     return store(array)
 
 
