@@ -11,7 +11,12 @@ import numpy as np
 
 from twinvm.fuzz.generation.networks.corners import narrow_values
 from twinvm.fuzz.generation.networks.layers import QUANTISED, Contraction, layer, mirrored, viewed
-from twinvm.fuzz.generation.networks.movement import growing_cache, shape_arithmetic, updated_table
+from twinvm.fuzz.generation.networks.movement import (
+    MOVEMENT,
+    growing_cache,
+    shape_arithmetic,
+    updated_table,
+)
 from twinvm.fuzz.generation.networks.network import Model, Network, Span, Tensor
 from twinvm.fuzz.generation.networks.products import Convolution, Product
 from twinvm.fuzz.generation.networks.reductions import Statistics
@@ -132,6 +137,19 @@ def narrow_product(net: Network) -> Tensor:
     return Product(rows, depth, (40, 70), ("float32",), 0.9, batched=0.25, narrow=1)(net)
 
 
+def packed_product(net: Network) -> Tensor:
+    """Weights in blocks along their chains, as language models are published."""
+    bits, is_signed, block_size = net.choice(4, 4, 2), net.flag(), net.choice(16, 32)
+    blocks, columns = net.size(1, 4), net.size(65, 90)
+    codes = net.constant(net.random((columns, blocks * block_size * bits // 8), "uint8"))
+    scales = net.constant(net.random((columns, blocks), net.dtype("float32"), 0.1))
+    middle = net.constant(0 if is_signed else 1 << (bits - 1), "int32")
+    layout = {"bits": bits, "signed": is_signed, "block_size": block_size}
+    weights = net.call("qnn.dequantize_packed", codes, scales, middle, **layout)
+    x = net.data((net.length(*net.choice((1, 2), (1, 12))), weights.shape[-1]), weights.dtype)
+    return net.call("nn.dense", x, weights)
+
+
 def shared_batches(net: Network) -> Tensor:
     """A few rows, by a batch of matrices of which some may be the same one."""
     batch = [net.choice(1, 2, 2, 3) for _ in range(net.choice(1, 2))]
@@ -147,6 +165,8 @@ def shared_batches(net: Network) -> Tensor:
         if net.flag(0.3):
             cut = net.choice(([1], [None]), ([0], [-1]))
             right = net.call("strided_slice", right, begin=cut[0], end=cut[1], axes=[axis])
+    if net.flag(0.35):
+        right = net.call("multiply", right, net.constant(3, dtype))
     left_batch = [net.choice(2, 3) if size == 1 else size for size in right.shape[:-2]]
     y = net.call("matmul", net.data((*left_batch, rows, depth), dtype), right)
     return net.call("add", y, net.data(y.shape, dtype)) if net.flag() else y
@@ -294,6 +314,12 @@ def _some(net: Network, options: Sequence[DType], count: int) -> list[DType]:
 MINIATURES: tuple[Model, ...] = (
     *[Several(product, 2), Several(convolution, 2), Several(index_maps, 5)] * 3,
     *[Several(narrow_product, 2, views=0.2), Several(shared_batches, 2, views=0.2)] * 2,
-    *(Several(narrow_product, 2), Several(reduction, 2), Several(rows, 2), buffers),
+    *(
+        Several(packed_product, 2),
+        MOVEMENT["shuffles"],
+        Several(reduction, 2),
+        Several(rows, 2),
+        buffers,
+    ),
     *(edge_values, Several(narrow_values, 2), shape_arithmetic, growing_cache, updated_table),
 )

@@ -132,8 +132,10 @@ def transposition(net: Network) -> Tensor:
 def many_parts(net: Network) -> Tensor:
     """The outputs of an unrolled loop, joined."""
     width, dtype = net.size(1, 9), net.dtype(*_DTYPES)
-    parts = [net.data((net.size(0, 2), width), dtype) for _ in range(4)]
-    return net.call("concatenate", net.sizes.choices(parts, k=net.size(33, 40)))
+    parts = [net.data((net.size(1, 2), width), dtype) for _ in range(4)]
+    joined = net.sizes.choices(parts, k=net.size(33, 40))
+    joined.insert(net.size(0, len(joined)), net.data((net.size(0, 1), width), dtype))
+    return net.call("concatenate", joined)
 
 
 def updated_table(net: Network, wanted: Sequence[DType] = _DTYPES, most_rows: int = 6) -> Tensor:
