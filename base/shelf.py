@@ -17,7 +17,7 @@ _Array: TypeAlias = np.ndarray[Any, Any]
 
 SMALLEST = 16 << 10
 """Fewer bytes are not worth pages of their own."""
-_LARGE_FILE = 64 << 20
+_LARGE_FILE = 128 << 20
 _SMALLEST_SEGMENT = 64 << 20
 _PIECE = 1 << 18
 

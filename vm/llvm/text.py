@@ -85,6 +85,7 @@ class FunctionText:
         self._allocas: list[str] = []
         self._lines: list[str] = []
         self._serial = 0
+        self._computed: dict[str, Reg] | None = None
         self.block = "entry"
 
     @property
@@ -106,6 +107,26 @@ class FunctionText:
         self._lines.append(f"  {name} = {text}")
         return Reg(name, element, width)
 
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        """For code with one way in, where no arithmetic is written twice: LLVM is slow to find it.
+
+        Whatever may be skipped inside it needs a scope of its own.
+        """
+        outer, self._computed = self._computed, self._computed or {}
+        known = len(self._computed)
+        yield
+        while len(self._computed) > known:
+            self._computed.popitem()
+        self._computed = outer
+
+    def _pure(self, text: str, element: str, width: int) -> Reg:
+        if self._computed is None:
+            return self.define(text, element, width)
+        if text not in self._computed:
+            self._computed[text] = self.define(text, element, width)
+        return self._computed[text]
+
     # Memory
 
     def alloca(self, type_: str, alignment: int | None = None, name: str | None = None) -> Reg:
@@ -118,7 +139,8 @@ class FunctionText:
         index = integer(index) if isinstance(index, int) else index
         if index.name == "0":
             return base
-        return self.define(f"getelementptr {element}, {base}, {index}", "ptr", index.width)
+        width = max(base.width, index.width)
+        return self._pure(f"getelementptr {element}, {base}, {index}", "ptr", width)
 
     def load(
         self,
@@ -175,7 +197,7 @@ class FunctionText:
 
     def binary(self, opcode: str, a: Reg, b: Reg | int) -> Reg:
         b = a.constant(b) if isinstance(b, int) else b
-        return self.define(f"{opcode} {a}, {b.name}", a.element, a.width)
+        return self._pure(f"{opcode} {a}, {b.name}", a.element, a.width)
 
     def compare(self, predicate: str, a: Reg, b: Reg | int) -> Reg:
         b = a.constant(b) if isinstance(b, int) else b
@@ -209,7 +231,8 @@ class FunctionText:
 
     def overloaded(self, name: str, *args: Reg) -> Reg:
         """Call an intrinsic whose result has the type of its first argument."""
-        return self.call(f"llvm.{name}.{args[0].suffix}", args, args[0].element, args[0].width)
+        text = f"call {args[0].type} @llvm.{name}.{args[0].suffix}({listed(args)})"
+        return self._pure(text, args[0].element, args[0].width)
 
     def shuffle(self, picks: Sequence[int], first: Reg, second: Reg | None = None) -> Reg:
         if first.width == 1:
@@ -227,9 +250,9 @@ class FunctionText:
         wide = Reg("poison", value.element, width)
         if not value.name.startswith("%"):
             return wide.constant(value.name)
-        one = self.define(f"insertelement {wide}, {value}, i32 0", value.element, width)
+        one = self._pure(f"insertelement {wide}, {value}, i32 0", value.element, width)
         text = f"shufflevector {one}, {wide}, <{width} x i32> zeroinitializer"
-        return self.define(text, value.element, width)
+        return self._pure(text, value.element, width)
 
 
 def _aligned(alignment: int | None) -> str:

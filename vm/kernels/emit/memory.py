@@ -24,7 +24,10 @@ class Memory:
     positions: Positions
 
     def address(self, base: Reg, dtype: DType, offset: Dim, width: int = 1) -> Reg:
-        return self.text.at(base, self.positions.evaluate(offset, width), memory_type(dtype))
+        """Neighbouring elements share all but the last step."""
+        element, last = memory_type(dtype), dict(dims.terms(offset)).get((), 0)
+        near = self.text.at(base, self.positions.evaluate(offset - last, width), element)
+        return self.text.at(near, self.positions.evaluate(last), element)
 
     def load(self, load: Load, base: Reg, valid: Reg | None) -> Reg:
         loaded = self._load(load, base, valid)

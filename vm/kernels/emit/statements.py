@@ -78,8 +78,9 @@ class FunctionEmitter:
         return self._registers[named]
 
     def body(self, body: Body) -> None:
-        for statement in body:
-            self._statement(statement)
+        with self._text.scope():
+            for statement in body:
+                self._statement(statement)
 
     def _statement(self, statement: Statement) -> None:
         text, read, registers = self._text, self._read, self._registers
