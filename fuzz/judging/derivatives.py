@@ -94,11 +94,12 @@ class _Conditions:
     """Whether a float64 became a narrower float, which no small step changes."""
 
     def observe(self, call: OpCall, args: Sequence[Tensors], result: Tensors) -> None:
-        sizes = np.abs(_flat([*args, result]))
+        floats = [x.astype("float64") for x in tensors([*args, result]) if is_float(x)]
+        sizes = np.abs(_flat(floats))
         self.greatest = sizes[np.isfinite(sizes)].max(initial=self.greatest)
         self.is_singular |= bool(np.any(~np.isfinite(sizes) | (sizes == 0) | (sizes == 1)))
         narrow = [y for y in tensors(result) if is_float(y) and y.dtype != "float64"]
-        self.is_coarse |= bool(narrow and sizes.size)
+        self.is_coarse |= bool(narrow and _flat(list(args)).size)
 
 
 @attrs.frozen
@@ -129,7 +130,9 @@ def _assessed(module: Module, x: Value, *, limits: Limits, by_differences: bool)
     primal = observed.run(module, x, PRIMAL, limits)
     if primal.error or met.is_coarse:
         return Assessment()
-    y, (_, dx, dy) = primal.value, derivatives_sample("", x, primal.value).inputs.values()
+    y, rng = primal.value, Random(0)
+    dx = _mapped(_direction(x, rng), lambda d: d if d.dtype == "float64" else np.zeros_like(d))
+    dy = _direction(y, rng)
     derived = INTERPRETER.run(module, (x, dx, dy), "main", limits)
     if derived.error:
         failure = f"`@main` runs, and its derivatives do not: {derived.error}"

@@ -64,7 +64,7 @@ class Fault:
     engine: str | None = None
     """The name of the engine at fault, unless that is the front end or the interpreter."""
     operator: str | None = None
-    """The first operator that goes wrong, if that is known."""
+    """The first operator that goes wrong, if that is known. For a derivative, all that may."""
     evidence: Evidence | None = None
     """What shows it without twinvm, if it is an ONNX engine's."""
 
@@ -193,7 +193,11 @@ class _Trial:
         found = assess_derivatives(both, x, self.limits, stops_gradient="stop_gradient" in text)
         self.tally.events["differentiated programs"] += 1
         self.tally.events["confirmed derivatives"] += found.is_confirmed
-        return Fault("derivative", "", found.mismatch) if found.mismatch else None
+        if not found.mismatch:
+            return None
+        steps = (b.value for f in module.functions.values() for b in walk.all_bindings(f.body))
+        names = sorted({step.operator.name for step in steps if isinstance(step, OpCall)})
+        return Fault("derivative", "", found.mismatch, operator=", ".join(names))
 
     def _stream(self, vms: Machines, setups: Sequence[VmSetup]) -> Fault | None:
         rng = Random(self.sample.text)

@@ -52,7 +52,12 @@ def map_floats(function: FunctionLike, value: ExprLike, *others: ExprLike) -> Ex
     if not isinstance(function, Expr) and callable(function):
         params = [Expr(nodes.Var("x", span=here()), Hole()) for _ in (value, *others)]
         function = Function(params, function(*params))
-    return Expr(float_maps.map_floats(terms([function, value, *others]), here()), Hole())
+    return Expr(
+        float_maps.map_floats(
+            terms([as_expr(each) for each in (function, value, *others)]), here()
+        ),
+        Hole(),
+    )
 
 
 def _gradient(

@@ -44,6 +44,12 @@ def test_a_right_derivative_passes(body, is_confirmed):
     assert verdict.tally.events["confirmed derivatives"] == is_confirmed
 
 
+def test_a_narrow_input_is_not_moved():
+    text = 'def @main(%x: float16, %y: float64) { cast(%x, "float64") * %y }'
+    verdict = judge(Sample(text, {"x": np.array(2, "float16"), "y": np.array(3.0)}), setups=())
+    assert verdict.fault is None and verdict.tally.events["confirmed derivatives"]
+
+
 def test_each_wrong_rule_is_found():
     script = """
 import os, planted, test_derivative_oracle as test

@@ -57,7 +57,9 @@ def test_sizes_are_kept_and_a_generic_function_prints():
 
 def test_the_builder_maps_a_python_function():
     p = tw.var("p", (tw.TensorType((2,), "float32"), "float64"))
-    mapped = tw.interpret(tw.module(tw.Function([p], tw.map_floats(lambda x: x * 0.1, p))))
+    mapped = tw.interpret(
+        tw.module(tw.Function([p], tw.map_floats(lambda x: x * 0.1, (p[0], p[1]))))
+    )
     assert_same_bits(mapped(([10, 20], 3)), (np.float32([1, 2]), np.array(3 * 0.1)))
 
 
