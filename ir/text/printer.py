@@ -268,7 +268,9 @@ class _FunctionPrinter:
         args = [self._atom(arg) for arg in call.args]
         if name in _SYMBOL_OF and len(args) == 2:
             precedence, symbol = _SYMBOL_OF[name]
-            left, right = args[0].at_least(precedence), args[1].at_least(precedence + 1)
+            is_ordering = precedence == INFIX["<"][0]  # These do not chain.
+            left = args[0].at_least(precedence + is_ordering)
+            right = args[1].at_least(precedence + 1)
             return _Text(f"{left} {symbol} {right}", precedence)
         if name == "negative" and len(args) == 1 and args[0].text.startswith("%"):
             return _Text("-" + args[0].at_least(_TIGHTEST), _NEGATION)

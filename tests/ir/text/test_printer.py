@@ -65,6 +65,7 @@ PLAIN_PRELUDE = [name for name in prelude_names() if not is_generic(prelude_func
         "def @main() { [" + "1000000, " * 100 + "] }",
         "def @main() { " + " ".join(f"@{display_name(name)};" for name in PLAIN_PRELUDE) + " 1 }",
         "def @main() { stack(@sort_by(sum, @unstack(eye(2)))) }",
+        "def @main(%a: int32, %b: bool) { (%a <= 1) <= %b }",
     ],
     ids=lambda text: text[10:60],
 )
