@@ -47,7 +47,8 @@ USUAL = Rota(
         Kind.LANGUAGE,
         Kind.THEME,
         Kind.FOR_C,
-        *[Kind.NETWORK, Kind.MINIATURE] * 3,
+        *[Kind.NETWORK] * 4,
+        *[Kind.MINIATURE] * 5,
         Kind.GRADIENT,
     ),
 )

@@ -227,9 +227,10 @@ def judge_turn(plan: CampaignPlan, engines: Sequence[AnySetup], turn: Turn) -> V
         verdict = judge_any(sample, engines or plan.setups(turn.index), explain)
     if verdict.fault:
         verdict = attrs.evolve(verdict, sample=verdict.sample or sample)
-    if not (verdict.fault or plan.engines or plan.gradients):
+    number, skipped = divmod(turn.index, 1 if plan.is_focused else 2)
+    if not (verdict.fault or plan.engines or plan.gradients or skipped):
         with tally.timing("formulas"):
-            extra = plan.formula_sample(turn.index)
+            extra = plan.formula_sample(number)
             if fault := judge(extra, setups=(), explain=False).fault:
                 verdict = Verdict(fault, verdict.tally, sample=extra)
     verdict.tally.add(tally)

@@ -14,13 +14,13 @@ from twinvm.fuzz.generation.flow import static_flow
 from twinvm.fuzz.generation.loops import kernel_program
 from twinvm.fuzz.generation.palette import Palette
 from twinvm.fuzz.generation.programs import Sample, any_step, finished
-from twinvm.fuzz.generation.sizes import is_plain_data
+from twinvm.fuzz.generation.sizes import hidden, is_plain_data
 from twinvm.fuzz.generation.slips import slipping_kernel
 from twinvm.fuzz.generation.stateful import stateful_program
 from twinvm.fuzz.generation.supply import make, parameter, random_data_type, random_type
 from twinvm.fuzz.operators.values import Edges, random_values
 from twinvm.ir.ops.catalogue import find_operator
-from twinvm.ir.types import FunctionType, TupleType
+from twinvm.ir.types import LIST, AdtType, FunctionType, TensorType, TupleType
 
 FUEL = "fuel"
 """A parameter of `@main` by this name bounds its turns and its depth, and may be any `int32`."""
@@ -71,8 +71,21 @@ def data_for_the_host(rng: Random) -> Sample:
     types = (random_data_type(main, levels=2) for _ in range(rng.randint(2, 3)))
     given = [parameter(main, each) for each in types if is_plain_data(each)]
     structures.matching(main)
+    _checked_sizes(main)
     structures.construction(main)
     return finished(main, [*given, *(each for each in main.unused if is_plain_data(each.type))])
+
+
+def _checked_sizes(main: Scope) -> None:
+    """A check that walks a value whose parts are shared, and now and then finds a misfit."""
+    size = main.rng.randint(1, 3)
+    vague, exact = (
+        AdtType(LIST, (AdtType(LIST, (TensorType((each,), "int32"),)),))
+        for each in (hidden(size), size)
+    )
+    row = parameter(main, vague.args[0])
+    rows = main.bind(f"[{row}, {row}]", vague, annotated=True)
+    main.bind(str(main.use(rows)), exact, annotated=True)
 
 
 def externals(rng: Random) -> Sample:

@@ -11,15 +11,23 @@ from random import Random
 
 import attrs
 
-from twinvm.base.errors import ArgumentError, Error, LimitError, RunError, TypeCheckError
+from twinvm.base.errors import (
+    ArgumentError,
+    Error,
+    InternalError,
+    LimitError,
+    RunError,
+    TypeCheckError,
+)
 from twinvm.base.floatenv import ieee_environment
 from twinvm.base.nesting import room_to_nest
-from twinvm.fuzz.compare.audits import as_result, printing_mismatch, type_mismatch
+from twinvm.fuzz.compare.audits import POISONS, as_result, printing_mismatch, type_mismatch
 from twinvm.fuzz.compare.engines import INTERPRETER, Engine, Outcome
 from twinvm.fuzz.compare.locating import locate
 from twinvm.fuzz.generation.extensions import extensions_registered
 from twinvm.fuzz.generation.programs import Sample
 from twinvm.fuzz.generation.themes import FUEL
+from twinvm.fuzz.judging.bad_options import bad_option_accepted
 from twinvm.fuzz.judging.calls import Call, made_up_calls
 from twinvm.fuzz.judging.derivatives import assess_derivatives, derivatives_sample, derivatives_text
 from twinvm.fuzz.judging.expected import departure_from_statement, statement_of
@@ -47,10 +55,12 @@ from twinvm.ir.values.limits import Limits
 from twinvm.ir.values.program import Program
 from twinvm.ir.values.signature import arrange_arguments, bind_arguments, global_signature
 from twinvm.vm.decisions import recording
+from twinvm.vm.executable import poisoned
 
 PROGRAM_FILE = "program.relay"
 LIMITS = Limits(timeout=20, memory=512 << 20, depth=10_000)
 _FORMULA_CHECKS_PER_CALL = 2
+_HASTY_STREAMS = 0.4
 _INTERPRETED_STREAMS = 0.1
 
 
@@ -171,6 +181,8 @@ class _Trial:
             with self.tally.timing("limits"):
                 if complaint := complaint_about_limits(vms, setup, self.sample.inputs):
                     yield Fault("limit", "", f"{setup.name}: {complaint}", setup.name)
+            if setup.saved and (complaint := bad_option_accepted(vms.executable(setup))):
+                yield Fault("error", "", complaint, setup.name)
         if loaded and FUEL not in self.sample.inputs and not self._derived:
             yield self._stream(vms, loaded)
 
@@ -201,6 +213,8 @@ class _Trial:
 
     def _stream(self, vms: Machines, setups: Sequence[VmSetup]) -> Fault | None:
         rng = Random(self.sample.text)
+        if setups[0].hasty and rng.random() > _HASTY_STREAMS:
+            return None
         with self.tally.timing("streams"):
             if not (route := drawn_route(global_signature(vms.module, "main"), rng)):
                 return None
@@ -288,7 +302,7 @@ class _Trial:
             return None
         engine = as_engine(setup) if isinstance(setup, ExternalEngine) else vms.engine(setup)
         with self.tally.timing("export" if is_exported else "run"):
-            outcome = call.on(engine, self.limits)
+            outcome = self._spoils_heap(vms, call, setup) or call.on(engine, self.limits)
         if outcome.is_inconclusive and engine.poisons and self._is_needless(call, engine):
             summary = f"{setup.name}: {outcome.error}\nthe interpreter stays far within that limit"
             return Fault("limit", "", summary, setup.name)
@@ -313,6 +327,14 @@ class _Trial:
         if not culprit:
             return fault
         return attrs.evolve(fault, summary=f"{fault.summary}\n{culprit}", operator=culprit.operator)
+
+    def _spoils_heap(self, vms: Machines, call: Call, setup: Setup) -> Outcome | None:
+        """Machine code runs with poison first. Without, a heap that it spoils may make it spin."""
+        if not isinstance(setup, VmSetup) or setup.exported or not setup.native:
+            return None
+        engine = Engine(setup.name, lambda *_: poisoned(vms.executable(setup), POISONS[0]))
+        outcome = call.on(engine, self.limits)
+        return outcome if isinstance(outcome.error, InternalError) else None
 
     def _misworded(self, vms: Machines, call: Call, setup: Setup, error: Error) -> Fault | None:
         """Both tiers word a failure alike. The interpreter may name its sizes in another order."""

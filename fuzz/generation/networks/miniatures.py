@@ -203,6 +203,27 @@ def convolution(net: Network) -> Tensor:
     return layer(net, x, Contraction(name, weights, chain, axis, attributes, constant))
 
 
+def depthwise(net: Network) -> Tensor:
+    """Channels last and weights known, which is when its padding is skipped."""
+    shape = [net.length(1, 2, chance=0.3), net.length(3, 7), net.length(3, 7), net.size(2, 20)]
+    taps, gaps = [net.choice(1, 2, 3, 3) for _ in range(2)], [net.choice(1, 1, 2), 1]
+    attributes = {
+        "strides": [net.choice(1, 1, 2) for _ in taps],
+        "dilation": gaps,
+        "padding": [net.choice(1, 1, 2), net.choice(0, 1, 2), 1, net.choice(0, 1)],
+        "groups": shape[-1],
+        "data_layout": "NHWC",
+    }
+    weights = (shape[-1] * net.choice(1, 1, 1, 2), 1, *taps)
+    contraction = Contraction("nn.conv2d", weights, math.prod(taps), -1, attributes, 0.9, narrow=0)
+    return layer(net, net.data(shape, net.dtype("float32", "int32")), contraction)
+
+
+def in_order(net: Network) -> Tensor:
+    shape = (net.choice(*_TINY), (2, 9), net.choice(*_SMALL))
+    return Statistics(shape, (net.choice(0, 1, 2, 2),), ("argsort", "cumsum", "cumprod"))(net)
+
+
 def reduction(net: Network) -> Tensor:
     shape = [net.choice(*_SMALL[:-1]) for _ in range(net.choice(0, 1, 1, 2))]
     shape.insert(net.choice(*range(len(shape) + 1)), net.choice(*_SMALL, *_ONE_OR_TWO_BLOCKS))
@@ -311,6 +332,8 @@ def _some(net: Network, options: Sequence[DType], count: int) -> list[DType]:
     return net.plan.sample(options, min(count, len(options)))
 
 
+_BY_VECTOR = Product((1, 1), (3, 40), (3, 40), ("float32", "int32"), 0, batched=0.3, across=0)
+
 MINIATURES: tuple[Model, ...] = (
     *[Several(product, 2), Several(convolution, 2), Several(index_maps, 5)] * 3,
     *[Several(narrow_product, 2, views=0.2), Several(shared_batches, 2, views=0.2)] * 2,
@@ -321,5 +344,6 @@ MINIATURES: tuple[Model, ...] = (
         Several(rows, 2),
         buffers,
     ),
+    *(Several(depthwise, 2, views=0.1), Several(_BY_VECTOR, 2, views=0.1), in_order),
     *(edge_values, Several(narrow_values, 2), shape_arithmetic, growing_cache, updated_table),
 )
