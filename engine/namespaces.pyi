@@ -704,6 +704,8 @@ class _Prelude:
     'def @sgd(%params: _, %grads: _, %rate: _) -> _'
     adam_state: Expr
     'def @adam_state(%params: _) -> _'
+    adam_needs: Expr
+    'def @adam_needs(%is_wide: bool) -> ()'
     adam: Expr
     'def @adam(%params: _, %grads: _, %state: _, %rate: _) -> _'
 

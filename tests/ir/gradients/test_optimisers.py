@@ -41,6 +41,9 @@ def test_a_function_is_mapped_over_the_floats(body, wanted):
         ("map_floats(add, [1.0], 2.0)", tw.TypeCheckError, "of one structure"),
         ("map_floats(add, [1.0], [1.0, 2.0])", tw.MatchError, "map_floats"),
         ("fn [T](%x: T) { map_floats(negative, %x) }", tw.TypeCheckError, "any type"),
+        ("@sgd(ones([1]), ones([3]), 0.1)", tw.TypeCheckError, r"\(3\)"),
+        ("@adam(ones([1]), ones([3]), @adam_state(ones([1])), 0.1)", tw.TypeCheckError, r"\(3\)"),
+        ("@adam_state((1.0, [1bf16]))", tw.MatchError, "float32 or float64"),
     ],
 )
 def test_what_cannot_be_mapped_is_refused(body, error, message):
