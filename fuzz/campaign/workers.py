@@ -231,8 +231,8 @@ def judge_turn(plan: CampaignPlan, engines: Sequence[AnySetup], turn: Turn) -> V
     if not (verdict.fault or plan.engines or plan.gradients or skipped):
         with tally.timing("formulas"):
             extra = plan.formula_sample(number)
-            if fault := judge(extra, setups=(), explain=False).fault:
-                verdict = Verdict(fault, verdict.tally, sample=extra)
+            if (found := judge(extra, setups=(), explain=False)).fault:
+                verdict = Verdict(found.fault, verdict.tally, sample=found.sample)
     verdict.tally.add(tally)
     import resource  # Not on Windows, where the command line must still load.
 

@@ -110,7 +110,8 @@ def judge(
 ) -> Verdict:
     """The first fault, if any. To `explain` one is to find the operator and the pass to blame.
 
-    Derivatives are judged if there are no `setups`, or if those are to run it `differentiated`.
+    Derivatives are judged if `setups` are to run it `differentiated`, or if there are none and it
+    takes a float64.
     """
     trial = _Trial(sample, explain, limits)
     decisions: set[str] = set()
@@ -165,7 +166,9 @@ class _Trial:
 
     def _faults(self, vms: Machines, setups: Sequence[Setup]) -> Iterator[Fault | None]:
         yield self._main(vms, self.sample.inputs, setups)
-        if not setups:
+        if not setups and any(
+            x.dtype == "float64" for x in tensors([*self.sample.inputs.values()])
+        ):
             with self.tally.timing("derivatives"):
                 fault = self._derivatives(vms.module)
             yield fault
@@ -197,10 +200,11 @@ class _Trial:
         derived = derivatives_sample(derivatives_text(text, module), x, primal.value)
         try:
             both = _checked(derived.text)
-        except TypeCheckError as error:
-            if not error.message.endswith("has no derivative"):
-                raise
-            return None
+        except Exception as error:
+            if isinstance(error, TypeCheckError) and error.message.endswith("has no derivative"):
+                return None
+            self.sample = derived
+            raise
         self._derived = derived, both
         found = assess_derivatives(both, x, self.limits, stops_gradient="stop_gradient" in text)
         self.tally.events["differentiated programs"] += 1
