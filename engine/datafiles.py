@@ -71,9 +71,10 @@ def _read_safetensors(path: Path) -> object:
     from safetensors import SafetensorError, deserialize
 
     try:
-        arrays = {name: _tensor(**fields) for name, fields in deserialize(path.read_bytes())}
+        stored = deserialize(path.read_bytes())  # type: ignore[no-untyped-call]
     except SafetensorError as error:
         raise LoadError(f"cannot read {path}: {error}") from None
+    arrays = {name: _tensor(**fields) for name, fields in stored}
     # The format keeps no order, so go by name, with x2 before x10.
     names = sorted(arrays, key=lambda name: re.sub(r"\d+", lambda n: n[0].zfill(20), name))
     return {name: arrays[name] for name in names}

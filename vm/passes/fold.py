@@ -7,6 +7,7 @@ that widen narrow weights.
 
 from functools import partial
 
+import attrs
 import numpy as np
 
 from twinvm.base.errors import InternalError
@@ -65,6 +66,22 @@ def fold_constants(shelf: Shelf, call: PrimCall, at: Rewriter) -> Outcome:
     return Constant(shelf.beside(sources, np.asarray(value, order="C")))
 
 
+def slice_narrow_weights(call: PrimCall, at: Rewriter) -> Outcome:
+    """`take` at one known index as a view, which leaves them narrow."""
+    if call.primitive is not indexing.take or not isinstance(index := call.args[1], Constant):
+        return None
+    table, axis = tensor_type(call.args[0]), call.attributes["axis"]
+    weights = None if index.type.rank else Derivation.of(call.args[0], at.definition)
+    if not (weights and weights.widens):
+        return None
+    if not (index.value >= 0 and dims.provably_at_most(int(index.value) + 1, table.shape[axis])):
+        return None  # A check before this call fails.
+    shape = (*table.shape[:axis], *table.shape[axis + 1 :])
+    position = dims.position_in(shape)
+    view = {"shape": shape, "index": (*position[:axis], int(index.value), *position[axis:])}
+    return attrs.evolve(call, primitive=movement.remap, args=call.args[:1], attributes=view)
+
+
 def _stays_narrow(call: PrimCall, result: TensorType, operands: list[Derivation]) -> bool:
     if not is_cheap(call) or sum(len(operand.steps) for operand in operands) >= MOST_STEPS:
         return False
@@ -91,4 +108,7 @@ def _chain_length(call: PrimCall) -> int:
 
 
 def rules() -> Rules:
-    return ((PrimCall, partial(fold_constants, Shelf())),)
+    return (
+        (PrimCall, slice_narrow_weights),
+        (PrimCall, partial(fold_constants, Shelf())),
+    )

@@ -33,6 +33,7 @@ Definitions: TypeAlias = Callable[[Atom], Expr | None]
 SMALL_BYTES = 4096
 """A tensor that takes no more is not worth keeping narrow."""
 MOST_STEPS = 32
+"""More are not cheap to take at each reading."""
 
 VIEWS = (movement.remap, movement.reshape, movement.iota)
 _CHEAP = {
@@ -63,22 +64,24 @@ class Derivation:
     @staticmethod
     def of(atom: Atom, definition: Definitions, of_constants: bool = True) -> Derivation | None:
         """None if it takes many steps, or is to be `of_constants` and is not."""
-        found, entered = Derivation(atom, {}, []), set()
+        found = Derivation(atom, {}, [])
+        return found if found._follow(atom, definition, of_constants, set()) else None
 
-        def follow(atom: Atom) -> bool:
-            if atom in entered:
-                return True
-            entered.add(atom)
-            call = definition(atom)
-            if not (isinstance(atom, Var) and isinstance(call, PrimCall) and is_cheap(call)):
-                found.sources.append(atom)
-                return isinstance(atom, Constant) or not of_constants
-            if len(entered) > 2 * MOST_STEPS or not all(map(follow, call.args)):
-                return False
-            found.steps[atom] = call
-            return not (of_constants and walk.symbols_read(call))
-
-        return found if follow(atom) else None
+    def _follow(
+        self, atom: Atom, definition: Definitions, of_constants: bool, seen: set[Atom]
+    ) -> bool:
+        if atom in seen:
+            return True
+        seen.add(atom)
+        call = definition(atom)
+        if not (isinstance(atom, Var) and isinstance(call, PrimCall) and is_cheap(call)):
+            self.sources.append(atom)
+            return isinstance(atom, Constant) or not of_constants
+        followed = (self._follow(arg, definition, of_constants, seen) for arg in call.args)
+        if len(seen) > 2 * MOST_STEPS or not all(followed):
+            return False
+        self.steps[atom] = call
+        return not (of_constants and walk.symbols_read(call))
 
     @cached_property
     def stored(self) -> TensorType:
@@ -95,9 +98,8 @@ class Derivation:
     def widens(self) -> bool:
         """Whether it widens or unpacks weights. A mere broadcast of a few numbers does not."""
         most_bytes = max((bytes_in(tensor_type(each)) for each in self.steps), default=0)
-        return most_bytes > max(
-            SMALL_BYTES, bytes_in(self.stored)
-        ) and self.most_elements <= _MOST_IN_A_BYTE * elements_in(self.stored)
+        is_broadcast = self.most_elements > _MOST_IN_A_BYTE * elements_in(self.stored)
+        return most_bytes > max(SMALL_BYTES, bytes_in(self.stored)) and not is_broadcast
 
     def value(self) -> Array:
         known: dict[Atom, Array] = {x: x.value for x in self.sources if isinstance(x, Constant)}
@@ -122,7 +124,7 @@ def widening_steps(calls: Mapping[Atom, PrimCall]) -> set[Var]:
         if weights := _constant_weights(var, call, of_constants):
             found.update(weights.steps)
         elif call.primitive in (*CONTRACTIONS, indexing.take):
-            read = call.args[call.primitive in CONTRACTIONS]
+            read = call.args[0 if call.primitive is indexing.take else 1]
             given = Derivation.of(read, calls.get, of_constants=False)
             if given and _is_narrow_argument(given, calls):
                 found.update(given.steps)

@@ -250,7 +250,10 @@ def folded(net: Network) -> Tensor:
 def narrow_table(net: Network) -> Tensor:
     """Narrow weights that are widened once in the text, and read in a loop and by gathers."""
     width, store = net.size(33, 70), net.constant if net.flag(0.8) else net.input
-    table = net.cast(narrow_weights(net, (width, width), width**-0.5, store), net.dtype("float32"))
+    shape = (*[2] * net.flag(0.4), width, width)
+    table = net.cast(narrow_weights(net, shape, width**-0.5, store), net.dtype("float32"))
+    if table.rank > 2:  # As a recurrent layer has one for each direction.
+        table = net.call("take", table, net.constant(net.choice(0, 1), "int32"), axis=0)
     ids = net.input(net.random([net.length(1, 9)], "uint8") % width)
     rows = net.call("take", table, ids, axis=net.choice(0, 0, 1))
     state = rows if rows.shape[-1] == width else net.call("transpose", rows)

@@ -33,6 +33,8 @@ class Layer:
     constant: bool = True
     symbolic: bool = False
     zero_point: int = 0
+    scales: str = ""
+    """If set, the weights have 4 bits, and scales of this dtype."""
 
     @cache  # noqa: B019
     def build(self):
@@ -49,6 +51,10 @@ class Layer:
         left = parameter(random(self.left, self.dtype))
         weights = random(self.right, "int8" if self.dtype == "uint8" else self.dtype)
         right = tw.const(weights) if self.constant else parameter(weights)
+        if self.scales:
+            rows, length = self.right
+            codes, scales = random((rows, length // 2), "uint8"), random((rows, 3), self.scales)
+            right = tw.op.qnn.dequantize_packed(codes, scales, tw.const(8)).astype(self.dtype)
         if is_integer:
             left, right = left.astype("int32") - self.zero_point, right.astype("int32")
         result = tw.op[self.operator](left, right, **dict(self.attributes))
@@ -78,6 +84,8 @@ def conv(left, right, kind="", **options):
 
 
 LAYERS = {
+    "int4 token": product((1, 90), (70, 90), transpose_b=True, scales="float32", symbolic=True),
+    "int4 product": product((20, 90), (70, 90), transpose_b=True, scales="float16"),
     "ragged tiles": product((13, 7), (7, 37)),
     "several bands and strips": product((1031, 40), (40, 70)),
     "long chains": product((9, 4100), (4100, 33)),

@@ -71,6 +71,12 @@ READERS = {
         (64, 32, 3, 3),
         lambda x, w: op.nn.conv2d(x, w, padding=[1, 1]),
     ),
+    "one of a stack": (
+        (1, 100),
+        [floats((1, 100))],
+        (2, 6400),
+        lambda x, w: op.nn.dense(x, op.reshape(op.take(w, 1, axis=0), [64, 100])),
+    ),
     "gather": ((3,), [np.int32([5, 0, 63])], (64, 100), lambda x, w: op.take(w, x, axis=0)),
 }
 

@@ -14,6 +14,7 @@ from twinvm.vm.llvm.text import FunctionText, Reg, constant_vector, memory_type
 _SHORT = Decision("tail: a short vector")
 _MASKED = Decision("tail: a masked vector")
 _BACKWARDS = Decision("layout: lanes in reverse")
+_REPEATED = Decision("layout: lanes that repeat an element")
 _APART = Decision("layout: lanes apart")
 
 
@@ -39,14 +40,16 @@ class Memory:
         text, dtype, lanes = self.text, load.buffer.type.dtype, Lanes(load.target.width, load.count)
         zero = Reg("zeroinitializer", memory_type(load.target.dtype), lanes.width)
         start, direction = self._run(load.offset, lanes)
-        if direction and isinstance(lanes.count, int) and (valid is None or valid.width == 1):
-            count = lanes.count
+        is_uniform = valid is None or valid.width == 1
+        if is_uniform and (steps := self._steps(load.offset, lanes)):
             _BACKWARDS.made_if(direction < 0)
-            address = self.address(base, dtype, start if direction > 0 else start - (count - 1))
+            _REPEATED.made_if(not direction)
+            count = max(steps) - min(steps) + 1
+            address = self.address(base, dtype, start + min(steps))
             if valid is not None:
                 address = text.select(valid, address, self.module.zeros())
             loaded = text.load(zero.element, address, count, dtypes.itemsize(dtype), load.is_pinned)
-            picks = [*range(count)[::direction], *[count] * (lanes.width - count)]
+            picks = [*(n - min(steps) for n in steps), *[count] * (lanes.width - len(steps))]
             return loaded if picks == [*range(count)] else text.shuffle(picks, loaded)
         mask = self._mask(lanes)
         if valid is not None:
@@ -87,6 +90,21 @@ class Memory:
         if self.positions.varies(start):
             return start, 0
         return start, {LANE: 1, -LANE: -1}.get(offset - start, 0)
+
+    def _steps(self, offset: Dim, lanes: Lanes) -> list[int]:
+        """How far each lane lies from the first, if they are known to leave no gaps."""
+        start, direction = self._run(offset, lanes)
+        if not isinstance(lanes.count, int) or self.positions.varies(start):
+            return []
+        if direction:
+            return [lane * direction for lane in range(lanes.count)]
+        steps = [0]
+        for lane in range(1, lanes.count):
+            step = dims.substitute(offset, {LANE_NAME: lane}) - start
+            if not isinstance(step, int) or step - steps[-1] not in (0, 1):
+                return []
+            steps.append(step)
+        return steps
 
     def _masked_address(self, base: Reg, dtype: DType, offset: Dim, lanes: Lanes) -> Reg:
         start, direction = self._run(offset, lanes)

@@ -64,7 +64,7 @@ def _dequantize(node: Node) -> Result:
     x = node[0]
     if x.tensor.dtype != "float16":
         return op.qnn.dequantize(x.expr, **quantization_of(x.tensor))
-    return x.value.astype("float32")
+    return x.expr.astype("float32")
 
 
 @converts("DENSIFY")

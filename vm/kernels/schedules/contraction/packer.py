@@ -62,7 +62,8 @@ def transposes(plan: ProductPlan) -> bool:
 
 def turns_in_squares(right: Formula, width: int) -> bool:
     *_, down, across = right.main_strides()
-    return down == 1 and across not in (0, 1) and 1 < width <= _WIDEST_SQUARE
+    is_along = down == 1 or (down is None and across is not None)  # Packed, it moves unevenly.
+    return is_along and across not in (0, 1) and 1 < width <= _WIDEST_SQUARE
 
 
 @attrs.frozen

@@ -1,5 +1,6 @@
 """Code that widens narrow panels: straight into a tile's registers, or onto the stack."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 import attrs
@@ -34,8 +35,9 @@ def group_size(parts: Sequence[Stored]) -> int:
 
 def lines_of(part: Stored, plan: ProductPlan) -> int:
     """In a panel, whose chains are filled out to whole groups."""
-    links = guess(plan.product.chain)
-    return -(-(links + -links % group_size(plan.parts)) // part.links_per_line)
+    links, size = guess(plan.product.chain), group_size(plan.parts)
+    filled = math.ceil(links / size) * size
+    return 1 if part.grain >= links else math.ceil(filled / part.links_per_line)
 
 
 @attrs.frozen
@@ -120,10 +122,10 @@ class _Vector:
 
     def _stored(self, part: Stored, step: int) -> Operand:
         plan, span = self.plan, part.links_per_line
-        if part.grain > 1:
-            (_BLOCKS if span % self.count == 0 else _ODD_BLOCKS).made()
-        line = (self.first + (0 if span % self.count == 0 else step)) // span
-        line = 0 if lines_of(part, plan) == 1 else line
+        line: Dim = 0
+        if lines_of(part, plan) > 1:
+            line = (self.first + (0 if span % self.count == 0 else step)) // span
+            (_BLOCKS if span % self.count == 0 else _ODD_BLOCKS).made_if(part.grain > 1)
         # Beside the words there is no room for scales, and LLVM would spill both.
         is_pinned = plan.parts[0].is_packed and part.dtype == plan.product.right.dtype
         if is_pinned or (part, line) not in self._loaded:
