@@ -17,7 +17,7 @@ from twinvm.fuzz.generation.networks.layers import (
     viewed,
 )
 from twinvm.fuzz.generation.networks.network import DYNAMIC, Model, Network, Span, Tensor
-from twinvm.fuzz.generation.networks.weights import narrow_weights
+from twinvm.fuzz.generation.networks.weights import narrow_weights, packed_weights
 from twinvm.ir import dtypes
 from twinvm.ir.dtypes import DType
 
@@ -260,6 +260,14 @@ def narrow_table(net: Network) -> Tensor:
     return net.loop(state, lambda x, _: net.call("nn.dense", x, table))
 
 
+def packed_layer(net: Network) -> Tensor:
+    """As a language model of 4 bits has them, with nothing added to hide a sum that underflows."""
+    shape = (net.size(30, 80), net.size(64, 200))
+    weights = packed_weights(net, shape, shape[1] ** -0.5, net.constant, is_usual=True)
+    x = net.data((net.length(1, net.choice(2, 12)), shape[1]), net.dtype("float32"))
+    return net.call("nn.dense", x, net.cast(weights, x.dtype))
+
+
 _NARROW = Product((1, 30), (30, 200), (30, 100), ("float32",), 0.9, batched=0.15, narrow=1)
 _BY_VECTOR = Product((1, 1), (1, 30), (9, 60), (*_QUICK, "float64", "int8"), constant=0)
 _AHEAD = Product((257, 300), (850, 1250), (17, 36), _QUICK, constant=0, across=1, dynamic=0)
@@ -298,6 +306,7 @@ PRODUCTS: dict[str, Model] = {
         (9, 40), (20, 70), (9, 40), (1, 2), dtypes=("float32",), constant=0.9, narrow=1
     ),
     "narrow table": narrow_table,
+    "narrow blocks": packed_layer,
     "no terms": Product((1, 9), (0, 0), (1, 40), batched=0.4),
     "stem": Convolution((25, 200), (1, 4), (4, 40), taps=(3, 3, 5, 7)),
     "large image": Convolution((1100, 2500), (1, 6), (3, 24), dtypes=(*_QUICK, "uint8")),

@@ -16,7 +16,9 @@ Store: TypeAlias = Callable[[Array], Tensor]
 
 def narrow_weights(net: Network, shape: Sizes, deviation: float, store: Store) -> Tensor:
     """Floats of some dtype, with about that `deviation`."""
-    return net.choice(_small_floats, _scaled, _packed, _packed)(net, shape, deviation, store)
+    return net.choice(_small_floats, _scaled, packed_weights, packed_weights)(
+        net, shape, deviation, store
+    )
 
 
 def _small_floats(net: Network, shape: Sizes, deviation: float, store: Store) -> Tensor:
@@ -38,20 +40,28 @@ def _scaled(net: Network, shape: Sizes, deviation: float, store: Store) -> Tenso
     return net.call("divide", real, net.constant(3, "float32")) if net.flag(0.1) else real
 
 
-def _packed(net: Network, shape: Sizes, deviation: float, store: Store) -> Tensor:
-    axis, bits, signed = _axis(net, shape), net.choice(2, 4, 4, 4, 8), net.flag(0.3)
+def packed_weights(
+    net: Network, shape: Sizes, deviation: float, store: Store, is_usual: bool = False
+) -> Tensor:
+    """The usual ones are in long blocks along their last axis, and centred on a scalar."""
+    axis = len(shape) - 1 if is_usual else _axis(net, shape)
+    bits, signed = net.choice(2, 4, 4, 4, 4 if is_usual else 8), net.flag(0.3)
     order = [*(each for each in range(len(shape)) if each != axis), axis]
     *outer, length = (shape[each] for each in order)
-    count, block_size = -(-length * bits // 8), net.choice(16, 32, 32, 128, 6, 1)
+    count, block_size = (
+        -(-length * bits // 8),
+        net.choice(16, 32, 32, 128, *(() if is_usual else (6, 6, 1))),
+    )
     blocks = (*outer, -(-count * 8 // bits // block_size))
     dtype, middle = net.dtype(*["float32"] * 3, *dtypes.NARROW), 0 if signed else 1 << (bits - 1)
     is_tiny = net.flag(0.1) and dtype == "float32"  # So that a rescaled scale would underflow.
     points = random_integers(net.values, net.choice((), (), blocks), middle - 1, middle)
+    zero_point = net.constant(points, net.choice("int32", "int32", dtype))
     real = net.call(
         "qnn.dequantize_packed",
         store(net.random((*outer, count), "uint8")),
         store(net.random(blocks, dtype, deviation * 3 / 2**bits * (2.0**-115 if is_tiny else 1))),
-        net.constant(points, net.choice("int32", "int32", dtype)),
+        net.constant(middle, "int32") if is_usual else zero_point,
         bits=bits,
         signed=signed,
         block_size=block_size,
