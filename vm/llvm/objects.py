@@ -18,9 +18,10 @@ class Effort(enum.IntEnum):
 
     LEAST = 0
     """Time linear in the text, however large its functions."""
-    NORMAL = 1
-    """For code that is already vectorised and unrolled as it should be."""
-    VECTORIZE = 2
+    LOCAL = 1
+    """For code that is already vectorised and unrolled, and has no calls to inline."""
+    NORMAL = 2
+    VECTORIZE = 3
 
 
 @attrs.frozen(repr=False)
@@ -80,8 +81,13 @@ def _run_passes(module: Any, target: Any, effort: Effort) -> None:
         options.loop_vectorization = options.slp_vectorization = vectorizes
         options.loop_interleaving = options.loop_unrolling = vectorizes
         with llvm.create_pass_builder(target, options) as builder:
-            passes = builder.getModulePassManager()
-            passes.run(module, builder)
+            if effort is Effort.LOCAL:
+                passes = builder.getFunctionPassManager()
+                parts = [each for each in module.functions if not each.is_declaration]
+            else:
+                passes, parts = builder.getModulePassManager(), [module]
+            for part in parts:
+                passes.run(part, builder)
             # `close` finds an empty `_dispose` in the other base class, and leaks the pipeline.
             llvm.NewPassManager._dispose(passes)
             passes.detach()

@@ -43,7 +43,7 @@ class KernelCode:
 
 def kernel_code(kernel: Kernel) -> KernelCode:
     text = _emit(kernel)
-    effort = Effort.VECTORIZE if kernel.procedure.wants_auto_vectorizer else Effort.NORMAL
+    effort = Effort.VECTORIZE if kernel.procedure.wants_auto_vectorizer else Effort.LOCAL
     digest = hashlib.sha256(f"{effort} {text}".encode()).hexdigest()
     symbol = f"kernel.{digest[:24]}"
     return KernelCode(symbol, text.replace(_SYMBOL, symbol), effort, kernel)
