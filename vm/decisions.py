@@ -3,7 +3,7 @@
 Each is declared once, in the module that decides it, and is reported where it is taken.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
@@ -42,6 +42,12 @@ def recording(names: set[str]) -> Iterator[None]:
         yield
     finally:
         _made.reset(token)
+
+
+def made_again(names: Iterable[str]) -> None:
+    """Report decisions that were recorded earlier, for work that is now reused."""
+    if (recorded := _made.get()) is not None:
+        recorded.update(names)
 
 
 def is_recording() -> bool:

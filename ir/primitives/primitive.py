@@ -24,6 +24,13 @@ class Primitive:
     def __repr__(self) -> str:
         return f"prim.{self.name}"
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return _named, (self.name,)
+
+
+def _named(name: str) -> Primitive:
+    return PRIMITIVES[name]
+
 
 def primitive(rule: Callable[..., TensorType]) -> Primitive:
     """Declare a primitive by its type rule, whose docstring gives its meaning."""

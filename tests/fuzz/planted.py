@@ -62,11 +62,11 @@ def in_kernels(change):
             kernel, arguments = schedule(*args)
             body = tuple(rewritten(kernel.procedure.body, kernel.procedure, {}))
             procedure = attrs.evolve(kernel.procedure, body=body)
-            return attrs.evolve(kernel, procedure=procedure), arguments
+            return attrs.evolve(kernel, write=lambda: procedure, text=None), arguments
 
         return call
 
-    FAULTS[change.__name__] = lambda: replace(lowering, "schedule", faulty)
+    FAULTS[change.__name__] = lambda: replace(lowering, "kernel_for", faulty)
 
 
 def computes(statement, primitive):

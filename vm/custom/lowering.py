@@ -76,4 +76,4 @@ class _Lowering:
             body=Pacer(symbols).body(body),
         )
         name = re.sub(r"\W", "_", routine.name, flags=re.ASCII)
-        return Kernel(f"u{len(self.kernels)}_{name}", procedure, schedule=reason)
+        return Kernel.of(f"u{len(self.kernels)}_{name}", procedure, schedule=reason)

@@ -18,6 +18,10 @@ returns the status of the first range that failed. One step of `count` is sized 
 thread's while and yet far shorter than a second.
 """
 
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
 import attrs
 
 from twinvm.base.errors import RunError
@@ -37,7 +41,21 @@ class Kernel:
 
     name: str
     """A C identifier that says what it does, unique in its module."""
-    procedure: Procedure
+    inputs: tuple[TensorType, ...]
+    outputs: tuple[TensorType, ...]
+    scratch: tuple[TensorType, ...]
+    dims: tuple[str, ...]
+    failures: tuple[RunError, ...]
+    """What may go wrong inside. Empty for built-in kernels."""
+    amended: int | None
+    """The input that it changes a part of: not to work in place costs a copy of it all."""
+    is_small: bool
+    """Whether it is a few instructions on static shapes, best inlined into its caller."""
+    wants_auto_vectorizer: bool
+    write: Callable[[], Procedure]
+    """One that comes from the cache has no procedure until it is asked for."""
+    text: str | None = None
+    """Its procedure as LLVM text, if that has been emitted."""
     in_place: tuple[tuple[int, int], ...] = ()
     """Pairs of an output and an input that may be given the same buffer."""
     flops: Dim = 0
@@ -46,37 +64,26 @@ class Kernel:
     only_moves: bool = False
     """Whether it computes nothing, and just copies elements to other places."""
 
-    @property
-    def amended(self) -> int | None:
-        """The input that it changes a part of: not to work in place costs a copy of it all."""
-        copied = (each.source for each in self.procedure.body if isinstance(each, Copy))
-        return next(map(self.procedure.inputs.index, copied), None)
+    @staticmethod
+    def of(name: str, procedure: Procedure, **others: Any) -> "Kernel":
+        copied = (each.source for each in procedure.body if isinstance(each, Copy))
+        return Kernel(
+            name,
+            tuple(buffer.type for buffer in procedure.inputs),
+            tuple(buffer.type for buffer in procedure.outputs),
+            tuple(buffer.type for buffer in procedure.scratch),
+            procedure.dims,
+            procedure.failures,
+            next(map(procedure.inputs.index, copied), None),
+            procedure.is_straight_line,
+            procedure.wants_auto_vectorizer,
+            lambda: procedure,
+            **others,
+        )
 
-    @property
-    def inputs(self) -> tuple[TensorType, ...]:
-        return tuple(buffer.type for buffer in self.procedure.inputs)
-
-    @property
-    def outputs(self) -> tuple[TensorType, ...]:
-        return tuple(buffer.type for buffer in self.procedure.outputs)
-
-    @property
-    def scratch(self) -> tuple[TensorType, ...]:
-        return tuple(buffer.type for buffer in self.procedure.scratch)
-
-    @property
-    def dims(self) -> tuple[str, ...]:
-        return self.procedure.dims
-
-    @property
-    def failures(self) -> tuple[RunError, ...]:
-        """What may go wrong inside. Empty for built-in kernels."""
-        return self.procedure.failures
-
-    @property
-    def is_small(self) -> bool:
-        """Whether it is a few instructions on static shapes, best inlined into its caller."""
-        return self.procedure.is_straight_line
+    @cached_property
+    def procedure(self) -> Procedure:
+        return self.write()
 
 
 @attrs.frozen(eq=False)

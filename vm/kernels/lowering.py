@@ -24,8 +24,8 @@ from twinvm.vm.kernels.growth import grow_in_place
 from twinvm.vm.kernels.kernel import Kernel, KernelCall
 from twinvm.vm.kernels.layout import choose_layouts
 from twinvm.vm.kernels.operands import Operands
+from twinvm.vm.kernels.recall import kernel_for
 from twinvm.vm.kernels.rows import Rows
-from twinvm.vm.kernels.schedules.table import schedule
 from twinvm.vm.kernels.schedules.writer import Argument
 from twinvm.vm.kernels.staging import stage_of
 from twinvm.vm.kernels.updates import put_off_updates
@@ -135,7 +135,7 @@ class _Lowering:
             named = list(dict.fromkeys((main.origin, *origins)))[:_MAX_NAMED_OPERATORS]
             words = [re.sub(r"\W", "_", name.rpartition(".")[2], flags=re.ASCII) for name in named]
             name = "_".join([f"k{len(self._kernels)}", *words])
-            self._kernels[group] = schedule(name, group, self._machine)
+            self._kernels[group] = kernel_for(name, group, self._machine)
         kernel, arguments = self._kernels[group]
         args = tuple(_argument(argument, atoms) for argument in arguments)
         put_back(atom.value for atom in atoms if isinstance(atom, Constant))

@@ -2,14 +2,8 @@
 
 import hashlib
 import mmap
-from functools import cache
-from pathlib import Path
 from typing import IO
 
-import llvmlite
-
-import twinvm.ir
-import twinvm.vm
 from twinvm.base.collector import collector_paused
 from twinvm.base.errors import memory_to
 from twinvm.base.nesting import room_to_nest
@@ -24,6 +18,7 @@ from twinvm.vm.saved.container import Section, read_container, write_container
 from twinvm.vm.saved.kinds import DISPOSABLE, LASTING, Saved
 from twinvm.vm.saved.recipe import Recipe
 from twinvm.vm.saved.records import ArrayStore, decode, encode
+from twinvm.vm.version import compiler_version
 
 
 @memory_to("save the executable")
@@ -66,14 +61,3 @@ def _has_custom_operators(module: Module) -> bool:
 
 def _builder(machine: Machine) -> str:
     return hashlib.sha256(f"{compiler_version()} {machine!r}".encode()).hexdigest()
-
-
-@cache
-def compiler_version() -> str:
-    """A digest of the compiler's source, so that no change to it can go unannounced."""
-    digest = hashlib.sha256(llvmlite.__version__.encode())
-    for folder in (*twinvm.ir.__path__, *twinvm.vm.__path__):
-        for path in sorted(Path(folder).rglob("*.*")):
-            if path.suffix in (".py", ".ll"):
-                digest.update(path.read_bytes())
-    return digest.hexdigest()

@@ -26,14 +26,14 @@ def _retyped(buffers, **changes):
 def test_a_kernel_that_disagrees_with_the_inferred_types_is_refused(
     monkeypatch, side, plant, fault
 ):
-    schedule = lowering.schedule
+    schedule = lowering.kernel_for
 
     def faulty(*args):
         kernel, arguments = schedule(*args)
         procedure = attrs.evolve(kernel.procedure, **{side: plant(getattr(kernel.procedure, side))})
-        return attrs.evolve(kernel, procedure=procedure), arguments
+        return kernel.of(kernel.name, procedure), arguments
 
-    monkeypatch.setattr(lowering, "schedule", faulty)
+    monkeypatch.setattr(lowering, "kernel_for", faulty)
     with pytest.raises(tw.CompileError, match=f"nn.avg_pool2d.*{fault}") as refusal:
         tw.compile(tw.parse(PROGRAM))
     assert refusal.value.span.line == 1

@@ -3,9 +3,14 @@ import subprocess
 import sys
 import threading
 
+import numpy as np
 import pytest
 
 import twinvm as tw
+from twinvm.vm.compiler import Compilation
+from twinvm.vm.decisions import recording
+from twinvm.vm.kernels import recall
+from twinvm.vm.kernels.schedules.table import schedule
 from twinvm.vm.llvm import batch, workers
 from twinvm.vm.llvm.cache import Cache
 from twinvm.vm.llvm.machine import host_machine, machine_for
@@ -47,6 +52,44 @@ def test_a_program_is_compiled_once(folder, compiled):
     compiled.clear()
     assert tw.compile(module)([1, 2]) == 111
     assert not compiled
+
+
+def layer(weights):
+    x = tw.var("x", shape=("n", 40), dtype="float32")
+    return tw.module(tw.Function([x], tw.op.nn.relu(x @ tw.const(weights))))
+
+
+@pytest.fixture
+def scheduled(monkeypatch):
+    """The names of the kernels whose loops this process has written."""
+    names = []
+    monkeypatch.setattr(recall, "schedule", lambda *args: names.append(args[0]) or schedule(*args))
+    return names
+
+
+def test_a_formula_is_scheduled_once_whatever_its_weights(folder, scheduled):
+    decisions = [set(), set()]
+    for seed, made in enumerate(decisions):
+        x, weights = np.random.default_rng(seed).standard_normal((2, 40, 40), np.float32)
+        with recording(made):
+            result = tw.compile(layer(weights))(x)
+        assert result.tobytes() == tw.interpret(layer(weights))(x).tobytes()
+    assert len(scheduled) == 1
+    assert "schedule: tiled matmul" in decisions[0]
+    assert decisions[0] == decisions[1]
+
+
+def test_a_formula_is_scheduled_anew_for_other_facts_cpus_or_source(folder, scheduled, monkeypatch):
+    def text(weight=1.0, triple=None):
+        module = layer(np.full((40, 40), weight, np.float32))
+        (kernel,) = Compilation(module, target=tw.Target(triple=triple)).bytecode.kernels
+        return kernel.text
+
+    assert text() == text(2.0) != text(triple="aarch64-linux-gnu")
+    text(np.inf)
+    monkeypatch.setattr(recall, "_VERSION", "another")
+    text()
+    assert len(scheduled) == 4
 
 
 def test_the_cpu_the_options_and_the_version_are_part_of_the_key(folder, compiled, monkeypatch):

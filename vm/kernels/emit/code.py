@@ -42,14 +42,14 @@ class KernelCode:
 
 
 def kernel_code(kernel: Kernel) -> KernelCode:
-    text = _emit(kernel)
-    effort = Effort.VECTORIZE if kernel.procedure.wants_auto_vectorizer else Effort.LOCAL
+    text = kernel.text or emit(kernel)
+    effort = Effort.VECTORIZE if kernel.wants_auto_vectorizer else Effort.LOCAL
     digest = hashlib.sha256(f"{effort} {text}".encode()).hexdigest()
     symbol = f"kernel.{digest[:24]}"
     return KernelCode(symbol, text.replace(_SYMBOL, symbol), effort, kernel)
 
 
-def _emit(kernel: Kernel) -> str:
+def emit(kernel: Kernel) -> str:
     procedure, module = kernel.procedure, ModuleText(_SYMBOL, kernel.procedure.converts_halves)
     shared = {procedure.outputs[output] for output, _ in kernel.in_place}
     shared |= {procedure.inputs[input_] for _, input_ in kernel.in_place}

@@ -105,7 +105,15 @@ def schedule(name: str, group: Group, machine: Machine) -> tuple[Kernel, tuple[A
     only_moves = choice.chosen.method in (pointwise, concat) and all(
         isinstance(step, Read) for formula in group.stage.operands for step in formula.steps
     )
-    return Kernel(name, procedure, in_place, flops, choice.reason, only_moves), arguments
+    kernel = Kernel.of(
+        name,
+        procedure,
+        in_place=in_place,
+        flops=flops,
+        schedule=choice.reason,
+        only_moves=only_moves,
+    )
+    return kernel, arguments
 
 
 def _flops(stage: Stage) -> Dim:

@@ -29,7 +29,10 @@ from twinvm.vm.kernels.index_algebra import Index, by_axis, simplify, varies
 from twinvm.vm.llvm.machine import CACHE_LINE, Machine
 
 Argument: TypeAlias = int | Callable[[Mapping[int, Array]], Array]
-"""A slot, or how to make a new constant, at compile time, from those in the slots."""
+"""A slot, or how to make a new constant, at compile time, from those in the slots.
+
+It is pickled into the cache, so it is no closure.
+"""
 
 TASK_COST = 1 << 16
 """The work worth handing to a thread, in instructions on single elements: some microseconds."""

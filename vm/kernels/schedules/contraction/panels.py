@@ -15,7 +15,7 @@ from twinvm.vm.kernels.schedules.contraction.constants import WORD, Stored
 from twinvm.vm.kernels.schedules.contraction.operands import fits, guess, range_of
 from twinvm.vm.kernels.schedules.contraction.packer import Packer, Piece, transposes
 from twinvm.vm.kernels.schedules.contraction.plan import Packing, Part, ProductPlan
-from twinvm.vm.kernels.schedules.contraction.prepacking import as_panels, column_sums
+from twinvm.vm.kernels.schedules.contraction.prepacking import ConstantMatrices
 from twinvm.vm.kernels.schedules.contraction.product import Product
 from twinvm.vm.kernels.schedules.contraction.widening import NarrowPiece, lines_of
 from twinvm.vm.kernels.schedules.writer import KernelWriter
@@ -100,7 +100,7 @@ def _packed_constant(writer: KernelWriter, plan: ProductPlan) -> Panels:
     whole = Stored(len(product.right.steps) - 1, stored, dtypes.bits(stored))
     buffer = writer.derived(
         TensorType((dims.product(product.batch) * plan.panels * pitch,), stored),
-        partial(as_panels, plan, whole, guess(product.chain)),
+        partial(ConstantMatrices.of(product).as_panels, whole, guess(product.chain), width),
     )
     return _within(plan, buffer, pitch)
 
@@ -112,7 +112,9 @@ def _packed_narrow(writer: KernelWriter, plan: ProductPlan) -> Panels:
             TensorType(
                 (count * lines_of(part, plan) * columns,), WORD if part.is_packed else part.dtype
             ),
-            partial(as_panels, plan, part, lines_of(part, plan)),
+            partial(
+                ConstantMatrices.of(plan.product).as_panels, part, lines_of(part, plan), columns
+            ),
         )
         for part in plan.parts
     ]
@@ -130,4 +132,4 @@ def _packed_narrow(writer: KernelWriter, plan: ProductPlan) -> Panels:
 def column_totals(writer: KernelWriter, product: Product) -> Buffer:
     """The sum of each column of a constant right operand, by batch and column."""
     type_ = TensorType((*product.batch, product.columns), product.arithmetic.dtype)
-    return writer.derived(type_, partial(column_sums, product))
+    return writer.derived(type_, ConstantMatrices.of(product).column_sums)

@@ -3,62 +3,82 @@
 import math
 from collections.abc import Mapping
 
+import attrs
 import numpy as np
 
 from twinvm.ir import dtypes
 from twinvm.ir.dtypes import Array
+from twinvm.vm.kernels.formula import Formula
+from twinvm.vm.kernels.schedules.contraction.arithmetic import Arithmetic
 from twinvm.vm.kernels.schedules.contraction.constants import WORD, Box, Stored
 from twinvm.vm.kernels.schedules.contraction.operands import guess
-from twinvm.vm.kernels.schedules.contraction.plan import ProductPlan
 from twinvm.vm.kernels.schedules.contraction.product import Product
 from twinvm.vm.llvm.machine import CACHE_LINE
 
 _ELEMENTS_AT_ONCE = 1 << 17  # Few enough that the temporaries stay in the cache.
 
 
-def as_panels(plan: ProductPlan, part: Stored, lines: int, constants: Mapping[int, Array]) -> Array:
-    """By batch, panel, line, column and link, filled out with zeros to so many `lines`."""
-    product, width = plan.product, plan.tile.columns
-    depth = dtypes.itemsize(WORD) if part.is_packed else product.arithmetic.depth
-    batch, count = math.prod(map(guess, product.batch)), guess(plan.panels)
-    panels = _aligned_zeros((batch, count, lines, width, depth), part.dtype)
-    at_once = max(_ELEMENTS_AT_ONCE * part.grain // (batch * guess(product.chain) * width), 1)
-    at_once = at_once if product.right.shape[-1] == product.columns else count
-    for first in range(0, count, at_once):
-        values = _matrices(
-            product, part, constants, slice(first * width, (first + at_once) * width)
+@attrs.frozen
+class ConstantMatrices:
+    """What packing needs of a `Product`, as plain data."""
+
+    right: Formula
+    batch: tuple[int, ...]
+    segments: int
+    links: int
+    columns: int
+    arithmetic: Arithmetic
+    is_plain: bool
+
+    @staticmethod
+    def of(product: Product) -> "ConstantMatrices":
+        return ConstantMatrices(
+            product.right,
+            tuple(map(guess, product.batch)),
+            guess(product.segments),
+            guess(product.segments * product.run),
+            guess(product.columns),
+            product.arithmetic,
+            product.is_plain_matrix,
         )
-        if part.is_packed:
-            values = _in_bytes(values, part.bits)
-        elif depth > 1:  # Each segment starts a step.
-            values = values.reshape(batch, guess(product.segments), -1, values.shape[-1])
-        values = _filled_out(values, depth, width)
-        split = values.reshape(batch, -1, depth, values.shape[-1] // width, width)
-        panels[:, first : first + at_once, : split.shape[1]] = split.transpose(0, 3, 1, 4, 2)
-    return panels.reshape(-1).view(WORD if part.is_packed else part.dtype)
 
+    def as_panels(
+        self, part: Stored, lines: int, width: int, constants: Mapping[int, Array]
+    ) -> Array:
+        """By batch, panel, line, column and link, filled out with zeros to so many `lines`."""
+        depth = dtypes.itemsize(WORD) if part.is_packed else self.arithmetic.depth
+        batch, count = math.prod(self.batch), math.ceil(self.columns / width)
+        panels = _aligned_zeros((batch, count, lines, width, depth), part.dtype)
+        at_once = max(_ELEMENTS_AT_ONCE * part.grain // (batch * self.links * width), 1)
+        at_once = at_once if self.right.shape[-1] == self.columns else count
+        for first in range(0, count, at_once):
+            values = self._values(part, constants, slice(first * width, (first + at_once) * width))
+            if part.is_packed:
+                values = _in_bytes(values, part.bits)
+            elif depth > 1:  # Each segment starts a step.
+                values = values.reshape(batch, self.segments, -1, values.shape[-1])
+            values = _filled_out(values, depth, width)
+            split = values.reshape(batch, -1, depth, values.shape[-1] // width, width)
+            panels[:, first : first + at_once, : split.shape[1]] = split.transpose(0, 3, 1, 4, 2)
+        return panels.reshape(-1).view(WORD if part.is_packed else part.dtype)
 
-def column_sums(product: Product, constants: Mapping[int, Array]) -> Array:
-    dtype = product.arithmetic.dtype
-    whole = Stored(len(product.right.steps) - 1, dtype, dtypes.bits(dtype))
-    sums = _matrices(product, whole, constants, slice(None)).sum(axis=1, dtype=dtype)
-    return np.asarray(sums.reshape([*map(guess, product.batch), -1]))
+    def column_sums(self, constants: Mapping[int, Array]) -> Array:
+        dtype = self.arithmetic.dtype
+        whole = Stored(len(self.right.steps) - 1, dtype, dtypes.bits(dtype))
+        sums = self._values(whole, constants, slice(None)).sum(axis=1, dtype=dtype)
+        return np.asarray(sums.reshape([*self.batch, -1]))
 
-
-def _matrices(
-    product: Product, part: Stored, constants: Mapping[int, Array], columns: slice
-) -> Array:
-    """By batch, link and column, with only the first link of each grain."""
-    right, links = product.right, guess(product.segments * product.run)
-    *outer, depth, across = (range(guess(size)) for size in right.shape)
-    groups = len(across) // guess(product.columns)
-    if part.grain > len(depth) and not product.is_plain_matrix:  # No tap makes a difference.
-        outer = [range(1)] * len(outer)
-    ranges = [*outer, depth[:: part.grain], across[columns] if groups == 1 else across]
-    box = Box(right, constants, ranges)
-    values, width = np.broadcast_to(box.values(part.step), box.shape), box.shape[-1] // groups
-    by_group = values.reshape(-1, math.ceil(links / part.grain), groups, width)
-    return np.moveaxis(by_group, 2, 1).reshape(-1, by_group.shape[1], width)
+    def _values(self, part: Stored, constants: Mapping[int, Array], columns: slice) -> Array:
+        """By batch, link and column, with only the first link of each grain."""
+        *outer, depth, across = (range(guess(size)) for size in self.right.shape)
+        groups = len(across) // self.columns
+        if part.grain > len(depth) and not self.is_plain:  # No tap makes a difference.
+            outer = [range(1)] * len(outer)
+        ranges = [*outer, depth[:: part.grain], across[columns] if groups == 1 else across]
+        box = Box(self.right, constants, ranges)
+        values, width = np.broadcast_to(box.values(part.step), box.shape), box.shape[-1] // groups
+        by_group = values.reshape(-1, math.ceil(self.links / part.grain), groups, width)
+        return np.moveaxis(by_group, 2, 1).reshape(-1, by_group.shape[1], width)
 
 
 def _in_bytes(matrices: Array, bits: int) -> Array:
