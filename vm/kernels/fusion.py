@@ -32,6 +32,7 @@ _WIDENING = Decision("fusion: widening is redone")
 _WEIGHTS = Decision("fusion: weights are widened as they are read")
 _READ_EARLY = Decision("fusion: a part is read before an update")
 _SCALING = Decision("fusion: a right operand is scaled as it is read")
+_REGROUPED = Decision("fusion: a regrouped transpose is stored for a reduction")
 _CENTRING = Decision("fusion: centring is redone")
 
 
@@ -123,6 +124,8 @@ def fuse(block: Block, across_operators: bool) -> Fusion:
         apart |= call.primitive not in VIEWS and any(u.cluster not in reachable for u in own)
         if updated and _picks(call) and (base := _viewed(call.args[0], calls)) in updated:
             apart |= _READ_EARLY.made_if(any(u.cluster.position >= updated[base] for u in own))
+        if call.primitive is movement.reshape and any(map(_is_reduction, own)):
+            apart |= _REGROUPED.made_if(_cuts_dense_axis(call, calls))
         if call.primitive is indexing.scatter and (stored := _stored_as(call.args[0], calls)):
             updated[stored] = position
             needed.add(call.args[0])  # Only a buffer of the result's own shape is recycled.
@@ -161,6 +164,23 @@ def _picks(call: PrimCall) -> bool:
     """Whether `call` reads a part of a tensor. Put off past an update, it would force a copy."""
     is_slice = call.primitive is movement.remap and not (keeps_order(call) or _repeats(call, 0))
     return is_slice or call.primitive is indexing.take
+
+
+def _is_reduction(use: _Use) -> bool:
+    return use.cluster.main.primitive in (reduction.fold, reduction.blocked_sum)
+
+
+def _cuts_dense_axis(reshape: PrimCall, calls: dict[Atom, PrimCall]) -> bool:
+    """Whether it regroups the axis of a transposed view that runs along memory, as a group norm
+    does to channels. No axis would then be fit for vectors.
+    """
+    view = calls.get(reshape.args[0])
+    if view is None or view.primitive is not movement.remap or keeps_order(view):
+        return False
+    old, new = view.attributes["shape"], reshape.attributes["shape"]
+    kept = {(dims.product(new[:axis]), size) for axis, size in enumerate(new)}
+    dense = [axis for at in view.attributes["index"][-1:] for axis in axes_in(at, len(old) - 1)]
+    return any((dims.product(old[:axis]), old[axis]) not in kept for axis in dense)
 
 
 def _same_call(a: PrimCall, b: PrimCall) -> bool:

@@ -79,7 +79,11 @@ def grouped_normalisation(net: Network) -> Tensor:
     groups, dtype = net.size(1, 4), net.dtype(*_FLOATS)
     channels = groups * net.size(1, 6)
     shape = (net.length(1, 3), channels, net.length(2, 20), net.length(2, 20))
-    x = viewed(net, net.random(shape, dtype), net.input)
+    array = net.random(shape, dtype)
+    if net.flag():  # As a convolution leaves it.
+        x = net.call("transpose", net.input(array.transpose(0, 2, 3, 1).copy()), axes=[0, 3, 1, 2])
+    else:
+        x = viewed(net, array, net.input)
     gamma, beta = (net.parameter([channels], dtype) for _ in range(2))
     y = net.call("nn.group_norm", x, gamma, beta, num_groups=groups)
     return net.choice(activation, mirrored)(net, y)

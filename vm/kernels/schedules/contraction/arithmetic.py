@@ -42,7 +42,10 @@ def multiply_add(loops: LoopBuilder, total: Operand, a: Operand, b: Operand) -> 
 def _pairs(loops: LoopBuilder, total: Operand, a: Operand, b: Operand) -> Value:
     _PAIRS.made()
     products = loops.intrinsic(_PMADDWD[total.width], "int32", total.width, a, b)
-    return loops.apply(prim.add, products, total)
+    # Unfenced, LLVM regroups the additions of neighbouring steps, and runs out of registers.
+    as_floats = loops.bitcast(loops.apply(prim.add, products, total), "float32")
+    fence = f"llvm.arithmetic.fence.v{total.width}f32"
+    return loops.bitcast(loops.intrinsic(fence, "float32", total.width, as_floats), "int32")
 
 
 def _vnni(loops: LoopBuilder, total: Operand, a: Operand, b: Operand) -> Value:

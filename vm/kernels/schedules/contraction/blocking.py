@@ -13,7 +13,7 @@ from twinvm.vm.kernels.schedules.contraction.constants import (
     stored_parts,
     with_fields_at_the_top,
 )
-from twinvm.vm.kernels.schedules.contraction.operands import as_view, guess
+from twinvm.vm.kernels.schedules.contraction.operands import as_view, guess, least
 from twinvm.vm.kernels.schedules.contraction.plan import Blocking, Packing, ProductPlan
 from twinvm.vm.kernels.schedules.contraction.product import Product
 from twinvm.vm.kernels.schedules.contraction.tiles import SUMS_IN_FLIGHT, Tile, best_tile
@@ -118,7 +118,7 @@ def choose_blocking(product: Product, tile: Tile, packing: Packing) -> Blocking:
     height = _even_part(product.rows, height)
     width = _even_part(panels, width)
     _BANDS.made_if(height < product.fewest_rows)
-    _STRIPS.made_if(width < guess(panels, 1))
+    _STRIPS.made_if(width < least(panels))
     return Blocking(math.ceil(height / tile.rows) * tile.rows, width, pass_steps)
 
 

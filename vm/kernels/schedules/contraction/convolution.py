@@ -11,7 +11,7 @@ from twinvm.vm.kernels.index_algebra import Index, delinearise
 from twinvm.vm.kernels.schedules.contraction.arithmetic import choose_arithmetic
 from twinvm.vm.kernels.schedules.contraction.constants import is_finite
 from twinvm.vm.kernels.schedules.contraction.geometry import Axis, axes_of, borders_of
-from twinvm.vm.kernels.schedules.contraction.operands import guess
+from twinvm.vm.kernels.schedules.contraction.operands import guess, least
 from twinvm.vm.kernels.schedules.contraction.product import Product
 from twinvm.vm.kernels.schedules.contraction.source import source_of
 from twinvm.vm.kernels.schedules.contraction.tiled import multiply
@@ -106,6 +106,7 @@ def _convolve(writer: KernelWriter, *, skips: bool) -> None:
         arithmetic,
         batch=(groups,),
         rows=dims.product(pixels),
+        fewest_rows=least(x.shape[0]) * math.prod(axis.least_size for axis in axes),
         columns=columns,
         segments=dims.product(window),
         run=run,

@@ -8,9 +8,14 @@ import attrs
 from twinvm.ir import dims
 from twinvm.ir.dims import Dim
 from twinvm.ir.loops.builder import LoopBuilder
+from twinvm.vm.decisions import Decision
 from twinvm.vm.kernels.group import Stage
 from twinvm.vm.kernels.schedules.contraction.operands import guess
 from twinvm.vm.kernels.schedules.contraction.source import Border
+
+_SHORTEST_AXIS = 32
+
+_USUAL_BORDER = Decision("convolution: a border from the number of windows")
 
 
 @attrs.frozen
@@ -44,8 +49,19 @@ class Axis:
 
     @property
     def border(self) -> Border:
-        reach = self.padded(self.size - 1, self.taps - 1) + 1
-        return self.padding, dims.maximum(reach - self.padding - self.length, 0)
+        """The padding that windows reach, or for a size that only a run can tell, may reach."""
+        span = self.padded(0, self.taps - 1) + 1
+        after = dims.maximum(self.source(self.size - 1, 0) + span - self.length, 0)
+        for usual in () if isinstance(after, int) else (0, self.padding):
+            windows = (self.padding + self.length + usual - span) // self.stride + 1
+            if _USUAL_BORDER.made_if(dims.same_size(self.size, windows)):
+                return self.padding, usual
+        return self.padding, after
+
+    @property
+    def least_size(self) -> int:
+        """The shortest that is worth tuning for."""
+        return self.size if isinstance(self.size, int) else min(guess(self.size), _SHORTEST_AXIS)
 
     @property
     def growth(self) -> float:

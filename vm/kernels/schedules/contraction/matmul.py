@@ -7,6 +7,7 @@ from twinvm.vm.kernels.formula import Formula
 from twinvm.vm.kernels.group import Stage
 from twinvm.vm.kernels.index_algebra import Index, delinearise
 from twinvm.vm.kernels.schedules.contraction.arithmetic import choose_arithmetic
+from twinvm.vm.kernels.schedules.contraction.operands import least
 from twinvm.vm.kernels.schedules.contraction.product import Product
 from twinvm.vm.kernels.schedules.contraction.source import source_of
 from twinvm.vm.kernels.schedules.contraction.tiled import multiply
@@ -44,6 +45,7 @@ def matmul_product(writer: KernelWriter) -> Product:
         arithmetic,
         batch,
         rows=dims.product(row_shape),
+        fewest_rows=least(dims.product(row_shape)),
         columns=b.shape[-1],
         segments=1,
         run=a.shape[-1],

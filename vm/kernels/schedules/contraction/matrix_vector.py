@@ -19,7 +19,7 @@ from twinvm.vm.kernels.index_algebra import Index
 from twinvm.vm.kernels.schedules.contraction.arithmetic import choose_arithmetic, multiply_add
 from twinvm.vm.kernels.schedules.contraction.constants import is_constant
 from twinvm.vm.kernels.schedules.contraction.matmul import matmul_product, oriented
-from twinvm.vm.kernels.schedules.contraction.operands import as_view, guess
+from twinvm.vm.kernels.schedules.contraction.operands import as_view, guess, least
 from twinvm.vm.kernels.schedules.contraction.packer import turns_in_squares
 from twinvm.vm.kernels.schedules.contraction.plain import finish_chain
 from twinvm.vm.kernels.schedules.contraction.product import Product
@@ -65,7 +65,7 @@ def is_matrix_by_vector(writer: KernelWriter) -> bool:
     if not (found := run_time_matrix(writer)):
         return False
     rows, matrix, width = found
-    fewest = guess(rows, 1)
+    fewest = least(rows)
     is_few = rows == 1 or (fewest <= _FEW_ROWS and _is_cache(matrix, rows))
     if not is_few or turns_in_squares(matrix, width):
         return is_few

@@ -18,6 +18,7 @@ from twinvm.vm.kernels.group import Group
 Range: TypeAlias = tuple[float, float]
 
 _USUAL_SIZE = 128
+_LONGEST_INPUT = 1 << 20
 _ARITHMETIC: dict[Primitive, Callable[..., float]] = {
     prim.cast: operator.pos,
     prim.add: operator.add,
@@ -26,11 +27,27 @@ _ARITHMETIC: dict[Primitive, Callable[..., float]] = {
 }
 
 
-def guess(size: Dim, each_symbol: int = _USUAL_SIZE) -> int:
-    """A size to tune for, where the real one is known only at run time."""
-    guessed = dims.substitute(size, dict.fromkeys(dims.symbols_of(size), each_symbol))
-    assert isinstance(guessed, int)
-    return max(guessed, 1)
+def guess(size: Dim) -> int:
+    """A size to tune for, where the real one is known only at run time.
+
+    A symbol that strides have divided, such as a number of samples, is taken to be long enough.
+    """
+    best, each_symbol = _given(size, _USUAL_SIZE), _USUAL_SIZE
+    while not isinstance(size, int) and best < _USUAL_SIZE and each_symbol < _LONGEST_INPUT:
+        each_symbol *= 2
+        best = max(best, _given(size, each_symbol))
+    return best
+
+
+def least(size: Dim) -> int:
+    """The size with a batch of one, a single token, and so on."""
+    return _given(size, 1)
+
+
+def _given(size: Dim, each_symbol: int) -> int:
+    value = dims.substitute(size, dict.fromkeys(dims.symbols_of(size), each_symbol))
+    assert isinstance(value, int)
+    return max(value, 1)
 
 
 def as_view(formula: Formula, *dense_axes: int) -> Read | None:

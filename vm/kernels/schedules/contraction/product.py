@@ -10,7 +10,6 @@ from twinvm.ir.loops.nodes import Buffer
 from twinvm.vm.kernels.formula import Formula
 from twinvm.vm.kernels.index_algebra import Index
 from twinvm.vm.kernels.schedules.contraction.arithmetic import Arithmetic
-from twinvm.vm.kernels.schedules.contraction.operands import guess
 
 
 @attrs.frozen
@@ -24,6 +23,8 @@ class Product:
     arithmetic: Arithmetic
     batch: Shape
     rows: Dim
+    fewest_rows: int
+    """That it should be quick for. It is right for any number."""
     columns: Dim
     segments: Dim
     run: Dim
@@ -42,11 +43,6 @@ class Product:
 
     Without these, every row must move by the same distance from one segment to the next.
     """
-
-    @property
-    def fewest_rows(self) -> int:
-        """With a batch of one, a single token, and so on."""
-        return guess(self.rows, 1)
 
     @property
     def steps(self) -> Dim:
