@@ -124,7 +124,9 @@ def judge(
         # What only some of the engines ran has not been reached.
         return Verdict(None, Tally(nanoseconds=trial.tally.nanoseconds), trial.inconclusive)
     trial.tally.decisions.update(decisions)
-    return Verdict(fault, trial.tally, sample=fault and trial.sample, expected=trial.expected)
+    return Verdict(
+        fault, trial.tally, sample=trial.sample if fault else None, expected=trial.expected
+    )
 
 
 def fault_from(error: Exception, engine: str | None = None) -> Fault:

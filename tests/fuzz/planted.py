@@ -383,18 +383,25 @@ def fork_shares_its_state():
 
 # Wrong derivatives, which both engines share.
 
+IN_DERIVATIVES = set()
 
-@fault
+
+def in_derivatives(plant):
+    IN_DERIVATIVES.add(plant.__name__)
+    fault(plant)
+
+
+@in_derivatives
 def tanh_has_the_slope_of_tan():
     tangents.partials("tanh", lambda t, y, x: t * (1 + y * y))
 
 
-@fault
+@in_derivatives
 def quotient_loses_a_sign():
     tangents.partials(prim.divide, lambda t, y, a, b: t / b, lambda t, y, a, b: t * (y / b))
 
 
-@fault
+@in_derivatives
 def pullback_keeps_one_of_two_uses():
     def faulty(add):
         return lambda sums, a, b, *rest: b if a.dense and b.dense else add(sums, a, b, *rest)
@@ -402,7 +409,7 @@ def pullback_keeps_one_of_two_uses():
     replace(TensorSums, "add", faulty)
 
 
-@fault
+@in_derivatives
 def pullback_of_a_take_overwrites():
     def faulty(op):
         def written(code, name, /, *args, **attributes):
@@ -422,7 +429,8 @@ def hunt(name, seed, seconds, jobs):
         if not campaign.findings:
             found_after[0] = time.monotonic() - start
 
-    campaign = tw.run_campaign(seed, seconds=seconds, jobs=jobs, max_findings=1, progress=note)
+    limits = {"seconds": seconds, "jobs": jobs, "max_findings": 1}
+    campaign = tw.run_campaign(seed, gradients=name in IN_DERIVATIVES, progress=note, **limits)
     outcome = {"programs": campaign.programs, "seconds": campaign.seconds, "search": found_after[0]}
     for finding in campaign.findings:
         outcome |= {"oracle": finding.oracle, "summary": finding.summary, "program": finding.code}
