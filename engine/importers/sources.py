@@ -97,7 +97,7 @@ def _opened(file: IO[Any]) -> Origin:
         content = file.read()
     except UnicodeDecodeError:
         raise LoadError(f"{shown} is not text", help='open it with the mode "rb"') from None
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, EOFError) as error:
         cause = (
             "it is not open for reading" if isinstance(error, io.UnsupportedOperation) else error
         )

@@ -216,6 +216,33 @@ def test_an_exported_program_keeps_its_state_and_its_assumptions(counting, form)
             tw.interpret(module)(np.ones((rows, 2)), np.ones(2), (0,))
 
 
+class Tied(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embed, self.out = nn.Embedding(3, 2, padding_idx=1), nn.Linear(2, 3, bias=False)
+        self.out.weight = self.embed.weight = nn.Parameter(torch.randn(3, 2))
+
+    def forward(self, ids):
+        rows = self.embed(ids)
+        with torch.no_grad():
+            gain = rows.max(1, keepdim=True).values
+        return self.out(rows * rows.detach() * gain).sin().sum()
+
+
+def test_a_gradient_stops_and_is_shared_as_in_pytorch(recwarn):
+    model, ids = Tied(), torch.tensor([2, 1, 0])
+    program = export(model, (ids,))
+    net = tw.load(saved(program), weights="*")
+    assert list(net.weights) == ["embed.weight"]
+    assert not [each for each in recwarn if "oneDNN" in str(each.message)]
+    text = 'import "net" as net  def @main(%w, %ids) { grad(fn (%w) { @net.main(%ids, %w) })(%w) }'
+    gradient = tw.interpret(tw.parse(text, imports={"net": net}))(*net.weights.values(), ids)
+    model(ids).backward()
+    assert np.allclose(gradient, model.embed.weight.grad, atol=1e-5)
+    with pytest.raises(tw.ArgumentError, match="are tied"):
+        tw.load(program, weights=["out.weight", "embed.weight"])
+
+
 def test_a_changed_input_is_refused():
     with pytest.raises(tw.LoadError, match="changes its input 'x'"):
         tw.load(export(Net(lambda x: x.add_(1) * 2), (torch.ones(2),)))

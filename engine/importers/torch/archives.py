@@ -56,7 +56,7 @@ def read_program(content: bytes, source: str) -> tuple[torch.export.ExportedProg
     except MemoryError:
         raise
     except Exception as error:
-        cause = f"{type(error).__name__}: {str(error).strip().splitlines()[:1]}"
+        cause = f"{type(error).__name__}: {error}".strip().splitlines()[0]
         advice = "write it with `torch.export.save`, in PyTorch 2.9 or later"
         raise LoadError(
             f"{source} is not a whole exported program ({cause})", help=advice

@@ -1,7 +1,7 @@
 """Translates a graph of ATen operators node by node. PyTorch has noted each result's type."""
 
 import operator
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -20,6 +20,7 @@ from twinvm.importers.torch.node import CONVERTERS, Node, dtype_for
 from twinvm.importers.torch.sizes import FUNCTIONS, dim_of, symbol_of
 from twinvm.ir import dims
 from twinvm.ir.builder.control import If
+from twinvm.ir.builder.derivatives import stop_gradient
 from twinvm.ir.builder.expressions import Expr, ascribe, const, var
 from twinvm.ir.dims import Dim
 from twinvm.ir.dtypes import Array
@@ -75,6 +76,8 @@ def _operator_name(node: torch.fx.Node) -> str:
 class Translator:
     source: str
     bindings: Bindings
+    detached: Container[torch.fx.Node] = ()
+    """The nodes that no gradient passes through."""
     values: dict[torch.fx.Node, Any] = attrs.field(factory=dict)
     symbols: dict[str, Dim] = attrs.field(factory=dict)
     """What PyTorch's symbols stand for."""
@@ -109,7 +112,10 @@ class Translator:
         for node in nodes:
             subject = f"`{_operator_name(node)}`" if node.op == "call_function" else node.name
             with blaming(subject, node.name, self.source):
-                self.values[node] = self._typed(self._value(node), node.meta.get("val"), node.name)
+                value = self._value(node)
+                if node in self.detached and isinstance(value, Expr):
+                    value = stop_gradient(value)
+                self.values[node] = self._typed(value, node.meta.get("val"), node.name)
 
     def read(self, args: Any) -> Any:
         return map_arg(args, self.values.__getitem__)

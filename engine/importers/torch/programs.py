@@ -9,7 +9,7 @@ import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
 
-from twinvm.base.errors import LoadError
+from twinvm.base.errors import ArgumentError, LoadError
 from twinvm.importers.bindings import Bindings
 from twinvm.importers.common import (
     WEIGHT_DTYPES,
@@ -20,7 +20,7 @@ from twinvm.importers.common import (
     require_state_option,
     unused_name,
 )
-from twinvm.importers.options import LoadOptions
+from twinvm.importers.options import LoadOptions, Weights
 from twinvm.importers.scalars import as_tensor, computed
 from twinvm.importers.torch.decompositions import decompositions
 from twinvm.importers.torch.graphs import Translator, array_of, needed, unsupported
@@ -54,14 +54,11 @@ def translate(
     refuse_unsupported(source, unsupported(nodes))
 
     arrays = parts.arrays(source)
-    every = (k for k, x in arrays.items() if x.dtype.name in WEIGHT_DTYPES and k not in carried)
-    chosen = chosen_weights(options.weights, [k for k in arrays if k not in carried], every)
-    weights = {name: arrays[name] for name in chosen}
+    weights = _weights({k: x for k, x in arrays.items() if k not in carried}, options.weights)
     named = {n: n.name for n in parts.inputs} | {parts.stored[name]: name for name in weights}
-    translator = Translator(
-        source, Bindings(set(), var(unused_name("seed", named.values()), "int64"))
-    )
-    bindings, params = translator.bindings, translator.parameters(named)
+    bindings = Bindings(set(), var(unused_name("seed", named.values()), "int64"))
+    translator = Translator(source, bindings, _under_no_grad(graph, program.graph))
+    params = translator.parameters(named)
     types = tuple(TensorType(arrays[name].shape, arrays[name].dtype.name) for name in carried)
     state = var(unused_name("state", named.values()), TupleType(types))
 
@@ -70,6 +67,9 @@ def translate(
         translator.values.update({parts.stored[name]: const(x) for name, x in arrays.items()})
         translator.values.update(zip(map(parts.stored.__getitem__, carried), state, strict=True))
         translator.enter(named, params)
+        given = {id(x): translator.values[parts.stored[name]] for name, x in weights.items()}
+        tied = {parts.stored[name]: given[id(x)] for name, x in arrays.items() if id(x) in given}
+        translator.values.update(tied)
         _check_assumptions(translator, parts, program.range_constraints, guards)
         translator.run(nodes)
         result = selection.result(list(map(as_tensor, translator.read(results))))
@@ -88,13 +88,33 @@ def _decomposed(program: ExportedProgram, source: str) -> ExportedProgram:
     table = {each: rule for each, rule in table.items() if str(each) not in CONVERTERS.by_name}
     try:
         # With oneDNN, a recurrent layer would stay one operator of that library's.
-        with warnings.catch_warnings(), torch.backends.mkldnn.flags(enabled=False):
-            warnings.simplefilter("ignore")
+        with warnings.catch_warnings(action="ignore"), torch.backends.mkldnn.flags(enabled=False):
             return program.run_decompositions(table | decompositions())
     except Exception as error:
         cause = str(error).strip().partition("\n")[0]
         message = f"PyTorch cannot reduce {source} to its core operators: {cause}"
         raise LoadError(message, help="`torch.onnx.export` may write a model that loads") from error
+
+
+def _under_no_grad(graph: torch.fx.Graph, original: torch.fx.Graph) -> set[torch.fx.Node]:
+    """Decomposing dissolves each `no_grad` block, but notes which nodes came from it."""
+    switch = torch.ops.higher_order.wrap_with_set_grad_enabled
+    blocks = {node.name for node in original.nodes if node.target is switch and not node.args[0]}
+    return {n for n in graph.nodes if any(x.name in blocks for x in n.meta.get("from_node", ()))}
+
+
+def _weights(arrays: Mapping[str, Array], asked: Weights) -> dict[str, Array]:
+    """Names that are tied have one array, and so one parameter. "*" takes the first name."""
+    names: dict[int, str] = {}
+    for name, array in arrays.items():
+        names.setdefault(id(array), name)
+    every = (name for name in names.values() if arrays[name].dtype.name in WEIGHT_DTYPES)
+    chosen: dict[int, str] = {}
+    for name in chosen_weights(asked, arrays, every):
+        if (first := chosen.setdefault(id(arrays[name]), name)) != name:
+            message = f"the weights {first!r} and {name!r} are tied, and so are one tensor"
+            raise ArgumentError(message, help="name only one of them")
+    return {name: arrays[name] for name in chosen.values()}
 
 
 @attrs.frozen
@@ -137,11 +157,16 @@ class _Parts:
         return parts
 
     def arrays(self, source: str) -> dict[str, Array]:
+        """Tied names, such as those of an embedding and of the last layer, get one array."""
         tensors: dict[str, Any] = {**self.program.constants, **self.program.state_dict}
-        arrays = {}
+        arrays: dict[str, Array] = {}
+        firsts: dict[object, str] = {}
         for name in self.stored:
             with blaming(f"the tensor {name!r}", name, source):
-                arrays[name] = array_of(tensors[name])
+                x = tensors[name]
+                place = (x.data_ptr() or name, x.shape, x.stride(), x.dtype, x.is_neg())
+                first = firsts.setdefault(place, name)
+                arrays[name] = array_of(x) if first == name else arrays[first]
         return arrays
 
 

@@ -6,6 +6,7 @@ from twinvm.importers.formulas import cast, reshaped
 from twinvm.importers.scalars import Scalar, as_tensor
 from twinvm.importers.torch.node import Node, converts
 from twinvm.ir import dims
+from twinvm.ir.builder.derivatives import stop_gradient
 from twinvm.ir.builder.expressions import Expr
 from twinvm.ir.builder.operators import op
 from twinvm.ir.dims import Dim
@@ -44,8 +45,11 @@ def _index_put(
 
 
 @converts("embedding")
-def _embedding(node: Node, weight: Expr, indices: Expr, *for_gradients: Any) -> Expr:
-    return op.take(weight, _from_front(node, indices), axis=0, mode="fast")
+def _embedding(node: Node, weight: Expr, indices: Expr, padding_idx: int = -1, *_: Any) -> Expr:
+    rows = op.take(weight, _from_front(node, indices), axis=0, mode="fast")
+    if padding_idx < 0:
+        return rows
+    return op.where(op.equal(indices, padding_idx)[..., None], stop_gradient(rows), rows)
 
 
 @converts("index_select")

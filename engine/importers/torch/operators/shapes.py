@@ -9,6 +9,7 @@ from twinvm.importers.formulas import cast, moved, normal_axis, on_axis, reshape
 from twinvm.importers.scalars import Scalar, as_tensor, progression
 from twinvm.importers.torch.node import CONVERTERS, Node, converts
 from twinvm.ir import dims
+from twinvm.ir.builder.derivatives import stop_gradient
 from twinvm.ir.builder.expressions import Expr
 from twinvm.ir.builder.operators import op
 from twinvm.ir.dims import Dim
@@ -17,10 +18,15 @@ from twinvm.ir.dtypes import FLOAT
 _PAD_MODES = {"reflection": "reflect", "replication": "edge"}
 
 
-@converts("alias clone detach lift_fresh_copy _to_copy")
+@converts("alias clone lift_fresh_copy _to_copy")
 @CONVERTERS.converts("prims.convert_element_type.default")
 def _same(node: Node, x: Expr, dtype: Any = None, **placement: Any) -> Expr:
     return x
+
+
+@converts("detach")
+def _detach(node: Node, x: Expr) -> Expr:
+    return stop_gradient(x)
 
 
 @converts("copy")

@@ -6,15 +6,21 @@ from twinvm.importers.formulas import reshaped
 from twinvm.importers.scalars import Scalar, as_tensor
 from twinvm.importers.tvm.node import Node, converts
 from twinvm.ir import dims
+from twinvm.ir.builder.derivatives import stop_gradient
 from twinvm.ir.builder.expressions import Expr
 from twinvm.ir.builder.operators import op
 from twinvm.ir.types import TensorType, TupleType
 
 
 @converts("builtin.stop_lift_params hint_on_device to_vdevice memory.ensure_zero_offset")
-@converts("grad.start_checkpoint grad.end_checkpoint grad.no_grad")
+@converts("grad.start_checkpoint grad.end_checkpoint")
 def _same(node: Node, x: Any) -> Any:
     return x
+
+
+@converts("grad.no_grad")
+def _no_grad(node: Node, x: Expr) -> Expr:
+    return stop_gradient(x)
 
 
 @converts("null_value")
