@@ -79,7 +79,8 @@ def generalised(a: Value, b: Value) -> Value:
             what = f"choosing a constructor of `{display_name(constructor.adt)}` at run time"
             raise no_form(what, writer().span)
         case Closure(), _:
-            raise no_form("choosing a function at run time", writer().span)
+            advice = "`grad` and `vjp` do so at a branch or a loop: use `jvp`, or export to C"
+            raise no_form("choosing a function at run time", writer().span, advice)
     return Slot(_joined([*_item_types(a), *_item_types(b)]), is_sequence=True)
 
 

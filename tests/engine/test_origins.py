@@ -1,5 +1,6 @@
 """What `tw.load` takes besides a path."""
 
+import gzip
 import io
 
 import litert
@@ -56,6 +57,7 @@ def test_only_a_named_file_can_import(tmp_path):
         (3, "expected a path, bytes, an open file"),
         (io.BytesIO(), "nothing left to read"),
         (io.TextIOWrapper(io.BytesIO(b"\xff"), "utf-8"), 'mode "rb"'),
+        (gzip.open(io.BytesIO(gzip.compress(b"cut short")[:-9])), "cannot read"),  # noqa: SIM115
         (b"\x08\xff", "not an ONNX model"),
         (b"\x00\xff", "<bytes> is not UTF-8"),
         (onnx.ModelProto(), "lacks a graph"),

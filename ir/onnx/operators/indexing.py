@@ -97,8 +97,9 @@ def reverse_sequence(
 
 @exports("one_hot")
 def one_hot(
-    indices: Tensor, on: Tensor, off: Tensor, *, depth: Dim, axis: int, dtype: DType | None
+    indices: Tensor, *given: Tensor, depth: Dim, axis: int, dtype: DType | None
 ) -> Tensor | None:
+    on, off = given or (constant(1, "float32"), constant(0, "float32"))
     dtype = dtype or on.dtype
     is_usual = dtype in ("float32", "int64") and indices.rank > 0
     if not is_usual or not isinstance(depth, int) or depth < 1:

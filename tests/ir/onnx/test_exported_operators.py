@@ -1,5 +1,6 @@
 """Every operator's export is valid, survives the importer, and agrees with ONNX Runtime."""
 
+import inspect
 from random import Random
 
 import numpy as np
@@ -17,6 +18,7 @@ from twinvm.ir.dtypes import INTEGER
 from twinvm.ir.onnx import operators
 from twinvm.ir.onnx.exporter import always_exports, spread_out
 from twinvm.ir.onnx.rules import RULES
+from twinvm.ir.operator import REQUIRED
 from twinvm.ir.ops.catalogue import built_in_operators
 from twinvm.ir.primitives.primitive import Primitive
 from twinvm.tools.round_trip import round_trip
@@ -58,6 +60,14 @@ def test_every_primitive_has_a_rule_and_every_rule_an_operator():
     declared = {p for each in modules for p in vars(each).values() if isinstance(p, Primitive)}
     assert {each for each in RULES if isinstance(each, Primitive)} == declared
     assert {each for each in RULES if isinstance(each, str)} <= set(EXPORTED)
+
+
+def test_a_rule_takes_its_operators_calls_without_their_optional_arguments():
+    import_all(operators)
+    for name in RULES.keys() & set(EXPORTED):
+        operator = built_in_operators()[name]
+        needed = [each for each in operator.arguments if each.default is REQUIRED]
+        inspect.signature(RULES[name].form).bind(*needed, **operator.attributes)
 
 
 @pytest.mark.parametrize(
@@ -103,6 +113,7 @@ LARGE = np.uint64([3, 2**63 + 5, 2**64 - 1, 0])
         ("take(%a, %b)", (HALVES, np.int32([-1, 3, 99]))),
         ("take(%a, %b, mode='wrap')", (HALVES, np.int32([-1, 3, 99]))),
         ("one_hot(%a, 1f, 0f, depth=3)", [np.int32([-1, 1, 3])]),
+        ("one_hot(%a, depth=3)", [np.int32([-1, 1, 3])]),
         ("scatter_elements(%a, %b, %a)", (HALVES, np.int32([1, 1, 0, -7, 5, 5, 5, 0]))),
         ("strided_slice(%a, begin=[-99], end=[-999], strides=[-1])", [HALVES]),
         ("clip(%a, a_min=0, a_max=inf)", [np.float32([np.inf, -1])]),

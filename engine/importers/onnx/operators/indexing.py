@@ -5,6 +5,7 @@ from twinvm.importers.formulas import along, cast, moved, normal_axis, reshaped,
 from twinvm.importers.onnx.loops import Step, loop
 from twinvm.importers.onnx.node import Node, converts
 from twinvm.ir import dims, dtypes
+from twinvm.ir.builder.derivatives import stop_gradient
 from twinvm.ir.builder.expressions import Expr
 from twinvm.ir.builder.operators import op
 from twinvm.ir.dtypes import FLOAT, SIGNED
@@ -87,7 +88,7 @@ def _with_nan_on_top(x: Expr) -> Expr:
     """Integers in the order of `x`. The library's sorts would put NaN last in either direction."""
     if x.dtype not in FLOAT:
         return x
-    wide = widened(x)
+    wide = widened(stop_gradient(x))
     size = op.reinterpret(abs(wide), f"int{dtypes.bits(wide.dtype)}")
     return op.where(wide < 0, -size, size)
 
