@@ -24,6 +24,8 @@ MOST_WRITTEN_PARTS = 500
 _MOST_PARTS = 32
 _LARGEST_CONSTANT = 2**31
 """The product of two still fits in 64 bits."""
+_remembered = lru_cache(maxsize=4096, typed=True)
+"""The layers of a model ask the same questions over and over."""
 
 
 @attrs.frozen(cache_hash=True)
@@ -173,7 +175,7 @@ def is_writable(dim: Dim) -> bool:
     return parts <= MOST_WRITTEN_PARTS and largest_constant < 2**63
 
 
-@lru_cache(maxsize=4096, typed=True)
+@_remembered
 def symbol(name: str) -> DimExpr:
     return _lone(Symbol(name))
 
@@ -259,6 +261,7 @@ def ceil_divide(numerator: Dim, denominator: Dim) -> Dim:
     return floor_divide(numerator + denominator - 1, denominator)
 
 
+@_remembered
 def _divide_by_constant(numerator: Dim, divisor: int) -> Dim:
     whole, rest = _long_division(numerator, divisor)
     if isinstance(rest, int):
@@ -300,14 +303,17 @@ def _cancel(monomial: Monomial, divisor: Monomial) -> Monomial | None:
     return tuple(remaining)
 
 
+@_remembered
 def maximum(*dims: Dim) -> Dim:
     return _extremum("max", dims, lambda a, b: provably_at_most(b, a))
 
 
+@_remembered
 def minimum(*dims: Dim) -> Dim:
     return _extremum("min", dims, provably_at_most)
 
 
+@_remembered
 def broadcast(*dims: Dim) -> Dim:
     """The size that `dims` broadcast to, given that they do."""
     static = [dim for dim in dims if isinstance(dim, int) and dim != 1]
@@ -358,6 +364,12 @@ def substitute(dim: Dim, values: Mapping[str, Dim]) -> Dim:
     """Replace the symbols that `values` names. With all of them known, the result is an `int`."""
     if isinstance(dim, int) or values.keys().isdisjoint(dim.symbols):
         return dim
+    return _substituted(dim, *(values.get(name) for name in dim.symbols))
+
+
+@_remembered
+def _substituted(dim: DimExpr, *given: Dim | None) -> Dim:
+    values = {k: v for k, v in zip(dim.symbols, given, strict=True) if v is not None}
 
     def replaced(factor: Factor) -> Dim:
         match factor:

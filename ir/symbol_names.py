@@ -3,6 +3,8 @@
 The marks that the other kinds print with only keep them from clashing with those.
 """
 
+from functools import lru_cache
+
 import attrs
 
 _MADE_MARK, _POSITION_MARK = "?", "#"
@@ -36,6 +38,7 @@ def made_name(label: str | int) -> MadeName:
     return MadeName(f"{_MADE_MARK}{label}")
 
 
+@lru_cache(maxsize=1024, typed=True)
 def position_name(label: str | int) -> PositionName:
     """With a number, the position along that axis."""
     return PositionName(f"{_POSITION_MARK}{label}")

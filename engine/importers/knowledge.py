@@ -3,6 +3,7 @@
 Exporters compute shapes with ordinary nodes. Following that arithmetic turns it back into symbols.
 """
 
+from collections.abc import Hashable
 from typing import Any, TypeAlias, TypeGuard
 
 import attrs
@@ -12,7 +13,7 @@ from twinvm.interp.operators import CallSite, evaluate_primitive
 from twinvm.ir import dtypes, nodes, walk
 from twinvm.ir.dims import Shape
 from twinvm.ir.dtypes import Array, DType, dtype_of
-from twinvm.ir.ops.expansion import expand
+from twinvm.ir.ops.expansion import expand, expansion_key
 from twinvm.ir.symbol_names import SymbolSupply
 from twinvm.ir.syntax import graph
 from twinvm.ir.syntax.graph import Term
@@ -40,6 +41,8 @@ class Knowledge:
     item_shapes: dict[Term, Shape] = attrs.field(factory=dict)
     """For some sequences, the sizes that all their tensors share, which their type does not say."""
     _values: dict[Term, Known | None] = attrs.field(factory=dict)
+    _results: dict[Hashable, Known | None] = attrs.field(factory=dict)
+    """Of calls, by what decides them. Each layer of a model repeats the arithmetic of the last."""
 
     def resolved(self, term: Term) -> Term:
         """What computes `term`, behind any variables and ascriptions."""
@@ -64,18 +67,29 @@ class Knowledge:
             return None
         if isinstance(term, graph.Project):
             return args[0][term.index] if isinstance(args[0], tuple) else None
-        return tuple(args) if isinstance(term, graph.MakeTuple) else _call(term, args)
+        if isinstance(term, graph.MakeTuple):
+            return tuple(args)
+        params = tuple(nodes.Var("", _type_of(arg)) for arg in args)
+        site = nodes.OpCall(term.operator, params, term.attributes)
+        if (key := (expansion_key(site), _key_of(tuple(args)))) not in self._results:
+            self._results[key] = _call(site, args)
+        return self._results[key]
 
 
-def _call(call: graph.OpCall, args: list[Known]) -> Known | None:
+def _key_of(value: Known) -> Hashable:
+    if isinstance(value, tuple):
+        return tuple(map(_key_of, value))
+    content = tuple(value.elements.flat) if isinstance(value, Symbolic) else value.tobytes()
+    return _type_of(value), content
+
+
+def _call(site: nodes.OpCall, args: list[Known]) -> Known | None:
     """A call that fails, or is too large, is left for run time."""
-    params = tuple(nodes.Var("", _type_of(arg)) for arg in args)
-    site = nodes.OpCall(call.operator, params, call.attributes)
     try:
         if not walk.symbols_read(site) and all(map(_is_numbers, args)):
             numbers: list[Any] = args
             return CallSite.of(site).run(numbers, {}, room=8 * _MOST_ELEMENTS)
-        if all(_is_followed(leaf) for param in params for leaf in leaves(param.type)):
+        if all(_is_followed(leaf) for param in site.args for leaf in leaves(param.type)):
             return _followed(site, args)
     except Error:
         pass

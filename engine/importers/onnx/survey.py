@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 import attrs
@@ -164,6 +165,7 @@ class Definitions:
         return name if isinstance(name, str) and name.isprintable() else repr(name)
 
 
+@lru_cache(maxsize=1024)
 def _schema(op_type: str, opset: int, domain: str) -> Schema | None:
     try:
         return onnx.defs.get_schema(op_type, opset, domain)

@@ -59,7 +59,8 @@ class ConstantMatrices:
                 values = values.reshape(batch, self.segments, -1, values.shape[-1])
             values = _filled_out(values, depth, width)
             split = values.reshape(batch, -1, depth, values.shape[-1] // width, width)
-            panels[:, first : first + at_once, : split.shape[1]] = split.transpose(0, 3, 1, 4, 2)
+            lined = split.transpose(0, 3, 1, 4, 2)
+            _copy_lines(panels[:, first : first + at_once, : split.shape[1]], lined)
         return panels.reshape(-1).view(WORD if part.is_packed else part.dtype)
 
     def column_sums(self, constants: Mapping[int, Array]) -> Array:
@@ -79,6 +80,14 @@ class ConstantMatrices:
         values, width = np.broadcast_to(box.values(part.step), box.shape), box.shape[-1] // groups
         by_group = values.reshape(-1, math.ceil(self.links / part.grain), groups, width)
         return np.moveaxis(by_group, 2, 1).reshape(-1, by_group.shape[1], width)
+
+
+def _copy_lines(target: Array, lines: Array) -> None:
+    """NumPy copies a dense line three times as fast if it is told that it is one element."""
+    *_, width, depth = lines.shape
+    if depth == 1 and lines.dtype == target.dtype and lines.strides[-2] == lines.itemsize:
+        target, lines = (x[..., 0].view(f"V{width * x.itemsize}") for x in (target, lines))
+    target[...] = lines
 
 
 def _in_bytes(matrices: Array, bits: int) -> Array:
