@@ -29,6 +29,7 @@ from twinvm.ir.dims import Dim
 from twinvm.ir.loops.nodes import Copy, Procedure
 from twinvm.ir.nodes import Atom, Expr
 from twinvm.ir.types import TensorType
+from twinvm.vm.llvm.objects import Effort
 
 FINISHED = 0
 STOPPED = 1
@@ -51,7 +52,7 @@ class Kernel:
     """The input that it changes a part of: not to work in place costs a copy of it all."""
     is_small: bool
     """Whether it is a few instructions on static shapes, best inlined into its caller."""
-    wants_auto_vectorizer: bool
+    effort: Effort
     write: Callable[[], Procedure]
     """One that comes from the cache has no procedure until it is asked for."""
     text: str | None = None
@@ -76,7 +77,7 @@ class Kernel:
             procedure.failures,
             next(map(procedure.inputs.index, copied), None),
             procedure.is_straight_line,
-            procedure.wants_auto_vectorizer,
+            Effort.VECTORIZE if procedure.wants_auto_vectorizer else Effort.LOCAL,
             lambda: procedure,
             **others,
         )

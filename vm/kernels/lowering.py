@@ -30,10 +30,13 @@ from twinvm.vm.kernels.schedules.writer import Argument
 from twinvm.vm.kernels.staging import stage_of
 from twinvm.vm.kernels.updates import put_off_updates
 from twinvm.vm.llvm.machine import Machine
+from twinvm.vm.llvm.objects import Effort
 from twinvm.vm.optimizations import Optimization, Optimizations
 
 _MAX_PARTS = 32  # A kernel's code and its argument list grow with the parts that it joins.
 _MAX_NAMED_OPERATORS = 3
+_MOST_HASTY_WORK = 1 << 14
+"""Unoptimised, such a kernel runs a hundred times before LLVM would have finished with it."""
 
 _SHARED = Decision("fusion: one kernel for equal work")
 _SEVERAL_OUTPUTS = Decision("rows: several results")
@@ -127,7 +130,10 @@ class _Lowering:
         inside = Counter(atom for work in works for atom in self._reads(work))
         roots = [work.cluster.root for work in works]
         outputs = [root for root in roots[:-1] if readers[root] > inside[root]] + roots[-1:]
-        group, atoms, symbols = self._group([work.stage for work in works], roots, outputs)
+        stages = [work.stage for work in works]
+        if stages[0].epilogue is not None:  # Products take the longest to compile.
+            stages = [each.with_formulas(self._tensors.with_open_starts) for each in stages]
+        group, atoms, symbols = self._group(stages, roots, outputs)
         calls = [call for work in works for call in reversed(work.cluster.members.values())]
         origins = tuple(dict.fromkeys(call.origin for call in calls))
         main = works[0].cluster.main
@@ -135,7 +141,7 @@ class _Lowering:
             named = list(dict.fromkeys((main.origin, *origins)))[:_MAX_NAMED_OPERATORS]
             words = [re.sub(r"\W", "_", name.rpartition(".")[2], flags=re.ASCII) for name in named]
             name = "_".join([f"k{len(self._kernels)}", *words])
-            self._kernels[group] = kernel_for(name, group, self._machine)
+            self._kernels[group] = self._kernel(name, group)
         kernel, arguments = self._kernels[group]
         args = tuple(_argument(argument, atoms) for argument in arguments)
         put_back(atom.value for atom in atoms if isinstance(atom, Constant))
@@ -148,6 +154,13 @@ class _Lowering:
         both = Var("", TupleType(tuple(output.type for output in outputs)), span=main.span)
         fields = [Binding(out, Project(both, n, span=main.span)) for n, out in enumerate(outputs)]
         return [Binding(both, call), *fields]
+
+    def _kernel(self, name: str, group: Group) -> tuple[Kernel, tuple[Argument, ...]]:
+        kernel, arguments = kernel_for(name, group, self._machine)
+        work = kernel.flops + dims.total(slot.type.size for slot in group.slots)
+        if not self._enabled and dims.provably_at_most(work, _MOST_HASTY_WORK):
+            kernel = attrs.evolve(kernel, effort=Effort.LEAST)
+        return kernel, arguments
 
     def _group(
         self, stages: list[Stage], roots: Sequence[Atom], outputs: Sequence[Atom]

@@ -6,11 +6,15 @@ import attrs
 
 from twinvm.ir import dims
 from twinvm.ir.dims import Dim
-from twinvm.ir.nodes import Atom, tensor_type
+from twinvm.ir.nodes import Atom, Constant, tensor_type
 from twinvm.ir.symbol_names import made_name
 from twinvm.ir.types import TensorType
+from twinvm.vm.decisions import Decision
+from twinvm.vm.kernels.formula import Formula, Read, Step
 
 _MOST_TERMS = 8
+
+_OPEN_START = Decision("fusion: a product of a slice that may start anywhere")
 
 
 @attrs.define
@@ -37,9 +41,23 @@ class Operands:
     def size(self, symbol: str) -> Dim:
         return self._sizes.get(symbol, dims.symbol(symbol))
 
+    def with_open_starts(self, formula: Formula) -> Formula:
+        """With a symbol for where each slice starts, so that all steps of an RNN are one kernel."""
+
+        def opened(step: Step) -> Step:
+            if not isinstance(step, Read) or isinstance(self.atoms[step.slot], Constant):
+                return step
+            start = dict(dims.terms(step.offset)).get((), 0)
+            if not _OPEN_START.made_if(start > 0):
+                return step
+            return attrs.evolve(step, offset=step.offset - start + self._symbol_for(start))
+
+        return attrs.evolve(formula, steps=tuple(map(opened, formula.steps)))
+
     def _named(self, size: Dim) -> Dim:
-        if len(dims.terms(size)) == 1:
-            return size
+        return size if len(dims.terms(size)) == 1 else self._symbol_for(size)
+
+    def _symbol_for(self, size: Dim) -> Dim:
         name = self._names.setdefault(size, made_name(f"size{len(self._names)}"))
         self._sizes[name] = size
         return dims.symbol(name)

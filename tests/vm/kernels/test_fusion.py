@@ -6,6 +6,7 @@ from twinvm.ir.walk import all_bindings
 from twinvm.vm.kernels.kernel import KernelCall
 from twinvm.vm.kernels.lowering import lower_to_kernels
 from twinvm.vm.llvm.machine import host_machine
+from twinvm.vm.llvm.objects import Effort
 from twinvm.vm.optimizations import AT_LEVEL
 from twinvm.vm.passes.pipeline import optimization_passes
 
@@ -62,6 +63,27 @@ def test_the_same_work_at_other_symbols_shares_a_kernel():
     first, second = kernel_calls(params, "(exp(%a), exp(%b))")
     assert first.kernel is second.kernel
     assert first.dim_args != second.dim_args
+
+
+def test_the_steps_of_an_unrolled_loop_share_a_kernel():
+    params = "%x: Tensor[(6, 8, 16), float32], %w: Tensor[(16, 16), float32]"
+    body = f"({', '.join(f'%x[{step}] @ %w' for step in range(1, 6))})"
+    calls = kernel_calls(params, body)
+    assert [call.dim_args for call in calls] == [(128 * step,) for step in range(1, 6)]
+    assert len({call.kernel for call in calls}) == 1
+    module = tw.parse(f"def @main({params}) {{ {body} }}")
+    x = np.random.default_rng(0).standard_normal((6, 8, 16), np.float32)
+    args = x, x[:2].reshape(16, 16)
+    np.testing.assert_array_equal(tw.compile(module)(*args), tw.interpret(module)(*args))
+
+
+@pytest.mark.parametrize(
+    ("rows", "opt_level", "is_optimised"),
+    [("8", 0, False), ("8", 1, True), ("4096", 0, True), ("n", 0, True)],
+)
+def test_level_0_spares_llvm_the_kernels_with_little_to_do(rows, opt_level, is_optimised):
+    (call,) = kernel_calls(matrix(rows), "%x + %x", opt_level)
+    assert (call.kernel.effort is not Effort.LEAST) == is_optimised
 
 
 def test_transposes_cancel_between_convolutions():

@@ -42,8 +42,7 @@ class KernelCode:
 
 
 def kernel_code(kernel: Kernel) -> KernelCode:
-    text = kernel.text or emit(kernel)
-    effort = Effort.VECTORIZE if kernel.wants_auto_vectorizer else Effort.LOCAL
+    text, effort = kernel.text or emit(kernel), kernel.effort
     digest = hashlib.sha256(f"{effort} {text}".encode()).hexdigest()
     symbol = f"kernel.{digest[:24]}"
     return KernelCode(symbol, text.replace(_SYMBOL, symbol), effort, kernel)
