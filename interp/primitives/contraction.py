@@ -3,18 +3,22 @@
 import itertools
 import math
 from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
 
 from twinvm.interp.deadline import check_deadline
-from twinvm.interp.primitives.fused import fma32, fma64
-from twinvm.ir.dtypes import Array, is_float
+from twinvm.interp.primitives.fused import fma32, fma64, rounds_twice
+from twinvm.ir.dtypes import Array
 
 Sizes = tuple[int, ...]
 Accumulate = Callable[[Array, Array, Array], None]
 """Does what `_continue_chains` does, in an order of its own."""
 
-_CHAINS_AT_ONCE = 12_000  # Few enough that a step's temporaries stay in the cache.
+# Enough to hide the cost of calling NumPy, and few enough to stay in the cache.
+_CHAINS_AT_ONCE, _LINKS_AT_ONCE = 12_288, 98_304
+_LEAST_ROWS = 16  # They share the cost of widening the right operand.
+_WHOLE_IN_FLOAT64 = 2**53
 
 
 def matmul(a: Array, b: Array) -> Array:
@@ -94,21 +98,71 @@ def _continue_chains(sums: Array, a: Array, b: Array) -> None:
     """Do `sums[g, i, j] = fma(a[g, i, k], b[g, k, j], sums[g, i, j])` for ascending `k`."""
     if not sums.size:
         return
-    fma = fma32 if sums.dtype == np.float32 else fma64
-    columns = min(sums.shape[2], _CHAINS_AT_ONCE)
+    if sums.shape[1] > sums.shape[2]:  # NumPy is quickest when the last axis is long.
+        sums, a, b = sums.mT, b.mT, a.mT
+    columns = min(sums.shape[2], max(_CHAINS_AT_ONCE // min(sums.shape[1], _LEAST_ROWS), 1))
     rows = min(sums.shape[1], _CHAINS_AT_ONCE // columns)
     tile = (_CHAINS_AT_ONCE // (rows * columns), rows, columns)
+    of_floats = {np.float32: _add_float32_products, np.float64: _add_float64_products}
+    add_products = of_floats.get(sums.dtype.type, _add_integer_products)
     for g, i, j in itertools.product(*map(_runs, sums.shape, tile)):
         check_deadline()
-        if not is_float(sums):
-            sums[g, i, j] += a[g, i] @ b[g, :, j]  # Wrapping sums are the same in any order.
-            continue
-        running = sums[g, i, j].astype(np.float64)
-        lefts = np.moveaxis(a[g, i, None], 3, 0).astype(np.float64, order="C")
-        for left, right in zip(lefts, np.moveaxis(b[g, None, :, j], 2, 0), strict=True):
-            check_deadline()
-            running = fma(left, right.astype(np.float64), running)
-        sums[g, i, j] = running
+        add_products(sums[g, i, j], a[g, i], b[g, :, j])
+
+
+def _add_float32_products(sums: Array, a: Array, b: Array) -> None:
+    """Rounds each sum to float64 and then to float32, and looks afterwards whether that did harm.
+
+    It seldom does, and those few links are then taken again with care.
+    """
+    stride = max(min(_LINKS_AT_ONCE // sums.size, a.shape[2]), 1)
+    # Fresh arrays of this size would cost as much as the arithmetic.
+    scratch, rounded = np.empty((3, stride, *sums.shape)), np.array(sums, order="C")
+    for links in _runs(a.shape[2], stride):
+        check_deadline()
+        lefts, rights = _by_link(a[:, :, links], b[:, links])
+        products, addends, totals = scratch[:, : len(lefts)]
+        np.einsum("kgi,kgj->kgij", lefts, rights, out=products)
+        # Ties between subnormals lie at other bits. Rounding one is an underflow, which finds them.
+        with suppress(FloatingPointError), np.errstate(under="raise"):
+            for product, addend, total in zip(products, addends, totals, strict=True):
+                addend[...] = rounded
+                rounded[...] = np.add(product, addend, out=total)
+            if not rounds_twice(products, addends, totals):
+                continue
+        rounded[...] = _link_by_link(fma32, addends[0], lefts, rights)
+    sums[...] = rounded
+
+
+def _add_float64_products(sums: Array, a: Array, b: Array) -> None:
+    for links in _runs(a.shape[2], _LINKS_AT_ONCE // sums.size):
+        sums[...] = _link_by_link(fma64, sums, *_by_link(a[:, :, links], b[:, links]))
+
+
+def _by_link(a: Array, b: Array) -> tuple[Array, Array]:
+    """Both in float64, with the axis of the chains first."""
+    lefts, rights = a.transpose(2, 0, 1), b.transpose(1, 0, 2)
+    return lefts.astype(np.float64, order="C"), rights.astype(np.float64, order="C")
+
+
+def _link_by_link(fma: Callable[..., Array], sums: Array, lefts: Array, rights: Array) -> Array:
+    for left, right in zip(lefts, rights, strict=True):
+        check_deadline()
+        sums = fma(left[:, :, None], right[:, None, :], sums)
+    return sums
+
+
+def _add_integer_products(sums: Array, a: Array, b: Array) -> None:
+    """Wrapping sums are the same in any order, and so are float sums that never round."""
+
+    def magnitude(x: Array) -> int:
+        return max(int(x.max(initial=0)), -int(x.min(initial=0)))
+
+    if magnitude(a) * magnitude(b) * a.shape[-1] <= _WHOLE_IN_FLOAT64:
+        exact = a.astype(np.float64) @ b.astype(np.float64)  # Only floats have a fast `@`.
+        sums += exact.astype(np.int64).astype(sums.dtype)
+    else:
+        sums += a @ b
 
 
 def _runs(length: int, step: int) -> list[slice]:

@@ -12,7 +12,8 @@ import numpy as np
 
 from twinvm.ir.dtypes import Array
 
-_BELOW_A_FLOAT32_TIE = (1 << 28) - 1
+_FLOAT32_TIE = 1 << 28
+_BELOW_A_FLOAT32_TIE, _BELOW_A_FLOAT32 = _FLOAT32_TIE - 1, 2 * _FLOAT32_TIE - 1
 _SPLITTER = 2.0**27 + 1
 _HUGE, _TINY = 2.0**990, 2.0**-960
 
@@ -29,6 +30,14 @@ def fma32(a: Array, b: Array, c: Array) -> Array:
         product, c = np.broadcast_arrays(product, c)
         result[suspect] = _add_to_odd(product[suspect], c[suspect]).astype(np.float32)
     return result
+
+
+def rounds_twice(products: Array, addends: Array, totals: Array) -> bool:
+    """Whether any float64 sum was rounded onto a tie of normal float32s. It spoils `totals`."""
+    low_bits = totals.view(np.int64)
+    low_bits &= _BELOW_A_FLOAT32
+    ties = np.flatnonzero(low_bits == _FLOAT32_TIE)
+    return bool(ties.size and _two_sum(products.take(ties), addends.take(ties))[1].any())
 
 
 def fma64(a: Array, b: Array, c: Array) -> Array:

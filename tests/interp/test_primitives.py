@@ -77,6 +77,7 @@ def chain(pairs, dtype):
 @pytest.mark.parametrize("b_shape", [(7, 5), (2, 7, 5)])
 def test_matmul_is_one_chain_per_output_however_it_is_tiled(dtype, b_shape, monkeypatch):
     monkeypatch.setattr(contraction, "_CHAINS_AT_ONCE", 4)
+    monkeypatch.setattr(contraction, "_LINKS_AT_ONCE", 12)
     rng = np.random.default_rng(1)
     a, b = rng.normal(size=(2, 3, 7)).astype(dtype), rng.normal(size=b_shape).astype(dtype)
     each = np.broadcast_to(b, (2, 7, 5))
@@ -84,6 +85,34 @@ def test_matmul_is_one_chain_per_output_however_it_is_tiled(dtype, b_shape, monk
         chain(zip(a[g, i], each[g, :, j], strict=True), dtype) for g, i, j in np.ndindex(2, 3, 5)
     ]
     assert_bits(contraction.matmul(a, b), np.reshape(expected, (2, 3, 5)))
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize(
+    ("start", "half_a_unit"),
+    [
+        (1 + 2.0**-23, 2.0**-24),
+        (2.0**-127 + 2.0**-149, 2.0**-150),
+        (2.0**-126 - 2.0**-149, 2.0**-150),
+        (2.0**128 - 2.0**104, 2.0**103),
+    ],
+)
+def test_a_chain_rounds_once_where_float64_would_land_on_a_tie(start, half_a_unit, sign):
+    # The second product is a little short of half a unit, by less than a float64 sum can hold.
+    a = np.float32([[start, (1 + 2.0**-23) * half_a_unit * 2.0 ** (40 if start < 1 else 0)]]) * sign
+    b = np.float32([[1], [(1 - 2.0**-23) * 2.0 ** (-40 if start < 1 else 0)]])
+    with np.errstate(all="ignore"):
+        assert (a.astype(np.float64) @ b).astype(np.float32) != a[:, :1]
+        assert_bits(contraction.matmul(a, b), a[:, :1])
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int32", "uint32", "int64", "uint64"])
+@pytest.mark.parametrize("bits", [7, 25, 27, 62])
+def test_integer_products_wrap_whatever_their_size(dtype, bits):
+    rng = np.random.default_rng(bits)
+    a, b = (rng.integers(-(2**bits), 2**bits, s).astype(dtype) for s in [(5, 8), (8, 3)])
+    exact = (a.astype(object) @ b.astype(object)) % 2**64
+    assert np.array_equal(contraction.matmul(a, b), exact.astype(np.uint64).astype(dtype))
 
 
 @pytest.mark.parametrize("transposed", [False, True])
