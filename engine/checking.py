@@ -34,6 +34,7 @@ def check(
     inputs: Inputs = None,
     *,
     against: None = None,
+    sample: bool = False,
     function: str = "main",
     seed: int = 0,
     target: str | Target = "host",
@@ -56,6 +57,7 @@ def check(
     inputs: Inputs = None,
     *,
     against: str | OtherEngine | None = None,
+    sample: bool = False,
     function: str = "main",
     seed: int = 0,
     target: str | Target = "host",
@@ -66,12 +68,16 @@ def check(
     Without inputs, `seed` makes some, of sizes and values that the function accepts. It also stands
     for a last input `seed` that is left out. An executable is run as it is, as one more engine.
 
+    `sample` is for large models: it checks each operator alone and the optimised VM as a whole, and
+    computes only a sample of each large product's results, which `seed` picks.
+
     `against` names someone else's engine to check instead, node by node and with no tolerance to
     set. It runs an ONNX or TFLite model as it is, as TVM does a Relax module, and anything else
     exported to ONNX.
     """
     if not isinstance(seed, numbers.Integral) or seed < 0:
         raise ArgumentError(f"`seed` must be an integer of at least 0, found {seed!r}")
+    require_one_method(against, sample)
     origin = None
     if not isinstance(module, Module | Program):
         origin = Origin.of(module)
@@ -87,7 +93,17 @@ def check(
     from twinvm.fuzz.compare.engines import engines_to_check
     from twinvm.fuzz.compare.searching import compare_on
 
-    return compare_on(recipe, engines_to_check(module, target), as_limits(limits))
+    return compare_on(recipe, engines_to_check(module, target, sample), as_limits(limits), sample)
+
+
+def require_one_method(against: object, sample: object) -> None:
+    if not isinstance(sample, bool):
+        raise ArgumentError(
+            f"`sample` must be True or False, found {sample!r}", help="`seed` picks the sample"
+        )
+    if sample and against is not None:
+        advice = "leave out `sample`: another engine is always judged on every result"
+        raise ArgumentError("`sample` and `against` cannot be combined", help=advice)
 
 
 def _by_name(inputs: Inputs, signature: Signature, seed: int) -> dict[str, object]:

@@ -12,9 +12,10 @@ from twinvm.base.errors import out_of_memory
 from twinvm.base.floatenv import ieee_environment
 from twinvm.base.nesting import room_to_nest
 from twinvm.interp.deadline import deadline
-from twinvm.interp.machine import Observer, TreeWalker
+from twinvm.interp.machine import Observer, Perform, TreeWalker
 from twinvm.interp.meter import Meter
 from twinvm.interp.objects import Cell, Closure, Object
+from twinvm.interp.operators import CallSite
 from twinvm.interp.plans import BlockPlans
 from twinvm.ir.module import Module
 from twinvm.ir.nodes import Constructor, field_types
@@ -33,15 +34,20 @@ class Interpreter(Program):
     """Runs a checked module by walking it."""
 
     def __init__(
-        self, module: Module, limits: Limits | None = None, observer: Observer | None = None
+        self,
+        module: Module,
+        limits: Limits | None = None,
+        observer: Observer | None = None,
+        perform: Perform = CallSite.run,
     ) -> None:
         super().__init__(module)
         self.limits = limits or Limits()
         self._observer = observer
+        self._perform = perform
         self._plans = BlockPlans()
 
     def _running(self, module: Module) -> Program:
-        return Interpreter(module, self.limits, self._observer)
+        return Interpreter(module, self.limits, self._observer, self._perform)
 
     def _callee(self, name: str, signature: Signature) -> Callee:
         return _Exported(self, Closure(self.module.functions[name], {}, {}), signature)
@@ -60,7 +66,9 @@ class Interpreter(Program):
     def _run(self, closure: Closure, args: list[Object], symbols: Mapping[str, int]) -> Object:
         closure = attrs.evolve(closure, symbols=symbols) if symbols else closure
         meter = Meter(self.limits.memory)
-        walker = TreeWalker(self.module, self._plans, self.limits.depth, meter, self._observer)
+        walker = TreeWalker(
+            self.module, self._plans, self.limits.depth, meter, self._observer, self._perform
+        )
         try:
             with deadline(self.limits.timeout):
                 return walker.run(closure, args)

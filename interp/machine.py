@@ -22,6 +22,8 @@ from twinvm.ir.types import PRELUDE
 
 Observer: TypeAlias = Callable[[nodes.OpCall, Sequence[Tensors], Tensors], None]
 """Told of each operator call that has run, and of its arguments and result, to read only."""
+Perform: TypeAlias = Callable[[CallSite, Sequence[Object], Symbols, float], Object]
+"""Does what `CallSite.run` does, perhaps in a way of its own."""
 _OnceKey: TypeAlias = tuple[nodes.Function, Cell]
 
 
@@ -48,6 +50,7 @@ class TreeWalker:
     max_depth: int
     meter: Meter
     observer: Observer | None = None
+    perform: Perform = CallSite.run
     _stack: list[Frame] = attrs.field(init=False, factory=list)
     _once: list[tuple[Frame, _OnceKey]] = attrs.field(init=False, factory=list)
     """The calls marked `once` that are in progress, each with its caller."""
@@ -74,9 +77,6 @@ class TreeWalker:
             for held in (stack, self._once, self._given):
                 held.clear()
 
-    def call_operator(self, site: CallSite, args: Sequence[Object], symbols: Symbols) -> Object:
-        return site.run(args, symbols, self.meter.room)
-
     def _step(self, frame: Frame, step: Step) -> None:
         outcome = self._evaluate(frame, step)
         if isinstance(outcome, Frame):
@@ -93,7 +93,7 @@ class TreeWalker:
             case nodes.OpCall():
                 assert step.site is not None
                 args = self._read_all(frame, expr.args)
-                result = self.call_operator(step.site, args, frame.symbols)
+                result = self.perform(step.site, args, frame.symbols, self.meter.room)
                 self.meter.count_result(result, args, expr.span)
                 if self.observer:
                     self.observer(expr, args, result)

@@ -1,10 +1,12 @@
 """All that commands print. Colour and progress are for terminals, and colour yields to NO_COLOR."""
 
+import math
 import os
 import re
 import shutil
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TextIO
@@ -13,8 +15,10 @@ import click
 
 from twinvm.base.diagnostics import printable, printable_lines
 from twinvm.base.errors import Error, InternalError
+from twinvm.base.progress import watching
 
 _PATIENCE = 0.5  # Seconds before progress appears.
+_REFRESH = 0.1
 _GUTTER = re.compile(r"^( *-->| *\d* \|| *= help:)( *\^+$)?", re.MULTILINE)
 
 
@@ -70,21 +74,43 @@ def show_drawing(draw: Callable[[int, int, bool], str]) -> None:
 
 @contextmanager
 def progress(activity: str) -> Iterator[None]:
-    """Show a spinner and a clock, if the work inside takes long enough to wonder about."""
+    """Show a spinner and a clock, if the work inside takes long enough to wonder about.
+
+    The work may say how far it has got, with `report_progress`.
+    """
     if not sys.stderr.isatty():
         yield
         return
-    done = threading.Event()
-    spinner = threading.Thread(target=_spin, args=(activity, done), daemon=True)
+    done, status = threading.Event(), _Status(activity)
+    spinner = threading.Thread(target=_spin, args=(status, done), daemon=True)
     spinner.start()
     try:
-        yield
+        with watching(status.update):
+            yield
     finally:
         done.set()
         spinner.join()
 
 
-def _spin(activity: str, done: threading.Event) -> None:
+class _Status:
+    def __init__(self, activity: str) -> None:
+        self._activity = activity
+        self._stage = ""
+        self._end = -math.inf
+
+    def update(self, stage: str, seconds_left: float | None) -> None:
+        self._stage = f": {stage}"
+        self._end = -math.inf if seconds_left is None else time.monotonic() + seconds_left
+
+    def __str__(self) -> str:
+        text, left = printable(self._activity + self._stage), self._end - time.monotonic()
+        if left <= 0:
+            return text
+        amount = f"{math.ceil(left)} s" if left < 100 else f"{left / 60:,.0f} min"
+        return f"{text}, about {amount} left"
+
+
+def _spin(status: _Status, done: threading.Event) -> None:
     if done.wait(_PATIENCE):
         return
     from rich.console import Console
@@ -93,5 +119,6 @@ def _spin(activity: str, done: threading.Event) -> None:
     columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn()
     console = Console(stderr=True)
     with Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
-        bar.add_task(printable(activity), total=None)
-        done.wait()
+        task = bar.add_task(str(status), total=None)
+        while not done.wait(_REFRESH):
+            bar.update(task, description=str(status))

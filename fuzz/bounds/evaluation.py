@@ -44,14 +44,8 @@ class BoundedProgram:
     def __call__(self, args: Sequence[Known]) -> list[Known]:
         """Its results. If an argument is a narrow float, an engine may work in that throughout."""
         narrowest = _coarsest(each.type_name for each in args if isinstance(each, Bounded))
-        walker = _BoundingWalker(
-            self.module,
-            self._plans,
-            Limits().depth,
-            Meter(None),
-            precision=narrowest,
-            saturates=self.saturates,
-        )
+        perform = partial(_bounded_call, narrowest, self.saturates)
+        walker = TreeWalker(self.module, self._plans, Limits().depth, Meter(None), perform=perform)
         main = Closure(self.module.functions["main"], {}, {})
         result = walker.run(main, [self._chained(each) for each in args])
         return [_unchained(each) for each in preorder(result) if not isinstance(each, tuple)]
@@ -104,21 +98,23 @@ def _interpolates(call: OpCall) -> bool:
     return bool(is_resize) and is_plain and given.get("method") not in (None, "nearest_neighbor")
 
 
-@attrs.define
-class _BoundingWalker(TreeWalker):
-    precision: FloatFormat = attrs.field(kw_only=True)
-    saturates: bool = attrs.field(kw_only=True)
-
-    def call_operator(self, site: CallSite, args: Sequence[Object], symbols: Symbols) -> Object:
-        own = [each.dtype.name for each in args if not isinstance(each, tuple)]
-        precision = _coarsest([*own, self.precision.name])
-        run = _BoundingRun(symbols, site.span, self.meter.room, precision, self.saturates)
-        result = site.run_as(run, args)
-        if _interpolates(site.template.call):
-            tensors: list[Any] = [result, *args]
-            interpolated, x, *others = map(Bounded.of, tensors)
-            return without_jumps(interpolated, x, others)
-        return result
+def _bounded_call(
+    precision: FloatFormat,
+    saturates: bool,
+    site: CallSite,
+    args: Sequence[Object],
+    symbols: Symbols,
+    room: float,
+) -> Object:
+    own = [each.dtype.name for each in args if not isinstance(each, tuple)]
+    precision = _coarsest([*own, precision.name])
+    run = _BoundingRun(symbols, site.span, room, precision, saturates)
+    result = site.run_as(run, args)
+    if _interpolates(site.template.call):
+        tensors: list[Any] = [result, *args]
+        interpolated, x, *others = map(Bounded.of, tensors)
+        return without_jumps(interpolated, x, others)
+    return result
 
 
 @attrs.define(eq=False)

@@ -61,7 +61,8 @@ def first_difference(
 def _in_arrays(
     expected: Array, found: Array, tolerance: Tolerance | None, path: Path
 ) -> Difference | None:
-    if expected.tobytes() == found.tobytes():
+    bits = f"u{expected.itemsize}"
+    if (expected.view(bits) == found.view(bits)).all():
         return None
     if tolerance and is_float(expected):
         wrong = ~np.isclose(found, expected, tolerance.rtol, tolerance.atol, equal_nan=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import zip_longest
 from typing import TYPE_CHECKING
 
@@ -13,6 +14,7 @@ from twinvm.base.errors import ArgumentError, Error, LimitError, RunError
 from twinvm.fuzz.compare.audits import inputs_unchanged, require_own_result, require_repeatable
 from twinvm.fuzz.compare.bits import Difference, Tolerance, first_difference
 from twinvm.interp.interpreter import Interpreter
+from twinvm.interp.machine import Observer, Perform
 from twinvm.ir.module import Module
 from twinvm.ir.ops.printing import printing_to
 from twinvm.ir.target import Target, as_target
@@ -128,11 +130,17 @@ class _AlreadyCompiled(VmOptions):
 INTERPRETER = Engine("interp", Interpreter)
 
 
-def engines_to_check(subject: Module | Program, target: str | Target) -> list[Engine]:
-    """Every VM, and an executable as it is."""
+def interpreter_with(perform: Perform, observer: Observer | None) -> Engine:
+    return Engine(INTERPRETER.name, partial(Interpreter, observer=observer, perform=perform))
+
+
+def engines_to_check(
+    subject: Module | Program, target: str | Target, sample: bool = False
+) -> list[Engine]:
+    """Every VM, or for a `sample` only the default one; and an executable as it is."""
     from twinvm.vm.executable import Executable
 
-    engines = every_vm(as_target(target))
+    engines = every_vm(as_target(target))[: 1 if sample else None]
     if not isinstance(subject, Executable):
         return engines
     recipe = subject._recipe

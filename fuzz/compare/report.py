@@ -6,6 +6,7 @@ import attrs
 
 from twinvm.base.errors import Error, RunError
 from twinvm.fuzz.compare.bits import Difference
+from twinvm.fuzz.compare.coverage import Coverage
 from twinvm.fuzz.compare.engines import INTERPRETER, Outcome
 from twinvm.fuzz.compare.locating import Culprit
 from twinvm.ir.values.data import Value
@@ -25,6 +26,8 @@ class Report:
     notes: tuple[str, ...] = ()
     doubt: str | None = None
     """Why the engines' agreeing shows nothing, if it does not."""
+    coverage: Coverage | None = None
+    """What a sampled check compared."""
 
     @property
     def ok(self) -> bool:
@@ -53,6 +56,8 @@ class Report:
             "engines": {name: self._finding(name) for name in (*self.outcomes, *self.differences)},
             "culprit": self.culprit and str(self.culprit),
             "notes": list(self.notes),
+            "coverage": self.coverage
+            and {"share": self.coverage.share, **attrs.asdict(self.coverage)},
         }
 
     def __bool__(self) -> bool:
@@ -63,7 +68,8 @@ class Report:
         width = max(map(len, names))
         rows = [f"  {name:{width}}  {self._finding(name)}" for name in names]
         details = self.culprit or (self.error if self._all_fail_alike else None)
-        return "\n".join([self._verdict(), *rows, *self.notes, *filter(None, [str(details or "")])])
+        lines = [self._verdict(), *rows, self.coverage, *self.notes, details]
+        return "\n".join(str(line) for line in lines if line)
 
     @property
     def _all_fail_alike(self) -> bool:
@@ -76,6 +82,8 @@ class Report:
         if self.inconclusive:
             return f"inconclusive: {self.doubt}"
         agreement = "fail in the same way" if self.error else "agree"
+        if self.coverage:
+            return f"ok: the engines {agreement}, as far as they were compared"
         return f"ok: all {len(self.outcomes)} engines {agreement}"
 
     def _finding(self, name: str) -> str:

@@ -8,12 +8,14 @@ import itertools
 import math
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 import attrs
 import numpy as np
 
 from twinvm.base.errors import LimitError
+from twinvm.base.progress import report_progress
 from twinvm.fuzz.compare.audits import distinct_arrays
 from twinvm.fuzz.compare.checking import compare_engines
 from twinvm.fuzz.compare.engines import Engine, Outcome
@@ -31,14 +33,31 @@ _MOST_ELEMENTS = 1 << 24
 _LIMITS_OF_A_TRY = Limits(timeout=5, memory=1 << 30)
 
 
-def compare_on(recipe: InputRecipe, engines: Sequence[Engine], limits: Limits) -> Report:
+def compare_on(
+    recipe: InputRecipe, engines: Sequence[Engine], limits: Limits, sample: bool = False
+) -> Report:
     """Compare on the recipe's arguments, or on others like them if its made-up ones do not work."""
-    report = _compare(recipe, engines, limits)
+    compare = partial(
+        _compare, engines=engines, limits=limits, seed=recipe.seed if sample else None
+    )
+    report = _on_working_inputs(recipe, compare, engines[0])
+    if report.ok and report.coverage and not report.coverage.compared:
+        advice = "check it without `--sample`, which compares failures and whole results"
+        doubt = "no operator gave a result to compare"
+        return attrs.evolve(report, doubt=doubt, notes=(*report.notes, advice))
+    return report
+
+
+def _on_working_inputs(
+    recipe: InputRecipe, compare: Callable[[InputRecipe], Report], engine: Engine
+) -> Report:
+    report = compare(recipe)
     first = Outcome(report.result, report.error)
     if not report.ok or not recipe.missing or _has_numbers(first):
         return report
-    if found := _search(recipe, first, engines[0]):
-        report = _compare(found, engines, limits)
+    report_progress("looking for inputs that work")
+    if found := _search(recipe, first, engine):
+        report = compare(found)
         return attrs.evolve(report, notes=(*report.notes, _changes(recipe, found)))
     if not report.error:
         return report
@@ -58,9 +77,11 @@ def working_recipe(recipe: InputRecipe, engine: Engine) -> tuple[InputRecipe, st
     return (found, _changes(recipe, found)) if found else None
 
 
-def _compare(recipe: InputRecipe, engines: Sequence[Engine], limits: Limits) -> Report:
-    signature = recipe.signature
-    report = compare_engines(signature.module, recipe.arguments(), engines, signature.name, limits)
+def _compare(
+    recipe: InputRecipe, engines: Sequence[Engine], limits: Limits, seed: int | None
+) -> Report:
+    signature, args = recipe.signature, recipe.arguments()
+    report = compare_engines(signature.module, args, engines, signature.name, limits, seed)
     if not list(distinct_arrays([report.result])) and holds_function(report.result):
         return attrs.evolve(report, doubt="the result holds only closures, which are not compared")
     return report

@@ -194,6 +194,11 @@ def test_a_list_from_safetensors_is_in_the_order_of_the_numbers_in_its_names(fol
     assert json.loads(shown) == list(range(12))
 
 
+def test_a_sampled_check_gives_its_share_and_no_progress_to_a_pipe():
+    result = twinvm("check", "f.relay", "--sample", "--json")
+    assert json.loads(result.stdout)["coverage"]["share"] == 1 and not result.stderr
+
+
 def test_check_makes_up_inputs_and_counts_a_shared_failure_as_agreement(folder):
     assert twinvm("check", "f.relay").stdout.startswith("ok: all")
     (folder / "f.relay").write_bytes(FILES["fails.relay"])

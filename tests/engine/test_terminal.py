@@ -62,6 +62,12 @@ def test_a_sitting_at_the_repl(spawn):
     later.expect_exact("%answer")
 
 
+def test_a_long_check_shows_the_time_left(spawn, tmp_path):
+    (tmp_path / "f.relay").write_text("def @main(%x: Tensor[(900, 900), float64]) { %x @ %x }")
+    check = spawn("check", "f.relay")
+    check.expect(r"interpreted 0 of 1 operators, about \d+ s left")
+
+
 def test_the_prompt_does_not_wait_for_numpy():
     modules = "twinvm.cli.commands.repl, twinvm.repl.prompt"
     script = f"import sys, {modules}; sys.exit('numpy' in sys.modules)"

@@ -6,6 +6,7 @@ import click
 
 from twinvm.api import module_of
 from twinvm.base.errors import ArgumentError
+from twinvm.checking import require_one_method
 from twinvm.cli.inputs import Inputs
 from twinvm.cli.options import (
     ProgramFile,
@@ -34,6 +35,11 @@ from twinvm.tools.terminal import echo, progress
     metavar="ENGINE",
     help="Check this engine instead: onnxruntime, openvino, tvm, litert, MODULE:NAME and others.",
 )
+@click.option(
+    "--sample",
+    is_flag=True,
+    help="For large models: check each operator, and large products at a sample of their results.",
+)
 @click.option("--json", "as_json", is_flag=True, help="Print the report as one JSON object.")
 @function_option
 @input_options
@@ -42,6 +48,7 @@ from twinvm.tools.terminal import echo, progress
 def command(
     file: ProgramFile,
     against: str | None,
+    sample: bool,
     as_json: bool,
     function: str,
     inputs: Inputs,
@@ -57,6 +64,7 @@ def command(
     With --against, another engine runs the model, and this names the first node whose own error
     rounding cannot explain.
     """
+    require_one_method(against, sample)
     if against is not None and file.options != LoadOptions(shapes=file.options.shapes):
         message = "with `--against` a model runs as it is, so only `--shape` may say how to load it"
         raise ArgumentError(message, help="leave the option out: every tensor is judged")
@@ -64,8 +72,8 @@ def command(
     recipe = inputs.recipe(global_signature(module_of(loaded), function))
     report: Report | EngineReport
     if against is None:
-        with progress("running every engine"):
-            report = compare_on(recipe, engines_to_check(loaded, target), limits)
+        with progress("checking"):
+            report = compare_on(recipe, engines_to_check(loaded, target, sample), limits, sample)
     else:
         with progress(f"checking {against}"):
             report = check_against(recipe, Origin.of(file.path), against, limits)
