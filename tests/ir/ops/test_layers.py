@@ -5,6 +5,8 @@ import pytest
 from engines import assert_same_bits, run_everywhere
 
 import twinvm as tw
+from twinvm.fuzz.operators.catalogue import formula_for
+from twinvm.ir.ops.catalogue import find_operator
 
 f32 = np.float32
 
@@ -125,6 +127,17 @@ def test_einsum_broadcasts_an_ellipsis():
 def test_resizing_keeps_a_flat_image_flat(method):
     x = np.full((1, 1, 3, 3), 255, np.uint8)
     assert (call(f'image.resize2d(%a, size=[7, 11], method="{method}")', x) == 255).all()
+
+
+@pytest.mark.parametrize("mode", ["asymmetric", "half_pixel", "align_corners"])
+def test_the_formula_for_resizing_holds_far_along_an_axis(mode):
+    x = np.tile([3.0, -3.0], 20).reshape(1, 1, 40)
+    options = f'size=[59], method="cubic", coordinate_transformation_mode="{mode}"'
+    found = call(f"image.resize1d(%a, {options})", x)
+    expected = formula_for(find_operator("image.resize1d")).compute(
+        x, size=[59], layout="NCW", method="cubic", coordinate_transformation_mode=mode
+    )
+    assert abs(found - expected).max() < 8 * 3 * np.finfo("float64").eps
 
 
 def test_a_blocked_layout_means_the_same_as_a_plain_one():

@@ -1,4 +1,4 @@
-"""Recipes and formulas for resizing: one matrix of weights per axis, from exact fractions."""
+"""Recipes and formulas for resizing: one matrix of weights per axis, from fractions."""
 
 import math
 from fractions import Fraction
@@ -73,16 +73,21 @@ def _upsampling_call(draw: Draw) -> Case:
     return draw.call(x, layout=layout, **attributes)
 
 
+def _quotient(top: Fraction | int, bottom: int) -> Fraction:
+    """Rounded to float64 as the operators' are, which on a long axis moves it by many epsilons."""
+    return Fraction(float(Fraction(top, bottom)))
+
+
 def _coordinate(mode: str, i: int, old: int, new: int, start: float, end: float) -> Fraction:
     along = Fraction(i, new - 1) if new > 1 else Fraction(0)
-    centre = (i + _HALF) * old / new
+    centre = _quotient((i + _HALF) * old, new)
     share = Fraction(start) + Fraction(end - start) * (along if new > 1 else _HALF)
     return {
         "half_pixel": centre - _HALF,
         "pytorch_half_pixel": (centre - _HALF) * (new > 1),
         "tf_half_pixel_for_nn": centre,
-        "asymmetric": Fraction(i * old, new),
-        "align_corners": along * (old - 1),
+        "asymmetric": _quotient(i * old, new),
+        "align_corners": _quotient(along * (old - 1), 1),
         "tf_crop_and_resize": share * (old - 1),
     }[mode]
 
