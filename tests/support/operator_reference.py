@@ -17,7 +17,7 @@ operator. [Numerics](numerics.md) gives the exact bits of the results.
 
 In a signature, `[x]` is an optional argument and `(x...)` a tuple of tensors. Attributes follow the
 arguments, with their defaults; `name=…` has none. The dtypes listed are those of the first
-argument. Dtypes are never promoted, and float16 is computed in float32 and rounded once.
+argument. Dtypes are never promoted, and narrow floats are computed in float32 and rounded once.
 
 A call whose sizes cannot fit is a type error if that is known when the program is checked, and a
 `ShapeError` when it runs otherwise. A shape that a program states or computes may hold at most 2^48
