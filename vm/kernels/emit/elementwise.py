@@ -135,14 +135,18 @@ def _cast(text: FunctionText, x: Reg, source: DType, target: DType) -> Reg:
 def _saturate(text: FunctionText, x: Reg, source: DType, target: DType) -> Reg:
     """What `llvm.fptosi.sat` means, in a form that stays in vector registers."""
     low, high = dtypes.lowest(target), dtypes.highest(target)
-    floor, ceiling = (
-        text.splat(literal(Literal.of(float(bound), source)), x.width) for bound in (low, high + 1)
+    zero, floor, top, ceiling = (
+        text.splat(literal(Literal.of(float(bound), source)), x.width)
+        for bound in (0, low, high, high + 1)
     )
-    # Signed 32-bit conversion is the one that every vector unit has.
     if dtypes.bits(target) < 32:
-        plain = text.convert("trunc", text.convert("fptosi", x, "i32"), element_type(target))
-    else:
-        plain = text.convert(_by_kind(target, "", "fptosi", "fptoui"), x, element_type(target))
+        # Both bounds are exact as floats, and every vector unit converts to signed 32 bits.
+        if low:
+            x = text.select(text.compare("fcmp ord", x, x), x, zero)
+        x = text.select(text.compare("fcmp ogt", x, floor), x, floor)
+        x = text.select(text.compare("fcmp olt", x, top), x, top)
+        return text.convert("trunc", text.convert("fptosi", x, "i32"), element_type(target))
+    plain = text.convert(_by_kind(target, "", "fptosi", "fptoui"), x, element_type(target))
     below = text.select(text.compare("fcmp ord", x, x), plain.constant(low), plain.constant(0))
     bounded = text.select(text.compare("fcmp ogt", x, floor), plain, below)
     return text.select(text.compare("fcmp oge", x, ceiling), plain.constant(high), bounded)
