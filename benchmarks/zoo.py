@@ -122,14 +122,14 @@ def _dynamically_quantised(name: str, model: Model) -> Model:
     return attrs.evolve(_kept(name, write, model.feed), tolerance=_QUANTISED)
 
 
-def _qdq(name: str, model: Model) -> Model:
+def _qdq(name: str, model: Model, activations: str) -> Model:
     def write(path: Path, models: Path) -> None:
         from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_static
 
         class Samples(CalibrationDataReader):
             get_next = staticmethod(partial(next, iter([model.feed]), None))
 
-        quantize_static(model.file(models), path, Samples(), activation_type=QuantType.QUInt8)
+        quantize_static(model.file(models), path, Samples(), activation_type=QuantType[activations])
 
     return attrs.evolve(_kept(name, write, model.feed), tolerance=_QUANTISED)
 
@@ -160,4 +160,5 @@ WHISPER = _trained(
 WAV2VEC2 = _trained("facebook/wav2vec2-base-960h", {"input_values": _noise(1, 32_000)}, _SEQUENCES)
 MINILM_INT8 = _dynamically_quantised("all-MiniLM-L6-v2-dynamic", MINILM)
 DISTILBERT_INT8 = _dynamically_quantised("distilbert-base-uncased-dynamic", DISTILBERT)
-UNET_QDQ = _qdq("unet-qdq", UNET)
+UNET_QDQ = _qdq("unet-qdq-int8", UNET, "QInt8")  # The quantiser's default.
+UNET_QDQ_UNSIGNED = _qdq("unet-qdq-uint8", UNET, "QUInt8")

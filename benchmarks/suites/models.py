@@ -25,7 +25,8 @@ MODELS = {
     "wav2vec2-base, 2 s": (zoo.WAV2VEC2, 0.85),
     "MiniLM, dynamic int8": (zoo.MINILM_INT8, ANY_MODEL),
     "DistilBERT, dynamic int8": (zoo.DISTILBERT_INT8, ANY_MODEL),
-    "U-Net, QDQ": (zoo.UNET_QDQ, ANY_MODEL),
+    "U-Net, QDQ int8": (zoo.UNET_QDQ, ANY_MODEL),
+    "U-Net, QDQ uint8": (zoo.UNET_QDQ_UNSIGNED, ANY_MODEL),
 }
 
 

@@ -254,6 +254,27 @@ def shape_arithmetic(net: Network) -> Tensor:
     return net.call("dyn.full", net.constant(np.ones((), x.dtype)), wanted)
 
 
+def quantised_activations(net: Network) -> Tensor:
+    """As a QDQ model has them: each result is quantised, and at once made real again."""
+    dtype, zero = net.dtype("int8", "uint8"), net.size(100, 150)
+    point = net.constant(zero + int(dtypes.lowest(dtype)), "int32")
+
+    def rounded(x: Tensor) -> Tensor:
+        scale = net.constant(net.choice(0.03, 0.03, 0.0625), "float32")
+        steps = net.call("qnn.quantize", x, scale, point, out_dtype=dtype)
+        return net.call("qnn.dequantize", steps, scale, point)
+
+    shape = (net.length(1, 3), net.length(2, 40), net.length(2, 70))
+    x = rounded(viewed(net, net.random(shape, net.dtype("float32")), net.input))
+    for _ in range(net.choice(1, 2, 3)):
+        x = rounded(net.choice(_gated, _gated, _transposed, _scaled, activation)(net, x))
+    return net.cast(x, net.dtype("float32", "float32", "float16", "float64"))
+
+
+def _gated(net: Network, x: Tensor) -> Tensor:
+    return net.call("multiply", x, net.call(net.operator(x.dtype, "sigmoid", "tanh"), x))
+
+
 _SMALL = ((1, 5), (1, 7), (2, 9), (1, 20))
 
 MOVEMENT: dict[str, Model] = {
@@ -265,6 +286,7 @@ MOVEMENT: dict[str, Model] = {
     "long vectors": Chain(((1, 3), (20_000, 60_000)), (_scaled, mirrored, _joined, _sliced), 2),
     "many buffers": Chain(((2, 12), (2, 40)), (*_KEEPING_SHAPE, mirrored, _joined, _sliced), 7),
     "transposition": transposition,
+    "quantised activations": quantised_activations,
     "many parts": many_parts,
     "updated table": updated_table,
     "growing cache": growing_cache,

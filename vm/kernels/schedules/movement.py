@@ -38,7 +38,7 @@ def fill(
             _IN_SQUARES.made()
             fill_transposed(writer, buffer, turned, first)
             return
-    width = writer.width_for(formula, formula.shape[-1] if formula.shape else 1)
+    width = writer.width_to_fill(formula, formula.shape[-1] if formula.shape else 1)
     for index, lanes in writer.sweep(formula.shape, width, formula.cost):
         offset = writer.at(formula.destination, index, lanes)
         writer.store(buffer, offset - first, writer.evaluate(formula, index, lanes), lanes)

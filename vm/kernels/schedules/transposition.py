@@ -24,6 +24,8 @@ def fill_transposed(writer: KernelWriter, buffer: Buffer, formula: Formula, firs
     *outer, rows, columns = formula.shape
     side = min(_TILE_SIDE_BYTES // dtypes.itemsize(formula.dtype), 64)
     whole, squares = Lanes(SQUARE), side // SQUARE
+    tall = min(max(writer.width_to_fill(formula, rows), SQUARE), side)
+    down = side // tall
     tiles = [dims.ceil_divide(size, side) for size in (rows, columns)]
     with writer.parallel((*outer, *tiles), side * side * formula.cost) as (*leading, band, strip):
         top, left = band * side, strip * side
@@ -32,9 +34,9 @@ def fill_transposed(writer: KernelWriter, buffer: Buffer, formula: Formula, firs
         by_column, by_row = (writer.local(side * side, formula.dtype) for _ in range(2))
 
         with writer.loop(width) as column:
-            for row, lanes in writer.vectors(rows, SQUARE, (band * squares, (band + 1) * squares)):
+            for row, lanes in writer.vectors(rows, tall, (band * down, (band + 1) * down)):
                 value = writer.evaluate(formula, (*leading, row, left + column), lanes)
-                writer.store(by_column, column * side + row - top, value, whole)
+                writer.store(by_column, column * side + row - top, value, Lanes(tall))
 
         with writer.nest([dims.ceil_divide(size, SQUARE) for size in (height, width)]) as (i, j):
             source, target = (j * side + i) * SQUARE + LANE, (i * side + j) * SQUARE + LANE

@@ -23,6 +23,7 @@ from twinvm.ir.loops.nodes import (
 from twinvm.ir.primitives import elementwise
 from twinvm.ir.types import TensorType
 from twinvm.vm.decisions import Decision
+from twinvm.vm.kernels import tables
 from twinvm.vm.kernels.formula import Accumulated, Apply, Formula, Name, Position, Read
 from twinvm.vm.kernels.group import Group
 from twinvm.vm.kernels.index_algebra import Index, by_axis, simplify, varies
@@ -41,9 +42,13 @@ STREAMS = 8
 _POLL_COST = 1 << 26
 _CACHED_BYTES = 256 * 1024
 _LEAD_BYTES = 2048
+_LONG_COST = 48
 
 _THREADS = Decision("threads: a shared loop")
 _TILES = Decision("threads: tiles of vectors")
+_LONG = Decision("arithmetic: a long formula, four registers at a time")
+_LOOKED_UP = Decision("arithmetic: a function of one byte, from a table")
+_SAME_BYTE = Decision("arithmetic: a byte that comes back unchanged")
 _EPILOGUE_IN_PLACE = Decision("in place: offered by an epilogue")
 _READ_ELSEWHERE = Decision("in place: refused, as the product reads it")
 
@@ -138,12 +143,18 @@ class KernelWriter(LoopBuilder):
         offsets = {offset: self.at(offset, index, lanes) for offset in formula.offsets}
         names: dict[str, Dim] = {}
         results: list[Operand] = []
-        for step in formula.steps:
-            match step:
+        known = tables.shortcuts(formula.steps)
+        for number, step in enumerate(formula.steps):
+            match known.get(number, step):
+                case int(earlier):
+                    _SAME_BYTE.made()
+                    results.append(results[earlier])
+                case tables.Table() as table:
+                    results.append(self._look_up(table, results[table.key], lanes))
                 case Apply(primitive, args, dtype):
                     results.append(self.compute(primitive, dtype, *[results[arg] for arg in args]))
-                case Literal():
-                    results.append(step)
+                case Literal() as literal:
+                    results.append(literal)
                 case Read(slot, offset, _, guard):
                     place = self.locate(slot, dims.substitute(offsets[offset], names))
                     wanted = self.both(valid, None if guard is None else results[guard])
@@ -157,6 +168,13 @@ class KernelWriter(LoopBuilder):
                     assert accumulated is not None
                     results.append(accumulated)
         return results[-1]
+
+    def _look_up(self, table: tables.Table, key: Operand, lanes: Lanes) -> Operand:
+        """LLVM drops the steps that this stands in for."""
+        _LOOKED_UP.made()
+        position = self.bind(self.cast(self.cast(key, "uint8"), "int64"))
+        buffer = self.derived(TensorType((tables.SIZE,), table.dtype), table)
+        return self.load(buffer, position, lanes)
 
     def both(self, a: Operand | None, b: Operand | None) -> Operand | None:
         return a or b if a is None or b is None else self.apply(elementwise.bit_and, a, b)
@@ -199,6 +217,10 @@ class KernelWriter(LoopBuilder):
         while isinstance(extent, int) and width >= 2 * max(extent, 1):
             width //= 2
         return width
+
+    def width_to_fill(self, formula: Formula, extent: Dim) -> int:
+        """A long formula is too much for the processor to overlap with its next turn unaided."""
+        return self.width_for(formula, extent, 4 if _LONG.made_if(formula.cost > _LONG_COST) else 2)
 
     # Loops
 
