@@ -1,5 +1,6 @@
 """Small programs on one theme each, which a program of the whole language seldom dwells on."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from random import Random
 from typing import TypeAlias
@@ -49,6 +50,11 @@ def _main(rng: Random, steps: int) -> Scope:
 def control(rng: Random) -> Sample:
     """Branches, data and calls, with little to compute."""
     main = _main(rng, steps=rng.randint(2, 4))
+    # A scalar lies in a register, so these reshapes move it to the heap and back.
+    for before, after in itertools.permutations(((), (1,) * rng.randint(1, 2))):
+        dtype = rng.choice(_SCALARS)
+        given = parameter(main, TensorType(before, dtype))
+        main.bind(f"reshape({given}, {list(after)})", TensorType(after, dtype))
     return finished(main, main.unused)
 
 
