@@ -68,7 +68,7 @@ class Report:
         width = max(map(len, names))
         rows = [f"  {name:{width}}  {self._finding(name)}" for name in names]
         details = self.culprit or (self.error if self._all_fail_alike else None)
-        lines = [self._verdict(), *rows, self.coverage, *self.notes, details]
+        lines = [self._verdict(), *rows, self.coverage if self.ok else None, *self.notes, details]
         return "\n".join(str(line) for line in lines if line)
 
     @property
