@@ -49,6 +49,8 @@ formula("dimensions", widens=False)(lambda values, dtype: np.array(values, dtype
 def _iota_call(draw: Draw) -> Case:
     shape = draw.shape(1)
     axis = draw.axis(len(shape))
+    if draw.dtype in dtypes.FLOAT:
+        draw.assume(shape[axis] <= dtypes.FLOAT_FORMATS[draw.dtype].largest + 1)
     draw.assume(draw.dtype not in dtypes.INTEGER or shape[axis] <= dtypes.highest(draw.dtype) + 1)
     return draw.call(shape=shape, axis=axis, dtype=draw.dtype)
 
