@@ -333,17 +333,13 @@ def _some(net: Network, options: Sequence[DType], count: int) -> list[DType]:
 
 
 _BY_VECTOR = Product((1, 1), (3, 40), (3, 40), ("float32", "int32"), 0, batched=0.3, across=0)
+_QUANTISED_TOKEN = Product((1, 3), (5, 70), (5, 70), ("int8", "uint8"), constant=1)
 
 MINIATURES: tuple[Model, ...] = (
     *[Several(product, 2), Several(convolution, 2), Several(index_maps, 5)] * 3,
     *[Several(narrow_product, 2, views=0.2), Several(shared_batches, 2, views=0.2)] * 2,
-    *(
-        Several(packed_product, 2),
-        MOVEMENT["shuffles"],
-        Several(reduction, 2),
-        Several(rows, 2),
-        buffers,
-    ),
-    *(Several(depthwise, 2, views=0.1), Several(_BY_VECTOR, 2, views=0.1), in_order),
-    *(edge_values, Several(narrow_values, 2), shape_arithmetic, growing_cache, updated_table),
+    *(Several(each, 2, views=0.1) for each in (depthwise, _BY_VECTOR, _QUANTISED_TOKEN)),
+    *(Several(each, 2) for each in (packed_product, reduction, rows, narrow_values)),
+    *(MOVEMENT["shuffles"], buffers, in_order, edge_values),
+    *(shape_arithmetic, growing_cache, updated_table),
 )

@@ -167,7 +167,8 @@ def growing_cache(net: Network) -> Tensor:
     """Loops add to a tensor, and then it is read, reshaped, updated or added to once more."""
     if net.palette.static_shapes:
         raise Unfit
-    shape = [net.length(1, 9, chance=0.5) for _ in range(net.choice(2, 3, 3, 4))]
+    span = net.choice((1, 9), (1, 2), (2, 2))
+    shape = [net.length(*span, chance=0.5) for _ in range(net.choice(2, 3, 3, 4))]
     cache = net.data(shape, net.dtype(*_DTYPES))
     for _ in range(net.choice(1, 1, 2)):
         cache = net.loop(cache, partial(_extended, net, _axis(net, cache)))
