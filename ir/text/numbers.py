@@ -120,8 +120,9 @@ def _round_once(digits: str, dtype: DType) -> float:
     if dtype == "float64" or wide == 0 or math.isnan(wide):
         return wide
     # Rounding to odd on the way keeps the second rounding from seeing a tie that is not there.
-    exact, rounded = Decimal(digits), Decimal.from_float(wide)
-    if exact != rounded and math.isfinite(wide) and wide / math.ulp(wide) % 2 == 0:
-        wide = math.nextafter(wide, math.inf if exact > rounded else -math.inf)
+    if math.isfinite(wide) and wide / math.ulp(wide) % 2 == 0:
+        exact, rounded = Decimal(digits), Decimal.from_float(wide)
+        if exact != rounded:
+            wide = math.nextafter(wide, math.inf if exact > rounded else -math.inf)
     with np.errstate(all="ignore"):
         return float(converted(wide, dtype))

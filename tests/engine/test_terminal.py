@@ -93,7 +93,7 @@ def test_errors_are_coloured_unless_no_color_is_set(spawn, tmp_path, no_colour, 
         ("1 + nn.log_so", ["nn.log_softmax"]),
         ("nn.softmax(exp(%long), ", ["axis="]),
         ('nn.pad(%long, 0, pad_mode="e', ["edge"]),
-        ('cast(%long, dtype="float', ["float16", "float32", "float64"]),
+        ('cast(%long, dtype="float8', ["float8_e4m3fn", "float8_e5m2"]),
         ("Som", ["Some"]),
     ],
 )
