@@ -376,7 +376,7 @@ class _Op:
         'Sum `x` down to a `shape` that broadcasts to its own: the gradient of `broadcast_to`.'
     def concatenate(self, parts: ExprLike, axis: SupportsIndex = 0) -> Expr:
         'The parts end to end along `axis`. Their other sizes must be equal.'
-    def copy(self, x: ExprLike) -> Expr:
+    def copy(self, x: ExprLike, differentiable: bool = True) -> Expr:
         '`x` itself: tensors never change, so nothing is copied.'
     def copysign(self, x: ExprLike, y: ExprLike) -> Expr:
         '`|x|` with the sign of `y`. NaN counts as positive.'

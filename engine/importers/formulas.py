@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from twinvm.ir import dims
+from twinvm.ir.builder.derivatives import stop_gradient
 from twinvm.ir.builder.expressions import Expr
 from twinvm.ir.builder.operators import op
 from twinvm.ir.dims import Dim
@@ -17,6 +18,21 @@ def cast(x: Expr, dtype: str) -> Expr:
 def widened(x: Expr) -> Expr:
     """For a formula of several steps, which in a narrow float would round after each."""
     return cast(x, computed_in(x.dtype))
+
+
+def to_be_quantised(x: Expr) -> Expr:
+    """`x`, with no derivative: rounding would give one of 0, which misleads."""
+    return op.copy(x, differentiable=False)
+
+
+def constant_where(condition: Expr, x: Expr) -> Expr:
+    """`x`, to which no gradient passes where `condition` holds, not even a NaN."""
+    return op.where(condition, stop_gradient(x), x)
+
+
+def root_of_squares(total: Expr) -> Expr:
+    """A norm, whose gradient at 0 is 0 as in PyTorch, where that of `sqrt` would give NaN."""
+    return op.sqrt(constant_where(op.equal(total, 0), total))
 
 
 def normal_axis(axis: int, rank: int) -> int:

@@ -219,6 +219,7 @@ def test_an_exported_program_keeps_its_state_and_its_assumptions(counting, form)
 class Tied(nn.Module):
     def __init__(self):
         super().__init__()
+        torch.manual_seed(0)
         self.embed, self.out = nn.Embedding(3, 2, padding_idx=1), nn.Linear(2, 3, bias=False)
         self.out.weight = self.embed.weight = nn.Parameter(torch.randn(3, 2))
 
@@ -226,7 +227,12 @@ class Tied(nn.Module):
         rows = self.embed(ids)
         with torch.no_grad():
             gain = rows.max(1, keepdim=True).values
-        return self.out(rows * rows.detach() * gain).sin().sum()
+        hidden = self.out(rows * rows.detach() * gain)
+        steep = F.elu(hidden * 1e3) / 1e3 + F.softplus(hidden, beta=1e3)
+        queries, mask = rows[None, None], torch.ones(3, 3, dtype=torch.bool).tril(-1)
+        attended = F.scaled_dot_product_attention(queries, queries, queries, mask)
+        norms = (rows.norm(p, 0) for p in (0, 1, 3, torch.inf))
+        return sum(each.sin().sum() for each in (steep, attended, torch.cdist(rows, rows), *norms))
 
 
 def test_a_gradient_stops_and_is_shared_as_in_pytorch(recwarn):
@@ -238,7 +244,8 @@ def test_a_gradient_stops_and_is_shared_as_in_pytorch(recwarn):
     text = 'import "net" as net  def @main(%w, %ids) { grad(fn (%w) { @net.main(%ids, %w) })(%w) }'
     gradient = tw.interpret(tw.parse(text, imports={"net": net}))(*net.weights.values(), ids)
     model(ids).backward()
-    assert np.allclose(gradient, model.embed.weight.grad, atol=1e-5)
+    assert np.allclose(gradient, model.embed.weight.grad, rtol=1e-3, atol=1e-4)
+    assert np.allclose(tw.interpret(net)(ids, *net.weights.values()), model(ids).item(), atol=1e-3)
     with pytest.raises(tw.ArgumentError, match="are tied"):
         tw.load(program, weights=["out.weight", "embed.weight"])
 

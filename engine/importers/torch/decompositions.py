@@ -13,7 +13,7 @@ from twinvm.importers.torch import operators
 from twinvm.importers.torch.node import CONVERTERS
 
 _BEYOND_CORE = """_native_batch_norm_legit _native_batch_norm_legit_functional native_batch_norm
-    linalg_vector_norm upsample_nearest1d upsample_nearest2d upsample_nearest3d upsample_linear1d
+    upsample_nearest1d upsample_nearest2d upsample_nearest3d upsample_linear1d
     upsample_bilinear2d upsample_trilinear3d upsample_bicubic2d _upsample_nearest_exact1d
     _upsample_nearest_exact2d _upsample_nearest_exact3d addmv dist _euclidean_dist"""
 _PADDING_MASK = 1

@@ -38,7 +38,7 @@ def _nearest(x: Array, dtype: DType) -> Array:
 
 
 formula("cast_like", widens=False)(lambda x, like: cast(x, dtype=dtype_of(like)))
-formula("copy", widens=False)(lambda x: x)
+formula("copy", widens=False)(lambda x, differentiable: x)
 
 
 @recipe("reinterpret")

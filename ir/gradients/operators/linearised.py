@@ -29,6 +29,8 @@ class Linearised:
         self._call = call
         if call.operator.name in functions.WITHOUT_DERIVATIVE:
             raise self._refusal(functions.WITHOUT_DERIVATIVE[call.operator.name])
+        if call.operator.name == "copy" and not call.attributes["differentiable"]:
+            raise self._refusal(functions.WITHOUT_DERIVATIVE["qnn.quantize"])
         self._params = [a if isinstance(a, nodes.Constant) else Var("", a.type) for a in call.args]
         with standing_in(functions.stand_ins()):
             block = expand(attrs.evolve(call, args=tuple(self._params)), additions)

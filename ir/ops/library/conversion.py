@@ -38,6 +38,10 @@ def reinterpret(x: Tensor, *, dtype: DTypeName) -> Tensor:
 
 
 @operator("copy")
-def copy(x: Tensor) -> Tensor:
-    """`x` itself: tensors never change, so nothing is copied."""
+def copy(x: Tensor, *, differentiable: bool = True) -> Tensor:
+    """`x` itself: tensors never change, so nothing is copied.
+
+    Unless it is `differentiable`, a derivative through it is an error. Importers so mark what a
+    model is about to quantise.
+    """
     return x

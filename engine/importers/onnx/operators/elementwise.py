@@ -112,9 +112,9 @@ def _prelu(node: Node, x: Expr, slope: Expr) -> Expr:
 
 @converts("Celu")
 def _celu(node: Node, x: Expr) -> Expr:
-    return cast(
-        op.where(x > 0, widened(x), op.expm1(widened(x) / node["alpha"]) * node["alpha"]), x.dtype
-    )
+    wide, alpha = widened(x), node["alpha"]
+    curve = op.expm1(op.where(x > 0, 0, wide) / alpha) * alpha  # Kept finite, for its gradient.
+    return cast(op.where(x > 0, wide, curve), x.dtype)
 
 
 @converts("Shrink")

@@ -86,8 +86,10 @@ def _rms_norm(node: Node, x: Expr, gamma: Expr) -> Expr:
 def _lp_norm(node: Node, x: Expr) -> Expr:
     wide = widened(x)
     total = op.sum({1: abs(wide), 2: wide * wide}[node["p"]], [node["axis"]], keepdims=True)
+    is_zero = op.equal(total, 0)
+    total = op.where(is_zero, 1, total)  # Dividing by 0 would spoil the gradient.
     norm = op.sqrt(total) if node["p"] == 2 else total
-    return cast(op.where(op.equal(norm, 0), 0, wide / norm), x.dtype)
+    return cast(op.where(is_zero, 0, wide / norm), x.dtype)
 
 
 @converts("MeanVarianceNormalization")

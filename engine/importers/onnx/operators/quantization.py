@@ -1,6 +1,6 @@
 """Quantised operators. Products are exact in int32, and results round to even and saturate."""
 
-from twinvm.importers.formulas import along, cast, normal_axis, widened
+from twinvm.importers.formulas import along, cast, normal_axis, to_be_quantised, widened
 from twinvm.importers.onnx.node import Node, converts
 from twinvm.importers.onnx.operators.casts import cast_as_asked
 from twinvm.importers.onnx.operators.windows import convolved
@@ -39,7 +39,7 @@ def by_block(parameter: Expr, x: Expr, axis: int, block_size: int) -> Expr:
 
 
 def _quantized(steps: Expr, zero: Expr | None, dtype: DType) -> Expr:
-    whole = op.rint(widened(steps))
+    whole = op.rint(to_be_quantised(widened(steps)))
     return cast(whole if zero is None else whole + cast(zero, whole.dtype), dtype)
 
 

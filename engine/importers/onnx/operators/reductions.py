@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from twinvm.importers.formulas import cast, normal_axis, reshaped, widened
+from twinvm.importers.formulas import cast, normal_axis, reshaped, root_of_squares, widened
 from twinvm.importers.onnx.node import Node, converts
 from twinvm.importers.onnx.operators.elementwise import as_real
 from twinvm.ir import dims
@@ -19,7 +19,7 @@ _PLAIN = {
 Total = Callable[[Expr], Expr]
 _OF_SUMS: dict[str, Callable[[Expr, Total], Expr]] = {
     "ReduceL1": lambda x, total: total(abs(x)),
-    "ReduceL2": lambda x, total: op.sqrt(total(as_real(x) * as_real(x))),
+    "ReduceL2": lambda x, total: root_of_squares(total(as_real(x) * as_real(x))),
     "ReduceLogSum": lambda x, total: op.log(total(as_real(x))),
     "ReduceSumSquare": lambda x, total: total(x * x),
 }

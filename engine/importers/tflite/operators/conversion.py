@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from twinvm.importers.formulas import to_be_quantised
 from twinvm.importers.tflite.fixed_point import packed, rescaled
 from twinvm.importers.tflite.model import Tensor
 from twinvm.importers.tflite.node import Node, Result, converts
@@ -82,6 +83,5 @@ def _fake_quant(node: Node) -> Expr:
     scale = (high - low) / steps
     zero = np.clip(np.floor(-low / scale + 0.5), 0, steps)
     low, high = -zero * scale, (steps - zero) * scale
-    return op.round((op.clip(node[0].expr, low, high) - low) * (1 / scale)) * const(scale) + const(
-        low
-    )
+    clipped = op.clip(to_be_quantised(node[0].expr), low, high)
+    return op.round((clipped - low) * (1 / scale)) * const(scale) + const(low)

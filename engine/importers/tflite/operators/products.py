@@ -7,6 +7,7 @@ import attrs
 import numpy as np
 import tflite
 
+from twinvm.importers.formulas import to_be_quantised
 from twinvm.importers.tflite.fixed_point import packed
 from twinvm.importers.tflite.node import Node, Operand, converts
 from twinvm.importers.tflite.operators.activations import activated, bounds
@@ -43,7 +44,7 @@ def real_product(
     """A product of floats. Integer weights make it quantise each slice of `x` over `axes` first."""
     if not w.tensor.is_quantized:
         return multiply(x, w.expr)
-    steps, scale = (_asymmetric if is_asymmetric else _symmetric)(x, list(axes))
+    steps, scale = (_asymmetric if is_asymmetric else _symmetric)(to_be_quantised(x), list(axes))
     # Old converters marked these weights as unsigned, but stored them signed.
     total = multiply(steps, w.expr.astype("int8").astype("int32"))
     return total.astype("float32") * (scale * np.squeeze(w.tensor.scales))

@@ -148,4 +148,11 @@ def _elu(
     node: Node, x: Expr, alpha: Scalar = 1, scale: Scalar = 1, input_scale: Scalar = 1
 ) -> Expr:
     x, alpha, scale, input_scale = map(node.operand, (x, alpha, scale, input_scale))
-    return op.where(x > 0, x * scale, op.expm1(x * input_scale) * (alpha * scale))
+    curve = op.expm1(op.where(x > 0, 0, x) * input_scale)  # Kept finite, for its gradient.
+    return op.where(x > 0, x * scale, curve * (alpha * scale))
+
+
+@converts("softplus")
+def _softplus(node: Node, x: Expr, beta: Scalar = 1, threshold: Scalar = 20) -> Expr:
+    x, beta, threshold = map(node.operand, (x, beta, threshold))
+    return op.where(x * beta > threshold, x, op.nn.softplus(x * beta) / beta)

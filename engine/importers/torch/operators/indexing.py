@@ -2,11 +2,10 @@
 
 from typing import Any
 
-from twinvm.importers.formulas import cast, reshaped
+from twinvm.importers.formulas import cast, constant_where, reshaped
 from twinvm.importers.scalars import Scalar, as_tensor
 from twinvm.importers.torch.node import Node, converts
 from twinvm.ir import dims
-from twinvm.ir.builder.derivatives import stop_gradient
 from twinvm.ir.builder.expressions import Expr
 from twinvm.ir.builder.operators import op
 from twinvm.ir.dims import Dim
@@ -49,7 +48,7 @@ def _embedding(node: Node, weight: Expr, indices: Expr, padding_idx: int = -1, *
     rows = op.take(weight, _from_front(node, indices), axis=0, mode="fast")
     if padding_idx < 0:
         return rows
-    return op.where(op.equal(indices, padding_idx)[..., None], stop_gradient(rows), rows)
+    return constant_where(op.equal(indices, padding_idx)[..., None], rows)
 
 
 @converts("index_select")

@@ -226,10 +226,10 @@ def _attention(
     scores = scores if attn_mask is None else scores + node.operand(attn_mask)
     scores = node.bindings.bind(causal(scores) if is_causal else scores)
     top = op.max(scores, [-1], keepdims=True)
-    log_sum, result = (
-        op.log(op.sum(op.exp(scores - top), [-1], True)) + top,
-        op.nn.softmax(scores) @ value,
-    )
+    if attn_mask is not None:  # Such a query's scores are kept finite, for the gradient.
+        scores = op.where(top == float("-inf"), 0, scores)
+    log_sum = op.log(op.sum(op.exp(scores - top), [-1], True)) + top
+    result = op.nn.softmax(scores) @ value
     if attn_mask is not None:
         log_sum, result = (op.where(top == float("-inf"), 0, each) for each in (log_sum, result))
     return [result, op.squeeze(log_sum, [-1])]

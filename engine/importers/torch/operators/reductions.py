@@ -1,8 +1,16 @@
 """Operators that combine or order the elements along axes. A scalar has the axes 0 and -1 too."""
 
+import math
 from typing import Any
 
-from twinvm.importers.formulas import cast, on_axis, reshaped, widened
+from twinvm.importers.formulas import (
+    cast,
+    constant_where,
+    on_axis,
+    reshaped,
+    root_of_squares,
+    widened,
+)
 from twinvm.importers.scalars import Scalar, as_tensor
 from twinvm.importers.torch.node import Node, converts
 from twinvm.ir import dims
@@ -48,6 +56,21 @@ def _variance(
     squares = op.square(x - _reduced("mean", x, dim, True))
     variance = _reduced("sum", squares, dim, keepdim) / op.maximum(freedom, 0)
     return variance if node.name == "var" else [variance, _reduced("mean", x, dim, keepdim)]
+
+
+@converts("linalg_vector_norm")
+def _norm(
+    node: Node, x: Expr, ord: float = 2, dim: Any = None, keepdim: bool = False, dtype: Any = None
+) -> Expr:
+    x, axes = node.operand(x), dim or None
+    if ord == 0:
+        return _reduced("sum", cast(x != 0, x.dtype), axes, keepdim)
+    if math.isinf(ord):
+        return _reduced("max" if ord > 0 else "min", abs(x), axes, keepdim)
+    if ord == 2:
+        return root_of_squares(_reduced("sum", x * x, axes, keepdim))
+    total = _reduced("sum", abs(x) ** ord, axes, keepdim)
+    return constant_where(total == 0, total) ** (1 / ord)
 
 
 @converts("cumsum cumprod")

@@ -102,12 +102,3 @@ def test_stored_values_serve_a_check_and_a_session(tmp_path):
 def test_the_repl_of_a_bare_command_loads_a_model_with_no_options(tmp_path):
     entries = f":load {saved(tmp_path, model_of(LAYER))}\n@main(tensor([[1f, 1f]]))\n"
     assert "[12.0, 12.0, 13.0, 13.0]" in CliRunner().invoke(main, [], entries).output
-
-
-def test_a_gradient_passes_through_the_values_of_top_k(tmp_path):
-    graph = """(float[3] x) => (float[2] y) <int64[1] k = {2}, float[3] gain = {3, 1, 2}> {
-        scaled = Mul(x, gain)  y, i = TopK(scaled, k) }"""
-    net = load(tmp_path, graph, weights="*")
-    text = 'import "net" as net  def @main(%x, %w) { grad(fn (%w) { sum(@net.main(%x, %w)) })(%w) }'
-    by_gain = tw.interpret(tw.parse(text, imports={"net": net}))
-    assert plain(by_gain(np.float32([4, 5, 6]), net.weights["gain"])) == [4, 0, 6]

@@ -163,3 +163,14 @@ def test_a_damaged_file_gives_an_error_of_ours_or_a_module(name, tmp_path):
         except tw.LoadError:
             refused += 1
     assert 0 < refused < 40
+
+
+@pytest.mark.parametrize("is_fake", [False, True])
+def test_a_gradient_through_quantising_is_no_silent_zero(load, is_fake):
+    x, y = real("x", (1, 3)), real("y", (1, 3))
+    weights = fixed(np.eye(3), "int8", scale=0.5)
+    layer = Operator("FULLY_CONNECTED", [x, weights, None], [y], ("FullyConnected", {}))
+    fake = Operator("FAKE_QUANT", [x], [y], ("FakeQuant", {"min": 0, "max": 1, "numBits": 8}))
+    text = 'import "n" as n  def @main() { grad(fn (%x) { sum(@n.main(%x)) })(ones([1, 3])) }'
+    with pytest.raises(tw.TypeCheckError, match="has no derivative"):
+        tw.parse(text, imports={"n": load(Graph([fake if is_fake else layer], [x]))})
