@@ -4,7 +4,10 @@ from engines import assert_same_bits, run_everywhere
 from stages import stages
 
 import twinvm as tw
+from twinvm.ir import dims
+from twinvm.vm.decisions import recording
 from twinvm.vm.kernels.emit.code import kernel_code
+from twinvm.vm.kernels.schedules.contraction.operands import guess
 
 
 def noise(*shape, dtype="float32"):
@@ -83,3 +86,32 @@ def test_sizes_that_are_sums_do_not_multiply_out():
     x = np.arange(12, dtype="int32").reshape(1, 2, 1, 3, 1, 2)
     expected = np.pad(x, (1, 0), constant_values=1).sum((0, 1, 2, 4), dtype="int32")[:, None]
     assert_same_bits(run_everywhere(text, x, np.zeros((4, 1, 3), "int32")), expected)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int16", "uint16"])
+def test_a_cast_to_a_narrow_integer_saturates_and_makes_nan_zero(dtype):
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    x = np.float32([np.nan, -np.inf, np.inf, low - 1, low - 0.5, -0.9, high - 0.5, high + 0.5, 3e9])
+    found = run_everywhere(f'def @main(%x: Tensor[(n), float32]) {{ cast(%x, "{dtype}") }}', x)
+    assert found.tolist() == [0, low, high, low, low, 0, high - 1, high, high]
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+def test_a_table_has_the_bits_of_its_steps_for_every_byte(dtype):
+    text = f"""def @main(%x: Tensor[(n), {dtype}]) {{
+        let %again = qnn.quantize(qnn.dequantize(%x, 0.07, 9), 0.07, 9, out_dtype="{dtype}");
+        let %y = qnn.dequantize(%again, 0.05, 3);
+        log(tanh(%y)) * sigmoid(%y)
+    }}"""
+    made = set()
+    with recording(made):
+        run_everywhere(text, np.arange(300).astype(dtype))
+    assert "arithmetic: a function of one byte, from a table" in made
+    assert "arithmetic: a byte that comes back unchanged" in made
+
+
+def test_a_length_that_strides_have_divided_is_not_tuned_for_as_a_single_row():
+    samples = dims.symbol("samples")
+    assert (
+        guess((samples + 240) // 320 - 1) >= guess(samples) > guess(dims.minimum(samples, 4)) == 4
+    )

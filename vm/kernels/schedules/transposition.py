@@ -14,7 +14,7 @@ from twinvm.vm.kernels.schedules.writer import KernelWriter
 
 SQUARE = 8
 """The side of what is turned over in registers."""
-_TILE_SIDE_BYTES = 128
+_TILE_SIDE_BYTES = 256
 _SHUFFLE_BYTES = 16
 """Shuffles are cheapest when nothing leaves its own part of a register, of this size."""
 

@@ -11,7 +11,7 @@ from twinvm.vm.kernels.index_algebra import Index, delinearise
 from twinvm.vm.kernels.schedules.contraction.arithmetic import choose_arithmetic
 from twinvm.vm.kernels.schedules.contraction.constants import is_finite
 from twinvm.vm.kernels.schedules.contraction.geometry import Axis, axes_of, borders_of
-from twinvm.vm.kernels.schedules.contraction.operands import guess, least
+from twinvm.vm.kernels.schedules.contraction.operands import as_view, guess, least
 from twinvm.vm.kernels.schedules.contraction.product import Product
 from twinvm.vm.kernels.schedules.contraction.source import source_of
 from twinvm.vm.kernels.schedules.contraction.tiled import multiply
@@ -47,7 +47,7 @@ def should_skip_taps(writer: KernelWriter) -> bool:
     pause = (_PAUSE_COST + _LISTING_COST / outputs) * arithmetic.depth
     skipping = math.prod(axis.share_inside for axis in axes) * (1 + pause / depth)
     uses = outputs * math.prod(guess(axis.taps) / axis.stride for axis in axes)
-    is_copied_anyway = arithmetic.left != arithmetic.dtype
+    is_copied_anyway = arithmetic.left != arithmetic.dtype or not as_view(x, x.rank - 1)
     padding = 1 + (0 if is_copied_anyway else _COPY_COST / uses)
     return not can_pad(writer) or (skipping < padding and not arithmetic.shift)
 

@@ -13,7 +13,7 @@ from twinvm.vm.kernels.group import Stage
 from twinvm.vm.kernels.schedules.contraction.operands import guess
 from twinvm.vm.kernels.schedules.contraction.source import Border
 
-_SHORTEST_AXIS = 32
+_SHORTEST_AXIS = 64
 
 _USUAL_BORDER = Decision("convolution: a border from the number of windows")
 
