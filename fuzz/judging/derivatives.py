@@ -28,7 +28,7 @@ from twinvm.ir.values.signature import global_signature
 
 PRIMAL = "primal"
 _STEP = 1e-6
-_FURTHER_STEPS = (1e-5, 1e-7)
+_FURTHER_STEPS = (1e-5, 1e-7, 1e-10)
 _LONG_STEP = 0.1
 _JITTER = 0.01
 _ROUNDING = 1e-14

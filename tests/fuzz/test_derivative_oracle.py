@@ -33,6 +33,7 @@ def verdict_on(body):
         ("(%x + 1e12) - 1e12", False),
         ("atanh(tanh(%x + 16))", False),
         ("sqrt(%x - %x)", False),
+        ("trunc(1e8 * %x)", False),
         ("stop_gradient(%x) * %x", False),
         ('cast(cast(%x, "float16"), "float64")', False),
         ('reinterpret(%x, "int64")', False),
