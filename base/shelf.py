@@ -32,7 +32,7 @@ class Shelf:
     def __init__(self) -> None:
         self._file: IO[bytes] | None = None
         self._segment: _Segment | None = None
-        self._used = 0
+        self._used = self._bytes_read = 0
         self._works = hasattr(mmap, "MADV_DONTNEED")
 
     def __del__(self) -> None:
@@ -40,8 +40,9 @@ class Shelf:
             self._file.close()
 
     def read(self, file: IO[bytes], offset: int, size: int) -> _Array:
-        """Those bytes of `file`, on the shelf if it is large."""
-        if size >= SMALLEST and file.seek(0, 2) >= _LARGE_FILE:
+        """Those bytes of `file`, on the shelf if it is large, or one of many that together are."""
+        self._bytes_read += size
+        if size >= SMALLEST and max(file.seek(0, 2), self._bytes_read) >= _LARGE_FILE:
             file.seek(offset)
             pieces = (_read(file, min(_PIECE, size - at)) for at in range(0, size, _PIECE))
             if (stored := self._stored(pieces, size)) is not None:

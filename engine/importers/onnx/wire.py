@@ -26,7 +26,8 @@ def without_large_data(file: IO[bytes], take: Taker) -> bytes:
     """The model in `file`, with what `take` gives for each large `raw_data`."""
 
     def message(descriptor: Any, start: int, end: int, depth: int) -> bytes:
-        pieces, copied, at = [], start, start
+        pieces: list[bytes] = []
+        copied = at = start
         while at < end:
             file.seek(at)
             key, size = _heading(file)
