@@ -55,6 +55,8 @@ class Code:
         return var
 
     def bind(self, value: Expr, type_: Type, name: str = "") -> Var:
+        if isinstance(value, nodes.Construct) and has_open_size(type_):
+            name = name or "made"  # Only then does its text state a type that its fields do not.
         return self.keep(self.var(type_, name), attrs.evolve(value, span=self.span))
 
     def put_off(self, tensor: Atom) -> None:
