@@ -1,7 +1,7 @@
 """Works out at import what shapes depend on, so that their dimensions stay symbolic."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 
 import attrs
@@ -20,7 +20,7 @@ from twinvm.ir.dtypes import Array, DType
 
 _MOST_ELEMENTS = 64
 _INDEX_DTYPES = ("int32", "int64")
-_ARITHMETIC = {
+_ARITHMETIC: dict[str, Callable[[dims.Dim, dims.Dim], dims.Dim]] = {
     "ADD": operator.add,
     "SUB": operator.sub,
     "MUL": operator.mul,
