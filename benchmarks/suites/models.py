@@ -6,12 +6,15 @@ A model with open sizes also races itself, compiled for the sizes of its input.
 import statistics
 from collections.abc import Iterator
 from functools import partial
+from pathlib import Path
 
 import numpy as np
+import onnxruntime
 
 import twinvm as tw
 from benchmarks import zoo
 from benchmarks.bench import Bench, Row
+from benchmarks.language_models import Feed
 from benchmarks.peers import onnx_session, openvino_model
 
 ANY_MODEL, MEAN, OPEN_SIZES = 1.1, 0.90, 1.1
@@ -53,7 +56,7 @@ def _race(bench: Bench, work: str, model: zoo.Model, at_most: float) -> Iterator
         "ONNX Runtime": partial(onnx_session(path, bench.threads).run, None, feed),
         "OpenVINO": partial(openvino_model(path, bench.threads), feed),
     }
-    result, expected = ours[0](), peers["ONNX Runtime"]()[0]
+    result, expected = ours[0](), _node_by_node(path, feed)
     error = np.linalg.norm(result - expected) / np.linalg.norm(expected)
     assert error <= model.tolerance, f"{work}: the results differ by {error}"
 
@@ -63,3 +66,10 @@ def _race(bench: Bench, work: str, model: zoo.Model, at_most: float) -> Iterator
     yield Row(work, own, peer, theirs, at_most, note=note)
     for seconds in fixed:
         yield Row(f"{work}, open sizes", own, "fixed sizes", seconds, OPEN_SIZES)
+
+
+def _node_by_node(path: Path, feed: Feed) -> np.ndarray:
+    """What the graph says. Optimised, a QDQ convolution adds bytes in pairs, which may saturate."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return onnxruntime.InferenceSession(path, options).run(None, feed)[0]
