@@ -65,7 +65,8 @@ def test_a_tensor_is_indexed_at_its_own_rank_however_little_its_type_says(step):
 def test_a_focused_graph_has_only_the_chosen_operators():
     for index in range(20):
         module = tw.parse(generate(0, index, ["exp", "nn.dense"], graphs_only=True).text)
-        calls = [value for value in own_values(module) if not isinstance(value, nodes.MakeTuple)]
+        plumbing = nodes.MakeTuple | nodes.Var
+        calls = [value for value in own_values(module) if not isinstance(value, plumbing)]
         assert {call.operator.name for call in calls} <= {"exp", "nn.dense"}
 
 
