@@ -94,10 +94,8 @@ def load(
     )
     origin = Origin.of(path)
     if origin.path and origin.format not in FORMATS:
-        with reporting("read", origin.path):
-            origin.path.open(
-                "rb"
-            ).close()  # That it is missing, or a folder, is the better message.
+        with reporting("read", origin.path):  # That it is missing is the better message.
+            origin.path.open("rb").close()
         advice = f"its name must end in one of: {', '.join(f'.{each}' for each in FORMATS)}"
         raise LoadError(f"cannot tell the format of {origin.name}", help=advice)
     options.require_to_apply(origin)

@@ -37,7 +37,7 @@ def test_a_value_too_large_to_copy(take):
     [
         ("ir.module.parse_definitions", lambda: tw.parse(SUM)),
         ("interp.machine.Cell", lambda: tw.interpret(tw.parse("def @main() { Some(1) }"))()),
-        ("loading.read_text", lambda: tw.load("f.relay")),
+        ("loading.as_text", lambda: tw.load(SUM.encode())),
         ("vm.compiler.generate_program", lambda: tw.compile(tw.parse(SUM))),
         ("vm.compiler.generate_program", lambda: tw.export(tw.parse(SUM), "out")),
         ("vm.compiler.generate_program", lambda: tw.Session("vm").run("1")),
