@@ -13,7 +13,7 @@ INSTALL := PYTHONWARNINGS="ignore:Editable installation" \
 # pip does this for an ordinary install. It halves start-up where Python may not write bytecode.
 PRECOMPILE := $(BIN)/python -m compileall -q build/__editable__*
 
-.PHONY: run test test-peers lint clean FORCE
+.PHONY: run test test-sweeps test-peers lint clean FORCE
 
 run: $(VENV)/linked
 	@$(PRECOMPILE)
@@ -22,7 +22,12 @@ run: $(VENV)/linked
 
 test: $(VENV)/linked $(VENV)/extra-test
 	@$(PRECOMPILE)
-	$(BIN)/pytest --quiet --numprocesses 2 --dist worksteal --ignore tests/peers
+	$(BIN)/pytest --quiet --numprocesses 2 --dist worksteal --ignore tests/peers -m "not sweep"
+
+# The tests that compile every operator, which would make `make test` too slow.
+test-sweeps: $(VENV)/linked $(VENV)/extra-test
+	@$(PRECOMPILE)
+	$(BIN)/pytest --quiet --numprocesses 2 --dist worksteal --ignore tests/peers -m sweep
 
 # The tests that need a large package beside twinvm.
 # OpenVINO brings a package with it that reports each import to its makers.

@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 from click.testing import CliRunner
 
@@ -132,12 +133,17 @@ def test_an_engine_is_held_to_its_own_tolerance():
     assert not campaign(when("tanh", nudged, rtol=1e-2, atol=1e-6), **options).findings
 
 
+def exceed_the_cap(_):
+    """The cap is above what the worker inherited, which depends on the tests that ran before."""
+    return np.empty(psutil.Process().parent().memory_info().data + (6 << 30), "uint8")
+
+
 @pytest.mark.parametrize(
     ("oracle", "misbehave"),
     [
         ("crash", lambda _: os.kill(os.getpid(), signal.SIGSEGV)),
         ("exception", lambda _: 1 // 0),
-        pytest.param("exception", lambda _: np.empty(6 << 30, "uint8"), marks=CAPS_MEMORY),
+        pytest.param("exception", exceed_the_cap, marks=CAPS_MEMORY),
         ("hang", lambda _: time.sleep(1000)),
     ],
     ids=["crash", "exception", "memory", "hang"],

@@ -35,6 +35,7 @@ def test_it_matches_its_formula(operator):
         assert formula.mismatch(call.case, call.inputs, call.evaluate()) is None, str(call)
 
 
+@pytest.mark.sweep
 @each_operator
 def test_every_engine_gives_the_same_bits_at_static_and_symbolic_shapes(operator):
     # Each size, style and dtype comes up, with one narrow float. The name decides which meet.

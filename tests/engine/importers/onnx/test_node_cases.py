@@ -2,6 +2,7 @@
 
 from random import Random
 
+import pytest
 from onnx_node_cases import KNOWN_DIFFERENCES, node_cases, refusal
 
 from twinvm.importers.onnx.node import CONVERTERS
@@ -14,6 +15,7 @@ def operators_in(graph):
             yield from operators_in(attribute.g)
 
 
+@pytest.mark.sweep
 def test_each_converter_passes_a_test_of_its_own_on_both_engines():
     cases = sorted(node_cases().values(), key=lambda case: case.name)
     Random(0).shuffle(cases)
