@@ -64,6 +64,7 @@ def failing_calls():
         yield from itertools.islice((call for call in drawn if call.case.fails), 2)
 
 
+@pytest.mark.sweep
 def test_a_bad_value_fails_alike_on_every_engine():
     failing = list(failing_calls())
     assert {"take", "reverse_sequence", "dyn.reshape"} <= {c.case.operator.name for c in failing}
