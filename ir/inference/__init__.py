@@ -10,6 +10,7 @@ functions get `instances`.
 """
 
 import contextlib
+from collections.abc import Mapping
 
 import attrs
 
@@ -19,7 +20,7 @@ from twinvm.base.search import reachable
 from twinvm.ir.inference.drafting import Drafter
 from twinvm.ir.inference.elaboration import Elaborator
 from twinvm.ir.inference.templates import is_generic
-from twinvm.ir.module import INSTANCE_OF, Module
+from twinvm.ir.module import INSTANCE_OF, Module, with_prelude
 from twinvm.ir.nodes import Function
 from twinvm.ir.types import PRELUDE
 from twinvm.ir.walk import globals_mentioned
@@ -61,13 +62,20 @@ def _checked(module: Module, whole: Module, kept: dict[str, Function], *, adapts
         if drafter.solver.origin:
             error.notes = drafter.solver.origin.notes()
         raise
-    return attrs.evolve(whole, functions=_without_idle_instances(functions))
+    return attrs.evolve(whole, functions=_without_idle_instances(functions, whole.generics))
 
 
-def _without_idle_instances(functions: dict[str, Function]) -> dict[str, Function]:
-    """A call leaves an instance behind when its sizes widen, or when its function is replaced."""
+def _without_idle_instances(
+    functions: dict[str, Function], generics: Mapping[str, Function]
+) -> dict[str, Function]:
+    """A call leaves an instance behind when its sizes widen, or when its function is replaced.
+
+    An instance may also have no use for a part of the prelude that its generic function mentions.
+    """
     roots = [name for name, f in functions.items() if INSTANCE_OF not in f.attributes]
     if len(roots) == len(functions):
         return functions
+    for_later_instances = with_prelude(Module(dict(generics))).functions
+    roots = [name for name in roots if not name.startswith(PRELUDE) or name in for_later_instances]
     used = set(reachable(roots, lambda name: list(globals_mentioned(functions[name]))))
     return {name: function for name, function in functions.items() if name in used}

@@ -5,6 +5,7 @@ import pytest
 from engines import assert_same_bits
 
 import twinvm as tw
+from twinvm.ir.equality import same_module
 
 MIXED = """type Layer { w: Tensor[(2), float64], uses: int32 }
     def @start() {
@@ -88,3 +89,10 @@ def test_adam_follows_its_paper_on_both_engines():
     np.testing.assert_allclose([*layer.fields[0], tree.fields[0]], x[[0, 1, 4]], rtol=1e-12)
     np.testing.assert_allclose(items, x[2:4], rtol=1e-6)
     assert (layer.fields[1], steps) == (7, 5)
+
+
+def test_a_part_of_the_prelude_is_kept_only_while_an_instance_may_need_it():
+    unused = tw.parse("def @main(%x: (int32, int8)) { @adam_state(%x) }")
+    assert same_module(tw.parse(str(unused)), unused)
+    later = tw.parse("def @start(%x) { @adam_state(%x) } def @main(%x: int8) { @start(%x) }")
+    assert tw.interpret(later)["start"](np.ones(2, "float32"))
