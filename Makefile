@@ -24,7 +24,7 @@ test: $(VENV)/linked $(VENV)/extra-test
 	@$(PRECOMPILE)
 	$(BIN)/pytest --quiet --numprocesses 2 --dist worksteal --ignore tests/peers -m "not sweep"
 
-# The tests that compile every operator, which would make `make test` too slow.
+# The tests that compile every operator or hunt planted faults, which are too slow for `make test`.
 test-sweeps: $(VENV)/linked $(VENV)/extra-test
 	@$(PRECOMPILE)
 	$(BIN)/pytest --quiet --numprocesses 2 --dist worksteal --ignore tests/peers -m sweep

@@ -14,6 +14,7 @@ def python(*args):
     return subprocess.check_output([sys.executable, *args], cwd=PLANTED.parent)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     "name",
     [
