@@ -62,7 +62,7 @@ def load_flags(callback: Callable[..., None]) -> Callable[..., None]:
     @click.option(
         "--state",
         type=click.Choice(["reset", "carry"]),
-        help="Have a TFLite model start each call afresh, or take and return its state.",
+        help="Have a model with state start each call afresh, or take and return its state.",
     )
     @functools.wraps(callback)
     def grouped(**values: Any) -> None:

@@ -1,6 +1,6 @@
 """Compares random ONNX nodes with ONNX Runtime: `python -m tests.outside.onnx_fuzz`.
 
-It fails on a difference or a refusal that docs/importing.md does not list, and if it compared too
+It fails on a difference or a refusal that docs/onnx.md does not list, and if it compared too
 little.
 """
 

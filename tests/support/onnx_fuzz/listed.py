@@ -1,4 +1,4 @@
-"""The differences and refusals that docs/importing.md lists, each under the name that it has there.
+"""The differences and refusals that docs/onnx.md lists, each under the name that it has there.
 
 A difference is excused only by evidence from the case itself: `onnx.reference` or a formula gives
 our result, or the results differ only where ONNX defines none.

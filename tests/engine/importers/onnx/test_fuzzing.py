@@ -23,7 +23,7 @@ def test_every_converter_has_a_recipe():
 
 
 def test_the_docs_list_whatever_is_excused():
-    pages = [Path(__file__).parents[4] / f"docs/{k}.md" for k in ("importing", "onnx-extensions")]
+    pages = [Path(__file__).parents[4] / f"docs/{k}.md" for k in ("onnx", "onnx-extensions")]
     page = " ".join(word for each in pages for word in each.read_text().split())
     names = [*listed.DIFFERENCES, *listed.REFUSALS]
     assert [name for name in names if name not in page] == []
