@@ -8,24 +8,19 @@ from twinvm.ir import nodes, walk
 from twinvm.ir.gradients.activity import Activity, Version
 from twinvm.ir.gradients.code import Code
 from twinvm.ir.gradients.conversion import Conversion
-from twinvm.ir.gradients.deltas import Delta, Deltas
+from twinvm.ir.gradients.deltas import Delta
+from twinvm.ir.gradients.mode import Mode
 from twinvm.ir.gradients.terms import Terms
 from twinvm.ir.nodes import Atom, Block, Expr, Pattern, Var
 from twinvm.ir.types import TupleType, Type, components
 
 
-class Forward:
-    def __init__(self, deltas: Deltas) -> None:
-        self._deltas = deltas
-        self._additions = deltas.additions
-        self._names: dict[Version, str] = {}
-        self._unwritten: list[Version] = []
-        self._version: Version
-        self._found: dict[Atom, Delta] = {}
+class Forward(Mode):
+    SUFFIX = "jvp"
+    _found: dict[Atom, Delta]
 
-    def write(self, root: Version, result: Type) -> None:
-        """Make the function of `root` give its result and the derivative that programs see."""
-        self._version, function = root, root.function
+    def _write_root(self, root: Version, result: Type) -> None:
+        function = root.function
         code, conversion = Code(self._additions, function.span), Conversion(self._deltas)
         (*_, x, dx), y = function.params, function.body.result
         self._found = {x: conversion.to_delta(dx, x, root[x], code)}
@@ -33,11 +28,9 @@ class Forward:
             self._binding(binding.var, binding.value, code)
         pair = code.make_tuple([y, conversion.to_value(self._found.get(y), y, code)])
         self._additions.define(root.name, function.params, code.block(pair), result)
-        while self._unwritten:
-            self._write(self._unwritten.pop())
 
     def _write(self, version: Version) -> None:
-        self._version, self._found, function = version, {}, version.function
+        self._found, function = {}, version.function
         code, params = Code(self._additions, function.span), list(function.params)
         for param in function.params:
             types = self._deltas.packed_types(param.type, version[param])
@@ -46,7 +39,7 @@ class Forward:
             params += packed
         body = self._block(function.body, version.result, code)
         result = self._type(function.result_type, version.result)
-        self._additions.define(self._names[version], params, body, result)
+        self._additions.define(self._name(version), params, body, result)
 
     def _type(self, result: Type, activity: Activity) -> Type:
         return TupleType((result, *self._deltas.packed_types(result, activity)))
@@ -89,12 +82,9 @@ class Forward:
             or (callee := self._version.callees[expr]).result != activity
         ):
             return None
-        if callee not in self._names:
-            self._names[callee] = self._additions.name(callee.name.partition("<")[0] + " jvp")
-            self._unwritten.append(callee)
         pairs = zip(expr.args, callee.function.params, strict=True)
         packed = [atom for arg, param in pairs for atom in self._packed(arg, callee[param], code)]
-        return code.call(self._names[callee], [*expr.args, *packed], type_)
+        return code.call(self._name(callee), [*expr.args, *packed], type_)
 
     def _binding(self, var: Var, expr: Expr, code: Code) -> None:
         if not (activity := self._version[var]):

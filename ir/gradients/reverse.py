@@ -18,6 +18,7 @@ from twinvm.ir.gradients.activity import Activity, Version
 from twinvm.ir.gradients.code import Code, bundle_type
 from twinvm.ir.gradients.conversion import Conversion
 from twinvm.ir.gradients.deltas import Delta, Deltas, restricted
+from twinvm.ir.gradients.mode import Mode
 from twinvm.ir.gradients.terms import Terms
 from twinvm.ir.nodes import Atom, Binding, Block, Expr, Pattern, Var
 from twinvm.ir.types import FunctionType, TupleType, Type, components
@@ -121,17 +122,11 @@ class _Region:
         return components(self.pair.fields[1])[-1]
 
 
-class Reverse:
-    def __init__(self, deltas: Deltas) -> None:
-        self._deltas = deltas
-        self._additions = deltas.additions
-        self._names: dict[Version, str] = {}
-        self._unwritten: list[Version] = []
-        self._version: Version
+class Reverse(Mode):
+    SUFFIX = "vjp"
 
-    def write(self, root: Version, result: Type) -> None:
-        """Make the function of `root` give its result with the pullback that programs see."""
-        self._version, function = root, root.function
+    def _write_root(self, root: Version, result: Type) -> None:
+        function = root.function
         code, conversion = Code(self._additions, function.span), Conversion(self._deltas)
         steps = self._steps(function.body.bindings, code)
         x, y = function.params[-1], function.body.result
@@ -141,11 +136,9 @@ class Reverse:
         dx = conversion.to_value(sweep.found.get(x), x, sweep.code)
         pair = code.make_tuple([y, code.closure([dy], sweep.code.block(dx), x.type, "pullback")])
         self._additions.define(root.name, function.params, code.block(pair), result)
-        while self._unwritten:
-            self._write(self._unwritten.pop())
 
     def _write(self, version: Version) -> None:
-        self._version, function = version, version.function
+        function = version.function
         code, params = Code(self._additions, function.span), function.params
         region = self._region(version, params, function.result_type, version.result)
         if _loops(version):
@@ -153,7 +146,7 @@ class Reverse:
             earlier = code.var(FunctionType(tuple(packed), region.gradients), "earlier")
             region, params = attrs.evolve(region, earlier=earlier), (*params, earlier)
         body = self._block(function.body, [], region, code)
-        self._additions.define(self._names[version], params, body, region.pair)
+        self._additions.define(self._name(version), params, body, region.pair)
 
     def _packed_types(self, version: Version, variables: Sequence[Var]) -> list[Type]:
         return [t for var in variables for t in self._deltas.packed_types(var.type, version[var])]
@@ -180,7 +173,7 @@ class Reverse:
         if isinstance(last, nodes.Call):
             activities = [version[param] for param in version.function.params]
             turns = self._pullback(last.args, activities, steps, region, code)
-            return code.block(code.call(self._names[version], [*last.args, turns], region.pair))
+            return code.block(code.call(self._name(version), [*last.args, turns], region.pair))
         if last:
             return code.block(self._arms(last, steps, region, code))
         pullback = self._pullback([block.result], [region.activity], steps, region, code)
@@ -248,15 +241,12 @@ class Reverse:
 
     def _call(self, var: Var, call: nodes.Call, code: Code) -> _Step:
         callee, args = self._version.callees[call], list(call.args)
-        if callee not in self._names:
-            self._names[callee] = self._additions.name(callee.name.partition("<")[0] + " vjp")
-            self._unwritten.append(callee)
         region = self._region(callee, callee.function.params, var.type, callee.result)
         if _loops(callee):
             params = [code.var(t, "d") for t in self._packed_types(callee, region.inputs)]
             first = code.nested()
             args.append(code.closure(params, first.block(first.bundle(params)), region.gradients))
-        pair = code.call(self._names[callee], args, region.pair)
+        pair = code.call(self._name(callee), args, region.pair)
         return self._paired(var, pair, call.args, region, callee, code)
 
     def _paired(
