@@ -52,6 +52,16 @@ def test_what_cannot_be_mapped_is_refused(body, error, message):
         run(body)
 
 
+@pytest.mark.parametrize("step", ["@sgd(%p, %g, 0.1)", "@adam(%p, %g, @adam_state(%p), 0.1).0"])
+def test_an_optimiser_never_broadcasts(step):
+    items = "List[Tensor[(?), float32]]"
+    program = tw.interpret(tw.parse(f"def @main(%p: {items}, %g: {items}) {{ {step} }}"))
+    assert program([[1, 2]], [[0, 0]])[0].tolist() == [1, 2]
+    for sizes in [(3, 1), (1, 3)]:
+        with pytest.raises(tw.ShapeError):
+            program(*([np.ones(size)] for size in sizes))
+
+
 def test_sizes_are_kept_and_a_generic_function_prints():
     module = tw.parse("""def @twice(%p) { map_floats(fn (%x) { %x * 2 }, %p) }
         def @main(%p: (Tensor[(n), float32], List[Tensor[(3), float32]])) { @twice(%p) }""")
