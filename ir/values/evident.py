@@ -35,7 +35,7 @@ def evident_type(value: object, name: str, advice: str) -> Type:
     if type(value) in _PYTHON_DTYPES:
         return TensorType((), _PYTHON_DTYPES[type(value)])
     signature = getattr(value, "signature", None)
-    if isinstance(signature, Signature) and not (signature.symbols or _is_open(signature.type)):
+    if isinstance(signature, Signature) and not (signature.symbols or is_open(signature.type)):
         return signature.type
     if isinstance(value, tuple):
         return TupleType(tuple(evident_type(field, name, advice) for field in value))
@@ -60,7 +60,7 @@ def _widest(types: list[Type]) -> Type:
     return TensorType(tuple(s[0] if len(set(s)) == 1 else dims.ANY for s in axes), first.dtype)
 
 
-def _is_open(type_: Type) -> bool:
+def is_open(type_: Type) -> bool:
     return any(isinstance(leaf, Hole | TypeParam) for leaf in leaves(type_))
 
 
@@ -69,7 +69,7 @@ def argument_types(signature: Signature, args: Sequence[object]) -> tuple[Type, 
     """For a call of a generic function. A Python number adapts as a literal does."""
 
     def type_of(value: object, written: Type, name: str) -> Type:
-        if not _is_open(written):
+        if not is_open(written):
             return written
         if type(value) in (int, float):
             is_wide = isinstance(value, int) and abs(value) > dtypes.highest("int32")

@@ -25,9 +25,11 @@ class Route:
     function: Signature
     carried: Mapping[int, int]
     """The position of the result that each carried parameter takes, in the parameters' order."""
+    name: str
+    """Of the function in its module. That of a generic one's instance is not what users see."""
 
     @classmethod
-    def of(cls, function: Signature, carry: object) -> Route:
+    def of(cls, function: Signature, carry: object, name: str = "") -> Route:
         """From what a user gives as `carry`."""
         if carry is None and keeps_state(function):
             carry = {-1: 1}
@@ -44,11 +46,7 @@ class Route:
                 raise ArgumentError(f"`carry` has `{function.names[parameter]}` twice")
             carried[parameter] = _position(value, names, count, "result", function)
             _check_types(function, parameter, carried[parameter])
-        return cls(function, dict(sorted(carried.items())))
-
-    @property
-    def name(self) -> str:
-        return self.function.name[1:]
+        return cls(function, dict(sorted(carried.items())), name or function.name[1:])
 
     @cached_property
     def results(self) -> tuple[Type, ...]:
@@ -128,10 +126,13 @@ def _check_types(function: Signature, parameter: int, result: int) -> None:
     if erased(wanted) != erased(given) or any(
         isinstance(a, int) and isinstance(b, int) and a != b for a, b in sizes
     ):
-        is_whole = erased(wanted) == erased(function.result)
+        advice = {
+            erased(function.result): "to carry the whole tuple, return it inside another",
+            erased(given): f"annotate `{name}`, with a name or `?` for each size that changes",
+        }
         raise ArgumentError(
             f"result {result} of {function.name} is {given}, but `{name}` must be {wanted}",
-            help="to carry the whole tuple, return it inside another" if is_whole else None,
+            help=advice.get(erased(wanted)),
         )
     if holds_function(function.module.types, wanted):
         raise ArgumentError(

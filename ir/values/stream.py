@@ -6,6 +6,8 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
+import attrs
+
 from twinvm.base.cancellation import cancellable, check_cancellation
 from twinvm.base.errors import ArgumentError, StreamError, memory_to, suggest
 from twinvm.ir import dims
@@ -15,6 +17,7 @@ from twinvm.ir.values.arrays import describe
 from twinvm.ir.values.carrier import State
 from twinvm.ir.values.conversion import Converter
 from twinvm.ir.values.data import Value
+from twinvm.ir.values.evident import CALLER, argument_types, calling_module, is_open
 from twinvm.ir.values.program import Callee, Program
 from twinvm.ir.values.routes import Route, keeps_state
 from twinvm.ir.values.signature import (
@@ -22,6 +25,7 @@ from twinvm.ir.values.signature import (
     arrange_arguments,
     bind_arguments,
     global_signature,
+    has_one_type,
 )
 
 T = TypeVar("T")
@@ -51,12 +55,17 @@ class Stream:
                 f"a stream needs a program or one of its functions, found {describe(program)}",
                 help="`tw.compile` and `tw.interpret` make a program from a module",
             )
-        engine, name = self._function._origin
-        self._route = route = Route.of(global_signature(engine.module, name), carry)
-        self._carrier = engine._carrier(route)
+        engine, function = self._function._origin[0], self._function.signature
+        self._carry = dict(carry) if isinstance(carry, Mapping) else None
+        if has_one_type(engine.module, function.name[1:]):
+            self._route = route = Route.of(function, carry)
+            self._carrier = engine._carrier(route)
+        else:
+            self._route = route = _generic_route(function, carry, initial)
+            self._carrier = engine._running(route.function.module)._carrier(route)
         # A formula may have symbols that only the other arguments decide, so each step checks it.
         self._given_types = [forget_sizes(each, _is_formula) for each in route.state.values()]
-        if initial is None and keeps_state(route.function):
+        if initial is None and (carry is None or keeps_state(route.function)):
             initial = {route.function.names[-1]: engine[INITIAL_STATE]()}
         self._initial = self._converted({} if initial is None else initial, "initial", copies=True)
         self._start(self._held(self._initial))
@@ -107,7 +116,7 @@ class Stream:
 
     def __reduce__(self) -> tuple[object, ...]:
         initial = dict(zip(self._route.state, self._initial, strict=True))
-        return Stream, (self._function, self._route.carried, initial), (None, {"state": self.state})
+        return Stream, (self._function, self._carry, initial), (None, {"state": self.state})
 
     def __repr__(self) -> str:
         return f"<twinvm stream {self.signature}, carrying {', '.join(self._route.state)}>"
@@ -178,6 +187,25 @@ class Stream:
             raise ArgumentError(f"`{option}` needs a value for {', '.join(missing)}")
         converter = Converter(self._route.function.module, "the state `{}`", copies=copies)
         return list(map(converter.convert, map(given.get, names), self._given_types, names))
+
+
+def _generic_route(generic: Signature, carry: object, initial: object) -> Route:
+    """Through its instance at the types of the first state."""
+    first, params = generic.module.functions.get(INITIAL_STATE), generic.type.params
+    if carry is None and first and not first.params and params:
+        type_ = attrs.evolve(generic.type, params=(*params[:-1], first.result_type))
+        generic, carry = attrs.evolve(generic, type=type_), {-1: 1}
+    given = initial if isinstance(initial, Mapping) else {}
+    for name, written in generic.parameters.items():
+        if is_open(written) and name not in given:
+            raise ArgumentError(
+                f"{generic.name} is generic, but a stream must know the type of `{name}`",
+                help="annotate that parameter or, if it is carried, give its value in `initial`",
+            )
+    module = calling_module(generic, argument_types(generic, list(map(given.get, generic.names))))
+    return Route.of(
+        attrs.evolve(global_signature(module, CALLER), name=generic.name), carry, CALLER
+    )
 
 
 def _is_formula(size: dims.Dim) -> bool:

@@ -321,8 +321,25 @@ def test_a_stream_that_cannot_work_is_refused(function, carry, initial, cause):
         tw.Stream(program_on("interp")[function], carry, initial)
 
 
-def test_a_stream_needs_a_program_at_one_type():
+def test_a_stream_needs_a_program():
     with pytest.raises(tw.ArgumentError, match="make a program from a module"):
         tw.Stream(MODULE, {"total": 1}, {"total": 0})
-    with pytest.raises(tw.ArgumentError, match="annotate its parameters"):
-        tw.Stream(tw.interpret(tw.parse("def @main(%x) { %x + %x }")), {"x": 0}, {"x": 1})
+
+
+@pytest.mark.parametrize("engine", [tw.interpret, tw.compile])
+def test_the_first_state_gives_a_generic_function_its_types(engine):
+    text = """type Box { n: int8 }
+        def @main(%k: int8, %box) { (%box.n, Box(%box.n + %k)) }
+        def @initial_state() { Box(3) }
+        def @add(%k: uint8, %total) { %total + %k }
+        def @twice(%x) { concatenate((%x, %x)) }"""
+    program = engine(tw.parse(text))
+    boxed = tw.Stream(program)
+    assert plain((boxed(2), boxed(2), copy.copy(boxed)(2))) == (3, 5, 7)
+    adding = tw.Stream(program["add"], {"total": 0}, {"total": 255})
+    adding(2)
+    assert_same_bits(adding.state["total"], np.array(1, "uint8"))
+    with pytest.raises(tw.ArgumentError, match="must know the type of `x`"):
+        tw.Stream(program["twice"], {"x": 0})
+    with pytest.raises(tw.ArgumentError, match="for each size that changes"):
+        tw.Stream(program["twice"], {"x": 0}, {"x": np.ones(2)})
