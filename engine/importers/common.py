@@ -92,9 +92,8 @@ def restated(shapes: Shapes | None, inputs: Collection[str]) -> dict[str, list[D
 
 def chosen_weights(asked: Weights, stored: Collection[str], every: Iterable[str]) -> list[str]:
     """The names that the option `weights` picks from those `stored`. "*" stands for `every`."""
-    if asked == "*":
-        return list(every)
-    names = [asked] if isinstance(asked, str) else list(dict.fromkeys(asked or ()))
+    listed = [asked] if isinstance(asked, str) else asked or ()
+    names = list(dict.fromkeys(n for each in listed for n in (every if each == "*" else [each])))
     _require_among(names, stored, "stores no tensor")
     return names
 

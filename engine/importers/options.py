@@ -14,7 +14,7 @@ Outputs: TypeAlias = str | Sequence[str] | None
 Shapes: TypeAlias = Mapping[str, Sequence[int | str | None]]
 """By the input's name. A size is a number, a name, or None, -1 or "?" for any."""
 Weights: TypeAlias = str | Sequence[str] | None
-"""A stored tensor's name, a list of names, or "*" for all that do not serve as sizes."""
+"""A stored tensor's name, a list of names, or "*" for all but settings, such as an epsilon."""
 
 RESTATE_SHAPE = "`shapes=` in `tw.load`, or `--shape`"
 """How advice names that option."""

@@ -95,7 +95,8 @@ def _main(
     read = {each for operator in used for each in operator.inputs}
     operands = (each for operator in graph.operators for each in operator.inputs)
     stored = {x.name: x for x in operands if x and x.data is not None and x not in graph.inputs}
-    every = (name for name, x in stored.items() if x in read and x.dtype in WEIGHT_DTYPES)
+    read -= {each for operator in used if operator.name == "POW" for each in operator.inputs[1:]}
+    every = (k for k, x in stored.items() if x in read and x.shape and x.dtype in WEIGHT_DTYPES)
     weights = [stored[name] for name in chosen_weights(options.weights, stored, every)]
     inputs = (*graph.inputs, *weights)
     if len(set(inputs)) < len(inputs):

@@ -144,8 +144,18 @@ def _row_sums(x: Tensor, axis: int) -> Tensor:
     return spread(sum_over(x, [axis]), [k for k in range(x.rank) if k != axis], x.shape)
 
 
-partials("nn.softmax", lambda t, y, x, axis: y * (t - _row_sums(y * t, axis)))
-partials("nn.log_softmax", lambda t, y, x, axis: t - _row_sums(exp(y) * t, axis))
+def _unmasked(t: Tensor, x: Tensor) -> Tensor:
+    """No change moves -inf. A row of nothing else gives NaNs, which attention goes on to drop."""
+    return select(x.equal(-math.inf), 0, t)
+
+
+def _of_softmax(t: Tensor, y: Tensor, x: Tensor, axis: int) -> Tensor:
+    t = _unmasked(t, x)
+    return y * (t - _row_sums(y * t, axis))
+
+
+partials("nn.softmax", _of_softmax)
+partials("nn.log_softmax", lambda t, y, x, axis: t - _row_sums(exp(y) * _unmasked(t, x), axis))
 
 
 # What stands in for parts of definitions

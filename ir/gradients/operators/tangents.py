@@ -9,6 +9,7 @@ from functools import reduce
 from operator import add
 from typing import Any, TypeAlias
 
+from twinvm.ir import dims
 from twinvm.ir.dims import Dim, Shape
 from twinvm.ir.ops.library.nn.layouts import spread
 from twinvm.ir.ops.tensor import Tensor, constant, emit, select
@@ -127,10 +128,14 @@ def _of_extreme(given: Sequence[Tensor], are_best: Sequence[Tensor], combined: _
     return combined(chosen, "add") / combined(ones, "add")
 
 
-def _of_product(
-    given: Sequence[Tensor], y: Tensor, factors: Sequence[Tensor], combined: _Combiner
-) -> Tensor:
-    """Zeros are kept out of the division. The term for two of them shows in second derivatives."""
+def _of_product(given: Sequence[Tensor], factors: Sequence[Tensor], combined: _Combiner) -> Tensor:
+    """Each product is divided by its factors, in float64, where it is far from underflowing.
+
+    Zeros are kept out of the division. The term for two of them shows in second derivatives.
+    """
+    dtype = given[0].dtype
+    given, factors = ([each.cast("float64") for each in some] for some in (given, factors))
+    y = combined(factors, "multiply")
     zeros = [each.equal(0) for each in factors]
     others = [select(is_zero, 1, each) for is_zero, each in zip(zeros, factors, strict=True)]
 
@@ -143,7 +148,21 @@ def _of_product(
         [t * x for t, x in zip(given, factors, strict=True)]
     )
     of_zeros = select(count.equal(1), of_one, select(count.equal(2), of_two, 0))
-    return y * combined(relative, "add") + combined(others, "multiply") * of_zeros
+    return (y * combined(relative, "add") + combined(others, "multiply") * of_zeros).cast(dtype)
+
+
+def _products_of_others(x: Tensor) -> Tensor:
+    """Along the last axis. Nothing is divided, so it does not matter what the whole comes to."""
+
+    def moved(x: Tensor, to: Callable[[Dim], Dim]) -> Tensor:
+        return x.remap(x.shape, lambda *at: (*at[:-1], to(at[-1])), 1)
+
+    def running(x: Tensor) -> Tensor:
+        return emit(reduction.scan, x, axis=x.rank - 1, combine="multiply")
+
+    length = x.shape[-1]
+    before, after = running(moved(x, lambda k: k - 1)), running(moved(x, lambda k: length - k))
+    return before * moved(after, lambda k: length - 1 - k)
 
 
 @rule(reduction.fold)
@@ -155,9 +174,12 @@ def _fold(
 
     if combine == "add":
         return combined(given, combine)
+    kept = [axis for axis in range(x.rank) if axis not in axes]
     if combine == "multiply":
-        return _of_product(given, y, [x], combined)
-    best = spread(y, [axis for axis in range(x.rank) if axis not in axes], x.shape)
+        shape = (*y.shape, dims.product(x.shape[axis] for axis in axes))
+        t, x = (each.transpose([*kept, *axes]).reshape(shape) for each in (given[0], x))
+        return emit(reduction.fold, t * _products_of_others(x), axes=(y.rank,), combine="add")
+    best = spread(y, kept, x.shape)
     return _of_extreme(given, [x.equal(best)], combined)
 
 
@@ -166,7 +188,7 @@ def _scan(given: Sequence[Tensor], y: Tensor, x: Tensor, *, axis: int, combine: 
     def combined(values: Sequence[Tensor], how: str) -> Tensor:
         return emit(reduction.scan, values[0], axis=axis, combine=how)
 
-    return combined(given, combine) if combine == "add" else _of_product(given, y, [x], combined)
+    return combined(given, combine) if combine == "add" else _of_product(given, [x], combined)
 
 
 @rule(indexing.scatter)
@@ -180,7 +202,7 @@ def _scatter(
     if combine in ("add", "replace"):
         return combined(both, combine)
     if combine == "multiply":
-        return _of_product(both, y, [x, rows], combined)
+        return _of_product(both, [x, rows], combined)
     return _of_extreme(
         both, [x.equal(y), rows.equal(emit(indexing.take, y, places, axis=0))], combined
     )

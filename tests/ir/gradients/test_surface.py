@@ -35,6 +35,20 @@ def test_derivatives_nest_to_any_order_and_in_any_mix():
     assert value_of("grad(fn (%x) { jvp(grad(@cube), %x, %x).1 })(2.0)", CUBE) == 24
 
 
+@pytest.mark.parametrize(
+    ("product", "size"),
+    [
+        ("prod(%x)", "1e-200f64"),
+        ("prod(%x)", "1e30"),
+        ("cumprod(%x)[1]", "1e-30"),
+        ('scatter_nd(%x[:1], tensor([[0]]), %x[1:], mode="mul")[0]', "1e-30"),
+    ],
+)
+def test_a_product_out_of_range_has_a_gradient_in_range(product, size):
+    body = f"let %x = stack(({size}, {size} * 2)); grad(fn (%x) {{ {product} }})(%x) / {size}"
+    assert value_of(body) == pytest.approx([2, 1])
+
+
 def test_a_literal_argument_becomes_a_float():
     assert value_of("(grad(@cube)(2), grad(@cube)(1) * 0.5f64)", CUBE) == (12, 1.5)
 

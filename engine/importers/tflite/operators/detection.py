@@ -35,7 +35,7 @@ def _greedy(boxes: Expr, scores: Expr, rounds: Dim, rescore: Rescore) -> tuple[E
         own_low, own_high = op.take(low, best, axis=0), op.take(high, best, axis=0)
         shared = _area(op.maximum(low, own_low), op.minimum(high, own_high))
         union = _area(own_low, own_high) + _area(low, high) - shared
-        rescored = rescore(left, op.where(shared > 0, shared / union, 0))
+        rescored = rescore(left, op.where(shared > 0, shared / op.where(shared > 0, union, 1), 0))
         choice = op.concatenate((best.astype("float64"), score.astype("float64")), axis=1)
         return [choice, op.where(op.iota(left.shape, 1) == best, _OUT, rescored)]
 
@@ -59,9 +59,10 @@ def _non_max_suppression(node: Node) -> list[Expr]:
     boxes, scores, count, overlap_limit, least, *sigma = node.exprs
 
     def rescore(scores: Expr, overlap: Expr) -> Expr:
-        if sigma:
-            faded = scores * op.exp(-0.5 / sigma[0] * overlap * overlap)
-            scores = op.where(sigma[0] > 0, faded, scores)
+        if sigma:  # What does not fade is kept finite, for the gradient.
+            fades, rate = (sigma[0] > 0) & (scores > _OUT), -0.5 / op.where(sigma[0] > 0, *sigma, 1)
+            faded = op.where(fades, scores, 0) * op.exp(rate * overlap * overlap)
+            scores = op.where(fades, faded, scores)
         return op.where((overlap < overlap_limit) & (scores > least), scores, _OUT)
 
     sizes = node[2].sizes

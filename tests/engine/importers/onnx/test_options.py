@@ -52,9 +52,16 @@ def test_weights_follow_the_inputs(tmp_path, weights, names):
     assert plain(program([[1, 1]], *module.weights.values())) == [12, 12, 13, 13]
 
 
+def test_all_weights_leave_out_settings_that_are_not_named(tmp_path):
+    graph = """(float[1] x) => (float[1] y) <float tiny = {1}, float[1] two = {2}, float[1] w = {3}>
+        { square = Pow(x, two)  more = Add(square, tiny)  y = Mul(more, w) }"""
+    assert list(load(tmp_path, graph, weights="*").weights) == ["w"]
+    assert list(load(tmp_path, graph, weights=["*", "tiny", "w"]).weights) == ["w", "tiny"]
+
+
 def test_a_float16_weight_keeps_its_dtype(tmp_path):
     graph = "(float16 x) => (float16 y) <float16 w = {16384}> { y = Mul(x, w) }"
-    module = load(tmp_path, graph, weights="*")
+    module = load(tmp_path, graph, weights="w")
     assert module.weights["w"].dtype == np.float16 and module.weights["w"] == 2
     assert tw.interpret(module)(3, w=4) == 12
 

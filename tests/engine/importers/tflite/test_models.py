@@ -174,3 +174,31 @@ def test_a_gradient_through_quantising_is_no_silent_zero(load, is_fake):
     text = 'import "n" as n  def @main() { grad(fn (%x) { sum(@n.main(%x)) })(ones([1, 3])) }'
     with pytest.raises(tw.TypeCheckError, match="has no derivative"):
         tw.parse(text, imports={"n": load(Graph([fake if is_fake else layer], [x]))})
+
+
+def test_all_weights_leave_out_scalars_and_exponents(load):
+    x, square, more, y = real("x"), real(), real(), real()
+    steps = [
+        Operator("POW", [x, fixed([2], "float32")], [square]),
+        Operator("ADD", [square, fixed(1, "float32")], [more]),
+        Operator("MUL", [more, fixed([3], "float32")], [y]),
+    ]
+    assert [w.tolist() for w in load(Graph(steps, [x]), weights="*").weights.values()] == [[3]]
+
+
+@pytest.mark.parametrize("sigma", [0, 0.5])
+def test_the_scores_that_suppression_keeps_have_a_gradient(load, sigma):
+    boxes, scores, kept = real("boxes", (3, 4)), real("scores"), real()
+    settings = [fixed(3, "int32"), *(fixed(each, "float32") for each in (0.9, 0.2, sigma))]
+    results = [Tensor("int32"), kept, Tensor("int32")]
+    step = Operator("NON_MAX_SUPPRESSION_V5", [boxes, scores, *settings], results)
+    net = load(Graph([step], [boxes, scores], [kept]))
+    text = """import "n" as n
+        def @main(%b, %s) { grad(fn ((%b, %s)) { sum(@n.main(%b, %s)) })((%b, %s)) }"""
+    by_boxes, by_scores = tw.interpret(tw.parse(text, imports={"n": net}))(
+        np.float32([[0, 0, 1, 2], [0, 1, 1, 3], [5, 5, 5, 5]]), np.float32([0.9, 0.8, 0.1])
+    )
+    faded = np.exp(-1 / 9) if sigma else 1
+    assert by_scores == pytest.approx([1, faded, 0])
+    assert by_boxes[1, 1] == pytest.approx(0.8 * faded * 2 / 9 if sigma else 0)
+    assert np.isfinite(by_boxes).all()
