@@ -18,7 +18,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import attrs
 
-from twinvm.ir.symbol_names import ANY_NAME, position_name, shown
+from twinvm.ir.symbol_names import ANY_NAME, PositionName, position_name, shown
 
 MOST_WRITTEN_PARTS = 500
 _MOST_PARTS = 32
@@ -244,7 +244,7 @@ def total(dims: Iterable[Dim]) -> Dim:
 
 
 def floor_divide(numerator: Dim, denominator: Dim) -> Dim:
-    """Division by zero gives 0: it is only ever evaluated on the way to a failing check."""
+    """Division by zero gives 0. But factors cancel first, so `n * m / m` is `n` for any `m`."""
     if numerator == 0 or denominator == 0:
         return 0
     if isinstance(denominator, int):
@@ -254,6 +254,18 @@ def floor_divide(numerator: Dim, denominator: Dim) -> Dim:
             return _divide_by_constant(-numerator, -denominator)
         return _divide_by_constant(numerator, denominator)
     whole, rest = _long_division(numerator, denominator)
+    return whole if rest == 0 else whole + _lone(Quotient(rest, denominator))
+
+
+def _divide_exactly(numerator: Dim, denominator: Dim) -> Dim:
+    """As `floor_divide`, but 0 wherever `denominator` is, and the same whatever the names."""
+    if isinstance(denominator, int):
+        return floor_divide(numerator, denominator)
+    whole, rest = _long_division(numerator, denominator)
+    if rest != 0 and len(denominator.terms) > 1:
+        # Which part of it cancels would depend on the order of the names.
+        whole, rest = 0, numerator
+    whole *= minimum(maximum(denominator, -denominator), 1)
     return whole if rest == 0 else whole + _lone(Quotient(rest, denominator))
 
 
@@ -283,15 +295,17 @@ def _divide_by_constant(numerator: Dim, divisor: int) -> Dim:
 
 def _long_division(numerator: Dim, denominator: Dim) -> tuple[Dim, Dim]:
     """`whole` and `rest` such that `numerator == whole * denominator + rest`."""
-    leading, scale = max(terms(denominator), key=lambda term: len(term[0]))
-    whole = from_terms(
-        (cofactor, coefficient // scale)
-        for monomial, coefficient in terms(numerator)
-        if coefficient % scale == 0 and (cofactor := _cancel(monomial, leading)) is not None
-    )
-    rest = numerator - whole * denominator
-    simpler = rest == 0 or len(terms(rest)) < len(terms(numerator))
-    return (whole, rest) if simpler else (0, numerator)
+    degree = max(len(monomial) for monomial, _ in terms(denominator))
+    ways: list[tuple[Dim, Dim]] = [(0, numerator)]
+    for leading, scale in terms(denominator):
+        if len(leading) == degree:
+            whole = from_terms(
+                (cofactor, coefficient // scale)
+                for monomial, coefficient in terms(numerator)
+                if coefficient % scale == 0 and (cofactor := _cancel(monomial, leading)) is not None
+            )
+            ways.append((whole, numerator - whole * denominator))
+    return min(ways, key=lambda way: 0 if way[1] == 0 else len(terms(way[1])))
 
 
 def _cancel(monomial: Monomial, divisor: Monomial) -> Monomial | None:
@@ -361,7 +375,10 @@ EXTREMA: Mapping[str, Callable[..., Dim]] = {"min": minimum, "max": maximum, "br
 
 
 def substitute(dim: Dim, values: Mapping[str, Dim]) -> Dim:
-    """Replace the symbols that `values` names. With all of them known, the result is an `int`."""
+    """Replace the symbols that `values` names. With all of them known, the result is an `int`.
+
+    The value stays: with `n` for `m`, `n / m` is still 0 where `n` is.
+    """
     if isinstance(dim, int) or values.keys().isdisjoint(dim.symbols):
         return dim
     return _substituted(dim, *(values.get(name) for name in dim.symbols))
@@ -370,6 +387,9 @@ def substitute(dim: Dim, values: Mapping[str, Dim]) -> Dim:
 @_remembered
 def _substituted(dim: DimExpr, *given: Dim | None) -> Dim:
     values = {k: v for k, v in zip(dim.symbols, given, strict=True) if v is not None}
+    # Where there is an element to have a position, no size of its tensor is 0.
+    is_at_element = any(isinstance(name, PositionName) for name in values)
+    divide = floor_divide if is_at_element else _divide_exactly
 
     def replaced(factor: Factor) -> Dim:
         match factor:
@@ -378,7 +398,7 @@ def _substituted(dim: DimExpr, *given: Dim | None) -> Dim:
             case _ if all(map(values.keys().isdisjoint, map(symbols_of, _parts(factor)))):
                 return _lone(factor)
             case Quotient(numerator, denominator):
-                return floor_divide(substitute(numerator, values), substitute(denominator, values))
+                return divide(substitute(numerator, values), substitute(denominator, values))
             case Extremum(kind, operands):
                 return EXTREMA[kind](*(substitute(operand, values) for operand in operands))
 

@@ -143,8 +143,10 @@ def sizes(rng: Random) -> Sample:
             return rng.choice([*names * 2, str(rng.randint(1, 4))])
         a, b = formula(names, depth - 1), formula(names, rng.randrange(depth))
         forms = [f"({a} {symbol} {b})" for symbol in "+--*"] + [f"min({a}, {b})", f"max({a}, {b})"]
-        # None is 0, as the algebra of sizes takes `n / n` for 1.
-        divisor = rng.choice((f"({rng.choice(names)} + 1)", "2", "3", "(2 * n - 2 * m + 1)"))
+        name = rng.choice(names)
+        divisor = rng.choice(
+            (name, name, f"({name} + 1)", "2", "3", "(2 * n - 2 * m + 1)", "(k - n)")
+        )
         return rng.choice([*forms, *[f"({a} / {divisor})"] * 3, "broadcast(n, m)"])
 
     def hidden(size: str) -> str:

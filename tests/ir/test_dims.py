@@ -75,3 +75,23 @@ def test_normalising_keeps_the_value_and_bounds_hold_it():
 def test_bounds_hold_a_quotient_whose_divisor_may_be_negative():
     least = dims.maximum(n // (n - m) + 4, 0)
     assert dims.substitute(dims.minimum(least, 3), {"n": 4, "m": 5}) == 0
+
+
+def test_substituting_in_two_steps_keeps_the_value_where_a_divisor_is_zero():
+    k = dims.symbol("k")
+    pick = random.Random(0)
+    sizes = (n, m, 2 * n, n * m, n + m, n * m + n)
+    for _ in range(1000):
+        quotient = pick.choice((k, k * m, k + n, 3 * k + 1)) // pick.choice((n, m, n - m, n * m))
+        learnt = {"k": pick.choice(sizes), "m": pick.choice((m, n))}
+        values = {name: pick.randrange(3) for name in "nm"}
+        at_once = values | {name: dims.substitute(size, values) for name, size in learnt.items()}
+        in_steps = dims.substitute(dims.substitute(quotient, learnt), values)
+        assert in_steps == dims.substitute(quotient, at_once), (quotient, learnt, values)
+
+
+def test_a_quotient_comes_back_from_any_renaming():
+    k = dims.symbol("k")
+    swap = {"n": k, "k": n}
+    for quotient in ((k + 1) // (k + 1 - n), (n + 1) // (n + 1 - k), (k * k + k * n) // (k + n)):
+        assert dims.substitute(dims.substitute(quotient, swap), swap) == quotient

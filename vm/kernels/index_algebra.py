@@ -126,7 +126,7 @@ def simplify(position: Dim, extents: Extents) -> Dim:
         return position
 
     def simplified(factor: Factor) -> Dim:
-        if not isinstance(factor, Quotient):
+        if not isinstance(factor, Quotient) or not varies(factor.numerator):
             return _alone(factor)
         return _quotient(simplify(factor.numerator, extents), factor.denominator, extents)
 
