@@ -10,7 +10,7 @@ from twinvm.importers.onnx.containers import is_optional, item_of, item_type
 from twinvm.importers.onnx.protos import Unsupported
 from twinvm.ir import dims
 from twinvm.ir.builder import preview
-from twinvm.ir.builder.control import Function, If, Let, Scope
+from twinvm.ir.builder.control import Function, If, Let
 from twinvm.ir.builder.expressions import Expr, as_expr, ascribe, const, var
 from twinvm.ir.builder.modules import prelude
 from twinvm.ir.builder.operators import op
@@ -106,7 +106,7 @@ class Loop:
         rows = ascribe(in_order, AdtType(LIST, (rows_type,)))
         sizes = [0 if size == dims.ANY else size for size in rows_type.shape]
         nothing = ascribe(op.zeros(sizes, item.dtype), rows_type)
-        whole = If(self.count > 0, concatenated(rows, self.count, 0), nothing)
+        whole = If(self.count > 0, concatenated(rows, 0), nothing)
         whole = self.bindings.bind(
             ascribe(whole, TensorType((self.length, *item.shape), item.dtype))
         )
@@ -167,16 +167,10 @@ def loop(
     return Loop(bindings, finals[: len(state)], finals[len(state) :], count, length)
 
 
-def concatenated(items: Expr, count: Expr, axis: int) -> Expr:
-    """The first `count` tensors of a list, end to end. Halving copies each log(count) times."""
+def concatenated(items: Expr, axis: int) -> Expr:
+    """The tensors of a list, end to end. Joining neighbours copies each log(length) times."""
     item = item_type(items)
     whole = TensorType(replaced(item.shape, axis, dims.ANY), item.dtype)
-    rest, n = var("rest", type_of(items)), var("count", "int64")
-    result_type = TupleType((whole, type_of(items)))
-    join = var("join", FunctionType((type_of(rest), type_of(n)), result_type))
-    scope = Scope()
-    left = scope.let("left", join(rest, n / 2))
-    right = scope.let("right", join(left[1], n - n / 2))
-    halves = scope.ret((op.concatenate([left[0], right[0]], axis), right[1]))
-    body = If(n <= 1, (prelude.hd(rest), prelude.tl(rest)), halves)
-    return Let(join, Function([rest, n], body, result_type), join(items, count))[0]
+    pair = [var("front", whole), var("back", whole)]
+    join = Function(pair, op.concatenate(pair, axis), whole)
+    return prelude.fold_pairs(join, ascribe(items, AdtType(LIST, (whole,))))

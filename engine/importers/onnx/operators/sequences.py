@@ -174,7 +174,7 @@ def _concatenate(node: Node, sequence: Expr) -> Expr:
     parts = to_lists(sequence, node.bindings)
     if node["new_axis"]:
         parts = mapped(parts, lambda part: op.expand_dims(part, axis))
-    return concatenated(parts, cast(prelude.length(parts), "int64"), axis)
+    return concatenated(parts, axis)
 
 
 @converts("Optional")

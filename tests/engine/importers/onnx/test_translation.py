@@ -125,14 +125,21 @@ def test_a_loop_may_grow_what_it_carries_and_stop_early(tmp_path):
     assert plain(run_everywhere(module, 99, [3])) == ([3] * 8, [6, 12, 24])
 
 
+RUNNING_SUMS = """(float s, float[n] x) => (float last, float[n] sums) {
+    last, sums = Scan(s, x) <num_scan_inputs=1,
+        body = b (float a, float b) => (float c, float d) {
+        c = Add(a, b)
+        d = Identity(c) }> }"""
+
+
 def test_a_long_scan_needs_no_deep_recursion(tmp_path):
-    graph = """(float s, float[n] x) => (float last, float[n] sums) {
-        last, sums = Scan(s, x) <num_scan_inputs=1,
-            body = b (float a, float b) => (float c, float d) {
-            c = Add(a, b)
-            d = Identity(c) }> }"""
-    compiled = tw.compile(load(tmp_path, graph), limits=tw.Limits(depth=100))
+    compiled = tw.compile(load(tmp_path, RUNNING_SUMS), limits=tw.Limits(depth=100))
     assert np.array_equal(compiled(0, np.ones(50_000, "float32"))[1], np.arange(1, 50_001))
+
+
+def test_a_loop_that_stacks_its_outputs_exports_again(tmp_path):
+    again = tw.load(tw.to_onnx(load(tmp_path, RUNNING_SUMS)))
+    assert plain(tw.interpret(again)(1, [1, 2, 3])) == (7, [2, 4, 7])
 
 
 @pytest.mark.parametrize(("noop", "result"), [(0, "float[1, 1]"), (1, "float[2, 3]")])
