@@ -20,7 +20,7 @@ from twinvm.ir.inference.coverage import require_exhaustive
 from twinvm.ir.inference.drafts import Copies, Draft, Expansion
 from twinvm.ir.inference.generics import unsolvable_symbol
 from twinvm.ir.inference.growth import Instantiations
-from twinvm.ir.inference.literals import LiteralUse
+from twinvm.ir.inference.literals import LiteralUse, refuse_lost_fraction
 from twinvm.ir.inference.open_dtypes import dtypes_in
 from twinvm.ir.inference.operators import operator_type
 from twinvm.ir.inference.rules import CONDITION, field_type
@@ -135,6 +135,7 @@ class Elaborator:
     def _expr(self, expr: Expr, var: Var, out: Emitter) -> tuple[Expr, Type]:
         span = expr.span
         if isinstance(expr, nodes.OpCall):
+            refuse_lost_fraction(expr)
             call = nodes.OpCall(expr.operator, self._atoms(expr.args), expr.attributes, span=span)
             return call, operator_type(call)
         if isinstance(expr, ATOMS):

@@ -11,7 +11,7 @@ from itertools import chain, combinations
 import attrs
 
 from twinvm.base.errors import ParseError, TypeCheckError
-from twinvm.ir.dtypes import DType, dtype_of
+from twinvm.ir.dtypes import INTEGER, DType, dtype_of
 from twinvm.ir.inference.open_dtypes import (
     OpenDType,
     current,
@@ -50,6 +50,19 @@ def constant_of(literal: Literal, dtype: DType | None) -> Constant:
     dtype = dtype or default
     value = Number(literal.digits, None, literal.span).value(dtype)
     return Constant(frozen(value, dtype), span=literal.span)
+
+
+def refuse_lost_fraction(call: OpCall) -> None:
+    """`1 / 3 * %x` is never 0 by adapting. At its default dtype it keeps Relay's meaning."""
+    match call.operator.name, call.args:
+        case "divide", (LiteralUse() as top, LiteralUse() as bottom):
+            above, below = top.constant().value, bottom.constant().value
+            dtype = dtype_of(above)
+            has_adapted = dtype in INTEGER and dtype != dtype_of(top.literal.value)
+            if has_adapted and 0 < abs(int(above)) < abs(int(below)):
+                message = f"`{above} / {below}` is 0 in {dtype}, the dtype that it must have here"
+                advice = f"divide last, as in `%x * {above} / {below}`, or `cast` to a float"
+                raise TypeCheckError(message, call.span, advice)
 
 
 def adapted_type(solver: Solver, call: OpCall, types: Sequence[Type]) -> Type:
