@@ -99,7 +99,7 @@ class _Unreadable:
 def _read_json(path: Path) -> object:
     text = read_text(path)
     try:
-        return json.loads(text, object_hook=_as_data, parse_float=_finite)
+        return json.loads(text, object_hook=_as_data, parse_float=_number)
     except json.JSONDecodeError as error:
         span = Span(Source(str(path), text), error.lineno, error.colno)
         raise LoadError(f"this is not valid JSON: {error.msg}", span) from None
@@ -109,10 +109,12 @@ def _read_json(path: Path) -> object:
         raise LoadError(f"cannot read {path}: {error}") from None
 
 
-def _finite(digits: str) -> float:
+def _number(digits: str) -> int | float:
+    """JSON has one kind of number, so `3.0` and `1e3` serve as integers too."""
     if math.isinf(value := float(digits)):
         raise ValueError(f"{digits} does not fit in float64; write `Infinity` for infinity")
-    return value
+    is_whole = value.is_integer() and abs(value) < 2**53 and str(value) != "-0.0"
+    return int(value) if is_whole else value
 
 
 def _as_data(members: dict[str, Any]) -> object:

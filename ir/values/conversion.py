@@ -41,6 +41,10 @@ Path: TypeAlias = "tuple[Path, int | str] | str"
 Measured: TypeAlias = tuple[tuple[int, ...], TensorType, Path]
 """The shape of a tensor, the type that it must have, and where it is."""
 
+_TO_RESTATE = (
+    "to restate a model's input, load it with `shapes=` or `--shape`, "
+    "or export it from PyTorch with `dynamic_shapes`"
+)
 _STEPS_SHOWN = 8
 _IN_PROGRESS = object()
 
@@ -213,10 +217,29 @@ class Converter:
             return chain
         if value is None and "None" in known:
             return Data("None")
+        fields = [field for each in known.values() for field in each.field_names]
+        if fields and isinstance(value, Mapping):
+            (record,) = known
+            return Data(record, *self._by_name(value, fields, type_, path))
         if not isinstance(value, Data) or value.type_name not in (None, name):
             advice = f"make one with `tw.Data(constructor, *fields)` and one of: {', '.join(known)}"
+            if fields:
+                advice = f"give its fields by name, in a dict or a JSON object: {', '.join(fields)}"
             self._refuse(type_, path, _describe(value), advice)
         return value
+
+    def _by_name(
+        self, given: Mapping[object, object], fields: Sequence[str], type_: AdtType, path: Path
+    ) -> list[object]:
+        """The fields of a record, in order."""
+        listed = f"its fields are: {', '.join(fields)}"
+        for key in given:
+            if key not in fields:
+                self._refuse(type_, path, f"the field `{key}`", suggest(str(key), fields) or listed)
+        for field in fields:
+            if field not in given:
+                self._refuse(type_, path, f"no field `{field}`", listed)
+        return [given[field] for field in fields]
 
     def _field_types(self, data: Data, type_: AdtType, path: Path) -> tuple[Type, ...]:
         name = str(data.constructor)
@@ -246,7 +269,7 @@ class Converter:
         found = f"shape {shape}" if shape else "a scalar"
         advice = [", and ".join(known)] if known else []
         if self.module.output_names and isinstance(path, str) and len(shape) == type_.rank:
-            advice.append("to restate a model's input, load it with `shapes=` or `--shape`")
+            advice.append(_TO_RESTATE)
         self._refuse(type_, path, found, "; ".join(advice))
 
     def _refuse(self, type_: Type, path: Path, found: str, advice: str = "") -> NoReturn:

@@ -79,6 +79,30 @@ def test_data_is_matched_by_names_and_not_by_tags(build):
     assert build(mirror)(tree) == tw.Data("Node", tw.Data("Leaf", 2), tw.Data("Leaf", 1))
 
 
+RECORDS = """type Line { slope: float32, shift: float32 }
+type Fit { lines: List[Line], uses: int32 }
+def @main(%fit: Fit) { %fit }"""
+
+
+@on_each_engine
+def test_a_record_goes_in_as_a_mapping_in_any_order(build):
+    fit = build(RECORDS)({"uses": 7, "lines": [{"shift": 1, "slope": 2}, tw.Data("Line", 3, 4)]})
+    assert fit == tw.Data("Fit", [tw.Data("Line", 2, 1), tw.Data("Line", 3, 4)], 7)
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"lines": []}, "found no field `uses`"),
+        ({"lines": [], "use": 1}, "found the field `use`\n.*did you mean `uses`"),
+        ({"lines": [(1, 2)], "uses": 1}, "found a tuple of length 2\n.*by name.*slope, shift"),
+    ],
+)
+def test_a_record_needs_exactly_its_fields(given, message):
+    with pytest.raises(tw.ArgumentError, match=message):
+        tw.interpret(tw.parse(RECORDS))(given)
+
+
 @on_each_engine
 def test_long_lists_and_deep_or_shared_trees_go_both_ways(build):
     deep = shared = tw.Data("Leaf", 7)

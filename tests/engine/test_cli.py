@@ -80,6 +80,15 @@ def test_lists_tuples_and_data_come_from_literals_json_and_rows(folder):
         assert shown == "([[1, 2], [3, 4]], Some((5, True)))\n"
 
 
+def test_a_whole_number_in_json_is_an_integer_however_it_is_written(folder):
+    (folder / "f.relay").write_text("def @main(%k: List[int32], %x: float32) { (%k, %x) }")
+    (folder / "whole.json").write_text("[[3.0, 1e3, -2.50e1], -0.0]")
+    (folder / "half.json").write_text("[[3.5], 0]")
+    run = ["run", "f.relay", "--engine", "interp", "--inputs"]
+    assert twinvm(*run, "whole.json").stdout == "([3, 1000, -25], -0.0)\n"
+    assert "must be int32" in twinvm(*run, "half.json", status=2).stderr
+
+
 def test_fill_makes_up_only_the_missing_inputs():
     run = ["run", "f.relay", "--engine", "interp"]
     assert (
