@@ -64,6 +64,10 @@ class Module:
     def __str__(self) -> str:
         return print_module(self)
 
+    def __repr__(self) -> str:
+        own = [f"@{name}" for name in self.definitions if not name.startswith(PRELUDE)]
+        return f"<twinvm Module of {', '.join(own)}>"
+
 
 @memory_to("parse the program")
 def parse_module(text: str, name: str = "<string>", imports: Imports | None = None) -> Module:

@@ -7,7 +7,7 @@ from typing import Any, Literal, get_args, get_origin
 from twinvm.base.diagnostics import printable
 from twinvm.ir import dtypes
 from twinvm.ir.attributes import DTypeName
-from twinvm.ir.nodes import DataType, Function
+from twinvm.ir.nodes import Constructor, DataType, Function
 from twinvm.ir.operator import REQUIRED, Operator, Parameter
 from twinvm.ir.text.spelling import value_text
 from twinvm.ir.types import display_name
@@ -27,10 +27,7 @@ def function_heading(name: str, function: Function) -> str:
 
 
 def type_heading(data_type: DataType) -> str:
-    constructors = ", ".join(
-        each.name + f"({', '.join(map(str, each.fields))})" * bool(each.fields)
-        for each in data_type.constructors
-    )
+    constructors = ", ".join(map(_constructor, data_type.constructors))
     head = f"type {display_name(data_type.name)}{_type_params(data_type.type_params)}"
     return printable(f"{head} {{ {constructors} }}")
 
@@ -56,6 +53,14 @@ def attribute_choices(annotation: Any) -> list[object]:
         return [] if annotation == DTypeName else list(get_args(annotation))
     listed = [attribute_choices(part) for part in get_args(annotation) if part is not type(None)]
     return [choice for choices in listed for choice in choices] if all(listed) else []
+
+
+def _constructor(constructor: Constructor) -> str:
+    """That of a record is written as its fields."""
+    if names := constructor.field_names:
+        return ", ".join(map("{}: {}".format, names, constructor.fields))
+    fields = ", ".join(map(str, constructor.fields))
+    return f"{constructor.name}({fields})" if fields else constructor.name
 
 
 def _type_params(names: tuple[str, ...]) -> str:

@@ -36,7 +36,8 @@ def find_engine(engine: str | OtherEngine) -> OtherEngine:
     """The engine of that name, or the one given, if what it needs is installed."""
     found = (BUILT_IN.get(engine) or _imported(engine)) if isinstance(engine, str) else engine
     if not isinstance(found, OtherEngine):
-        raise ArgumentError(f"`{engine}` is not a `tw.OnnxEngine` or a `tw.ExternalEngine`")
+        message = f"`{engine}` is not a `tw.OnnxEngine` or a `tw.ExternalEngine`"
+        raise ArgumentError(message, help='make one of a function: `tw.OnnxEngine("name", run)`')
     if isinstance(found, OnnxEngine):
         found.versions()
     return found

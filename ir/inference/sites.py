@@ -17,6 +17,7 @@ from twinvm.ir.types import (
     Type,
     components,
     display_name,
+    is_list,
 )
 from twinvm.ir.walk import mentioned
 
@@ -138,6 +139,10 @@ def _advise(found: Type, expected: Type) -> str | None:
             return "did you mean to call the function?"
         case TupleType(), TensorType() if found.fields:
             return "take one field of the tuple, as in `%t.0`"
+        case AdtType(), TensorType() if is_list(found) and expected.rank:
+            return f'`[1, 2]` is a list; write `tensor([1, 2], dtype="{expected.dtype}")`'
+        case TensorType(), AdtType() if is_list(expected) and found.rank:
+            return "`@unstack(%x)` is the list of a tensor's rows"
     if type(found) is not type(expected) or len(components(found)) != len(components(expected)):
         return None
     advice = map(_advise, components(found), components(expected))

@@ -17,6 +17,12 @@ FOR_WORDS = {
     "return": "a function's result is the last expression of its body",
     "lambda": "write `fn (%x) { %x + 1 }`",
     "len": "write `%x.shape[0]` for a tensor, or `@length(%xs)` for a list",
+    "enumerate": "write `@zip(@range(@length(%xs)), %xs)`",
+    "assert": 'write `require(%i > 0, message="...");`',
+    "vmap": "write `stack(@map(%f, @unstack(%x)))`",
+    "jacobian": "for one row write `vjp(%f, %x).1(%dy)`, and for one column `jvp(%f, %x, %dx).1`",
+    "hessian": "for its product with a vector, write `jvp(grad(%f), %x, %dx).1`",
+    "diag": "write `eye(n) * %x` to make a matrix, or `%m[arange(n), arange(n)]` to read one",
     "not": "write `!a`",
     "true": "write `True`",
     "false": "write `False`",
@@ -60,7 +66,7 @@ def for_method(name: str, namespace: Namespace) -> str | None:
     if namespace.has_field(name):
         return None
     if name == "astype":
-        return _CAST.format("float32")
+        return f"{_CAST.format('float32')}, with the dtype that you need"
     if name in known_operators():
         return f"write `{name}(%x)`, with any other arguments after `%x`"
     return FOR_WORDS.get(name)

@@ -152,6 +152,7 @@ def test_nothing_is_saved_over_a_file_of_another_format(session, tmp_path):
         (":t (1,\n2f)", "(int32, float32)"),
         (":doc nn.pad", '`pad_mode` is one of "constant"'),
         (":doc @hd", "match? (%xs)"),
+        ("type P { x: int8, y: bool }\n:doc P", "type P { x: int8, y: bool }"),
         (":doc Some", "type Option[A] { Some(A), None }"),
         ("let %x = 1\ndef @f() { 2 }\n:env", "def @f() -> int32\n%x: int32 = 1\n"),
         ("let %x = 2f\n:check exp(%x)", "ok: all"),

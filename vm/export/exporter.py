@@ -167,4 +167,6 @@ def _workspace_plan(
             span = obstacle.span
     if has_heap(machine):
         return None
+    system = "a triple that names a system, as aarch64-linux-gnu does, has a heap"
+    advice = f"{advice}; {system}" if advice else system
     raise CompileError(f"{machine.triple} has no heap, and {cause}", span, advice)

@@ -63,7 +63,9 @@ def read_model(origin: Origin, store: Store | None = None) -> onnx.ModelProto:
         if not origin.is_object:
             model = onnx.load_model_from_string(store.lightened(origin) if store else origin.read())
     except DecodeError:
-        raise LoadError(f"{origin.name} is not an ONNX model, or is cut short or damaged") from None
+        message = f"{origin.name} is not an ONNX model, or is cut short or damaged"
+        advice = "fetch it again; a clone made without Git LFS has only a pointer to the model"
+        raise LoadError(message, help=advice) from None
     if not model.HasField("graph") or not model.opset_import:
         raise LoadError(f"{origin.name} is not a whole ONNX model: it lacks a graph or an opset")
     entries = (entry for tensor in model.graph.initializer for entry in tensor.external_data)
