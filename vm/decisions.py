@@ -20,6 +20,8 @@ class Decision:
     name: str
     needs: tuple[str, ...] = ()
     """If not every machine can make it, the architectures or CPU features that can."""
+    unless: tuple[str, ...] = ()
+    """The CPU features with which a machine never makes it."""
 
     def __attrs_post_init__(self) -> None:
         DECLARED.append(self)

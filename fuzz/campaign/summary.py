@@ -176,6 +176,7 @@ def possible_decisions(machine: Machine | None = None) -> list[str]:
         each.name
         for each in DECLARED
         if not each.needs or any(n == machine.architecture or machine.has(n) for n in each.needs)
+        if not any(map(machine.has, each.unless))
     ]
 
 

@@ -63,8 +63,9 @@ class LoopBuilder:
         return value if value.dtype == dtype else self.compute(elementwise.cast, dtype, value)
 
     def bitcast(self, value: Operand, dtype: DType) -> Value:
-        """Reread the bits. A vector keeps its size in bytes, and so may change its width."""
-        width = value.width * dtypes.itemsize(value.dtype) // dtypes.itemsize(dtype)
+        """Reread the bits. A vector keeps its size, of a bit for each bool, but not its width."""
+        bits = 1 if value.dtype == "bool" else dtypes.bits(value.dtype)
+        width = value.width * bits // dtypes.bits(dtype)
         target = Value(dtype, width)
         self.add(nodes.Compute(target, elementwise.bitcast, (value,)))
         return target

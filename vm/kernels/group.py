@@ -62,6 +62,8 @@ class Slot:
     type: TensorType
     role: Literal["input", "output", "temporary"]
     constant: ConstantFacts | None = None
+    is_rectified: bool = False
+    """Whether it is in a contraction's left operand, and has been through a ReLU."""
 
 
 @attrs.frozen

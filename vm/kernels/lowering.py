@@ -25,6 +25,7 @@ from twinvm.vm.kernels.kernel import Kernel, KernelCall
 from twinvm.vm.kernels.layout import choose_layouts
 from twinvm.vm.kernels.operands import Operands
 from twinvm.vm.kernels.recall import kernel_for
+from twinvm.vm.kernels.rectified import rectifies
 from twinvm.vm.kernels.rows import Rows
 from twinvm.vm.kernels.schedules.writer import Argument
 from twinvm.vm.kernels.staging import stage_of
@@ -64,6 +65,8 @@ class _Lowering:
         self._enabled = enabled
         self._kernels: dict[Group, tuple[Kernel, tuple[Argument, ...]]] = {}
         self._tensors = Operands()
+        self._rectified: set[int] = set()
+        """The slots that have been through a ReLU."""
 
     def block(self, block: Block) -> Block:
         block = Block(tuple(b for each in block.bindings for b in _narrow(each)), block.result)
@@ -85,7 +88,10 @@ class _Lowering:
             if not isinstance(value, PrimCall):
                 yield Binding(var, map_blocks(value, self.block))
             elif var in fusion.clusters:
-                yield _Work(fusion.clusters[var], stage_of(fusion.clusters[var], self._tensors))
+                stage = stage_of(fusion.clusters[var], self._tensors)
+                if rectifies(stage, self._rectified):
+                    self._rectified.add(stage.target)
+                yield _Work(fusion.clusters[var], stage)
             elif var in fusion.aliases:
                 shape = {"shape": tensor_type(var).shape}
                 yield Binding(
@@ -185,15 +191,19 @@ class _Lowering:
             return attrs.evolve(formula, steps=steps)
 
         has_bytes = any(isinstance(x, Constant) and x.type.dtype == "uint8" for x in atoms)
+        factors = (read.slot for read in stages[0].operands[0].reads)
+        rectified = {self._tensors.atoms[n] for n in factors if n in self._rectified}
 
         def slot(atom: Atom) -> Slot:
             found = self._tensors.type(atom)
             type_ = TensorType(tuple(map(renamed, found.shape)), found.dtype)
             if atom in roots:
                 return Slot(type_, "output" if atom in outputs else "temporary")
-            if isinstance(atom, Constant) and stages[0].epilogue is not None:
+            if stages[0].epilogue is None:
+                return Slot(type_, "input")
+            if isinstance(atom, Constant):
                 return Slot(type_, "input", ConstantFacts.of(atom.value, has_bytes))
-            return Slot(type_, "input")
+            return Slot(type_, "input", is_rectified=atom in rectified)
 
         slots = tuple(map(slot, atoms))
         canonical = tuple(

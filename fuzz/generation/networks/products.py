@@ -1,6 +1,7 @@
 """Models whose work is in matrix products and convolutions."""
 
 import math
+from typing import Any
 
 import attrs
 import numpy as np
@@ -27,10 +28,14 @@ _ANY = (*_FLOATS, *_FLOATS, *QUANTISED, "int32", "int64")
 _QUICK: tuple[DType, ...] = ("float32", "float32", "int32")
 
 
-def _around(net: Network, shape: list[int], dtype: DType, contraction: Contraction) -> Tensor:
+def _around(
+    net: Network, shape: list[int], dtype: DType, contraction: Contraction, is_sparse: bool
+) -> Tensor:
     """One layer, often between others that leave it buffers to reuse."""
     x = viewed(net, net.random(shape, dtype), net.input)
-    is_inside = net.flag(0.3)
+    if is_sparse:
+        x = net.call("nn.relu", x)
+    is_inside = net.flag(0.3) and not is_sparse
     y = layer(net, net.call("negative", x) if is_inside else x, contraction)
     if net.flag(0.15):
         y = per_channel(net, net.call("reshape", y, newshape=[-3, -2]), -1)
@@ -52,16 +57,20 @@ class Product:
     unit: int = 1
     """The columns are counted in these."""
     narrow: float = 0.15
+    links: int = 1
+    """The depth is counted in these."""
+    is_sparse: bool = False
 
     def __call__(self, net: Network) -> Tensor:
         net.be_dynamic(self.dynamic)
         open_weights = 0.5 * (1 - self.constant)
-        rows, depth = net.length(*self.rows), net.length(*self.depth, chance=open_weights)
+        rows = net.length(*self.rows)
+        depth = net.length(*self.depth, chance=open_weights) * self.links
         columns = net.length(*self.columns, chance=open_weights) * self.unit
         batch = [net.size(1, 3) for _ in range(net.choice(1, 1, 2) * net.flag(self.batched))]
         product = dense(net, depth, columns, batch[net.choice(0, 0, 1, 2) :], self.across)
         product = attrs.evolve(product, constant=self.constant, narrow=self.narrow)
-        return _around(net, [*batch, rows, depth], net.dtype(*self.dtypes), product)
+        return _around(net, [*batch, rows, depth], net.dtype(*self.dtypes), product, self.is_sparse)
 
 
 @attrs.frozen
@@ -80,12 +89,15 @@ class Convolution:
     """How many times larger the image is made by padding, beyond what keeps its size."""
     is_transposed: bool = False
     narrow: float = 0.15
+    links: int = 1
+    """The inputs are counted in these."""
+    is_sparse: bool = False
 
     def __call__(self, net: Network) -> Tensor:
         rank, is_channels_last = net.choice(1, 1, *[2] * 9, 3), net.flag(0.6)
         shortest, longest = (max(round(count ** (1 / rank)), 1) for count in self.pixels)
         space = [net.length(shortest, longest, chance=0.6) for _ in range(rank)]
-        groups, inputs = net.size(*self.groups), net.size(*self.inputs)
+        groups, inputs = net.size(*self.groups), net.size(*self.inputs) * self.links
         outputs = net.size(*self.outputs)
         taps = [min(net.choice(*self.taps), 3 if rank == 3 else 9) for _ in space]
         dilation = [net.choice(1, 1, 1, 2) for _ in space]
@@ -113,7 +125,7 @@ class Convolution:
         contraction = Contraction(
             name, weights, chain, axis, attributes, self.constant, self.narrow
         )
-        return _around(net, shape, net.dtype(*self.dtypes), contraction)
+        return _around(net, shape, net.dtype(*self.dtypes), contraction, self.is_sparse)
 
 
 def perceptron(net: Network) -> Tensor:
@@ -272,6 +284,7 @@ _NARROW = Product((1, 30), (30, 200), (30, 100), ("float32",), 0.9, batched=0.15
 _BY_VECTOR = Product((1, 1), (1, 30), (9, 60), (*_QUICK, "float64", "int8"), constant=0)
 _AHEAD = Product((257, 300), (850, 1250), (17, 36), _QUICK, constant=0, across=1, dynamic=0)
 _ONE_TILE = Product((1, 6), (2, 90), (1, 2), _FLOATS, constant=0, across=1, dynamic=0, unit=192)
+_SPARSE: dict[str, Any] = {"dtypes": ("float32",), "constant": 1, "links": 8, "is_sparse": True}
 
 PRODUCTS: dict[str, Model] = {
     "small product": Product((1, 20), (1, 40), (1, 70), batched=0.6),
@@ -307,6 +320,11 @@ PRODUCTS: dict[str, Model] = {
     ),
     "narrow table": narrow_table,
     "narrow blocks": packed_layer,
+    "sparse rows": Product((1, 90), (4, 26), (64, 210), batched=0.2, **_SPARSE),
+    "sparse pixels": Convolution((4, 50), (4, 11), (64, 110), (1, 2), (1, 2, 3), **_SPARSE),
+    "sparse and transposed": Convolution(
+        (4, 12), (4, 9), (64, 80), taps=(2, 3), is_transposed=True, **_SPARSE
+    ),
     "no terms": Product((1, 9), (0, 0), (1, 40), batched=0.4),
     "stem": Convolution((25, 200), (1, 4), (4, 40), taps=(3, 3, 5, 7)),
     "large image": Convolution((1100, 2500), (1, 6), (3, 24), dtypes=(*_QUICK, "uint8")),

@@ -35,6 +35,7 @@ class Layer:
     zero_point: int = 0
     scales: str = ""
     """If set, the weights have 4 bits, and scales of this dtype."""
+    rectified: bool = False
 
     @cache  # noqa: B019
     def build(self):
@@ -55,6 +56,8 @@ class Layer:
             rows, length = self.right
             codes, scales = random((rows, length // 2), "uint8"), random((rows, 3), self.scales)
             right = tw.op.qnn.dequantize_packed(codes, scales, tw.const(8)).astype(self.dtype)
+        if self.rectified:
+            left = tw.op.nn.relu(left)
         if is_integer:
             left, right = left.astype("int32") - self.zero_point, right.astype("int32")
         result = tw.op[self.operator](left, right, **dict(self.attributes))
@@ -123,6 +126,8 @@ LAYERS = {
     "transposed": conv(
         (1, 4, 5, 6), (3, 4, 6, 5), "_transpose", strides=(2, 3), padding=(1,), groups=2
     ),
+    "sparse product": product((70, 136), (136, 75), rectified=True),
+    "sparse taps": conv((1, 5, 4, 40), (3, 3, 40, 64), padding=(1,), rectified=True),
     "depthwise": conv((2, 7, 9, 37), (3, 3, 1, 37), groups=37, padding=(1,), strides=(1, 2)),
     "wide depthwise": conv((1, 9, 8, 11), (7, 7, 1, 11), groups=11, padding=(3,)),
     "depthwise multiplier": conv((1, 8, 8, 5), (6, 6, 1, 15), groups=5, symbolic=True),
@@ -236,6 +241,18 @@ def test_taps_on_padding_count_when_a_weight_is_not_finite():
     module = tw.module(tw.Function([x], tw.op.nn.conv1d(x, weights, padding=[1])))
     found = tw.compile(module)(np.ones(x.shape, np.float32))
     assert_same_bits(found[0, :2], np.float32([[np.nan, np.inf, np.inf], [256, 384, 256]]))
+
+
+@pytest.mark.parametrize("weight", [2, np.inf])
+def test_only_zeros_that_change_nothing_are_skipped(weight):
+    x, weights = tw.var("x", shape=("rows", 72)), random((72, 64), "float32")
+    weights[70, 3] = weight
+    module = tw.module(tw.Function([x], tw.op.nn.relu(x) @ weights))
+    rows = np.zeros((5, 72), np.float32)
+    rows[1], rows[2, 71], rows[3, 40], rows[4, 0] = 1, np.nan, 1e-42, np.inf
+    compiled, reference = tw.compile(module), tw.interpret(module)
+    for count in (0, 1, 5):
+        assert_same_bits(compiled(rows[:count]), reference(rows[:count]))
 
 
 def test_a_chain_that_underflows_to_negative_zero_gives_positive_zero():

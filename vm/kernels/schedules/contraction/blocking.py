@@ -115,8 +115,8 @@ def choose_blocking(product: Product, tile: Tile, packing: Packing) -> Blocking:
         width = min(width, _SUMS_BLOCK // ((height + tile.rows) * line))
 
     height, width = _shared_out(product, tile, packing, height, max(width, 1))
-    height = _even_part(product.rows, height)
-    width = _even_part(panels, width)
+    height = even_part(product.rows, height)
+    width = even_part(panels, width)
     _BANDS.made_if(height < product.fewest_rows)
     _STRIPS.made_if(width < least(panels))
     return Blocking(math.ceil(height / tile.rows) * tile.rows, width, pass_steps)
@@ -154,7 +154,7 @@ def _pass_steps(product: Product, line: int, packing: Packing) -> int | None:
     if product.margins or not isinstance(product.chain, int) or product.chain > longest:
         _LONG_CONSTANT.made_if(packing.is_constant and guess(product.steps) > usual)
         _LONG.made_if(not packing.is_constant and guess(product.steps) > usual)
-        return _even_part(product.steps, usual)
+        return even_part(product.steps, usual)
     return None
 
 
@@ -189,7 +189,7 @@ def _capped(size: Dim, most: int) -> int:
     return min(size, most) if isinstance(size, int) else most
 
 
-def _even_part(whole: Dim, most: int) -> int:
+def even_part(whole: Dim, most: int) -> int:
     """The least size that cuts `whole` into no more parts than `most` does."""
     if not isinstance(whole, int):
         return most

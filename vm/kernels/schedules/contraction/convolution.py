@@ -14,6 +14,7 @@ from twinvm.vm.kernels.schedules.contraction.geometry import Axis, axes_of, bord
 from twinvm.vm.kernels.schedules.contraction.operands import as_view, guess, least
 from twinvm.vm.kernels.schedules.contraction.product import Product
 from twinvm.vm.kernels.schedules.contraction.source import source_of
+from twinvm.vm.kernels.schedules.contraction.sparse import skips_zeros
 from twinvm.vm.kernels.schedules.contraction.tiled import multiply
 from twinvm.vm.kernels.schedules.writer import KernelWriter
 
@@ -42,6 +43,8 @@ def should_skip_taps(writer: KernelWriter) -> bool:
     (x, weights), axes = stage.operands, axes_of(stage)
     if all(axis.border == (0, 0) for axis in axes) or not is_finite(weights, writer.group):
         return False
+    if skips_zeros(writer):  # Its chains pause anyway.
+        return True
     depth, outputs = map(guess, weights.shape[-2:])
     arithmetic = choose_arithmetic(writer, x, weights)
     pause = (_PAUSE_COST + _LISTING_COST / outputs) * arithmetic.depth

@@ -41,7 +41,7 @@ _STRIPS_AHEAD = 2
 _IF_FEW = Decision("tail: rows that may be few")
 _TURNED = Decision("few rows: the matrix is turned over")
 _MAY_BE_CROWDED = Decision("few rows: lines that may share cache sets")
-_HALVES = Decision("few rows: halves of vectors are loaded", needs=("avx2",))
+_HALVES = Decision("few rows: halves of vectors are loaded", needs=("avx2",), unless=("avx512bw",))
 _ALONG = Decision("few rows: the matrix is read as it lies")
 
 

@@ -13,18 +13,18 @@ import attrs
 
 from twinvm.ir import dims
 from twinvm.ir.dims import Dim
-from twinvm.ir.loops.nodes import LANE, Buffer, Lanes, Operand
-from twinvm.ir.primitives import elementwise as prim
+from twinvm.ir.loops.nodes import LANE, Buffer, Lanes
 from twinvm.vm.decisions import Decision
-from twinvm.vm.kernels.index_algebra import Index, linearise
+from twinvm.vm.kernels.index_algebra import Index
 from twinvm.vm.kernels.schedules.contraction import prefetching
 from twinvm.vm.kernels.schedules.contraction.blocking import plan_for
+from twinvm.vm.kernels.schedules.contraction.finishing import finish_block
 from twinvm.vm.kernels.schedules.contraction.packer import Piece
-from twinvm.vm.kernels.schedules.contraction.panels import Panels, column_totals, panels_for
-from twinvm.vm.kernels.schedules.contraction.plain import finish_chain
+from twinvm.vm.kernels.schedules.contraction.panels import Panels, panels_for
 from twinvm.vm.kernels.schedules.contraction.plan import Packing, Part, ProductPlan
 from twinvm.vm.kernels.schedules.contraction.product import Product
 from twinvm.vm.kernels.schedules.contraction.rows import RowList, Tiling, list_rows
+from twinvm.vm.kernels.schedules.contraction.sparse import multiply_sparsely, skips_zeros
 from twinvm.vm.kernels.schedules.contraction.tiles import Sums, Tile
 from twinvm.vm.kernels.schedules.contraction.widening import NarrowPiece
 from twinvm.vm.kernels.schedules.writer import KernelWriter
@@ -35,6 +35,9 @@ _LONE_AND_LONG = Decision("tail: a row that may be alone, in passes")
 
 
 def multiply(writer: KernelWriter, product: Product) -> None:
+    if skips_zeros(writer):
+        multiply_sparsely(writer, product)
+        return
     stage, plan = writer.group.stage, plan_for(product, writer.group, writer.machine)
     assert stage.epilogue is not None
     writer.allow_in_place(stage.epilogue, but_not=stage.operands)
@@ -169,19 +172,7 @@ class _Task:
             yield from one_panel
 
     def _finish(self, rows: Part, panels: Part) -> None:
-        """Put the finished sums of these rows and panels through the epilogue."""
-        writer, product, tile = self.writer, self.plan.product, self.plan.tile
-        for column, lanes in self.plan.columns_of(writer, panels):
-            with writer.loop(rows.count) as row:
-                held = row * self._pitch + column - panels.first * tile.columns
-                total: Operand = writer.load(self._sums, held, Lanes(lanes.width))
-                if product.arithmetic.shift:
-                    at = linearise((*self.batch, column), (*product.batch, product.columns))
-                    ones = writer.load(column_totals(writer, product), at, lanes)
-                    excess = writer.apply(prim.multiply, ones, product.arithmetic.shift)
-                    total = writer.apply(prim.subtract, total, excess)
-                index = product.result_index(self.batch, rows.first + row, column)
-                finish_chain(writer, index, total, lanes)
+        finish_block(self.writer, self.plan, self.batch, rows, panels, self._sums, self._pitch)
 
 
 @attrs.frozen
