@@ -16,7 +16,8 @@ from twinvm.ir.text.imports import Imports
 from twinvm.ir.text.namespace import Alias, Definitions
 from twinvm.ir.text.prelude import namespace_of
 from twinvm.ir.text.read_definitions import DefinitionReader
-from twinvm.ir.text.read_expressions import INFIX, KEYWORDS, ExpressionReader
+from twinvm.ir.text.read_expressions import KEYWORDS, ExpressionReader
+from twinvm.ir.text.read_infix import INFIX
 from twinvm.ir.text.scanner import NUMBER, STRING, Scanner, UnclosedComment
 from twinvm.ir.types import Type
 from twinvm.ir.walk import atoms_read

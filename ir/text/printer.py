@@ -19,7 +19,7 @@ from twinvm.ir.text.metadata import metadata_text
 from twinvm.ir.text.namespace import Definitions
 from twinvm.ir.text.prelude import namespace_of, prelude_names
 from twinvm.ir.text.read_definitions import VERSION
-from twinvm.ir.text.read_expressions import INFIX
+from twinvm.ir.text.read_infix import INFIX
 from twinvm.ir.text.spelling import (
     Speller,
     attribute_texts,

@@ -1,9 +1,7 @@
-"""Reads expressions into the surface graph, by recursive descent.
+"""Reads functions, blocks and atoms into the surface graph, by recursive descent.
 
-What may be long (bindings, infix chains, lists, nests of constructors) is read in loops.
+What may be long (bindings, lists, nests of constructors) is read in loops.
 """
-
-import re
 
 import numpy as np
 
@@ -14,53 +12,29 @@ from twinvm.ir.nodes import Pattern, Var
 from twinvm.ir.operator import Operator
 from twinvm.ir.ops.catalogue import advice_for_unknown, built_in_operators, known_operators
 from twinvm.ir.syntax import graph
-from twinvm.ir.syntax.calls import chained_operand, operation, short_circuit
 from twinvm.ir.syntax.derivatives import DERIVATIVES, derivative
 from twinvm.ir.syntax.float_maps import MAP_FLOATS, map_floats
 from twinvm.ir.syntax.graph import Term
-from twinvm.ir.syntax.loops import Loop
 from twinvm.ir.syntax.patterns import Step, as_parameter, chained, unpacked
 from twinvm.ir.text import hints
 from twinvm.ir.text.namespace import QUALIFIER, Namespace
 from twinvm.ir.text.numbers import starts_number
+from twinvm.ir.text.read_control import ControlReader
+from twinvm.ir.text.read_infix import InfixReader
 from twinvm.ir.text.read_literals import LiteralReader
 from twinvm.ir.text.read_operators import OperatorReader
 from twinvm.ir.text.read_patterns import PatternReader, check_field_count, no_such_constructor
-from twinvm.ir.text.read_subscripts import SubscriptReader
 from twinvm.ir.text.read_types import TypeReader
-from twinvm.ir.text.scanner import NUMBER, Scanner, abridged
+from twinvm.ir.text.scanner import Scanner, abridged
 from twinvm.ir.text.suppression import SUPPRESSIONS
 from twinvm.ir.text.tvm_habits import ANNOTATIONS, SYNONYMS, read_annotation
 from twinvm.ir.text.variables import Variables
 from twinvm.ir.types import Hole, Type
 from twinvm.ir.walk import pattern_vars
 
-_LEVELS = (
-    {"||": ""},
-    {"&&": ""},
-    {"==": "equal", "!=": "not_equal"},
-    {"<": "less", "<=": "less_equal", ">": "greater", ">=": "greater_equal"},
-    {"|": "bitwise_or"},
-    {"^": "bitwise_xor"},
-    {"&": "bitwise_and"},
-    {"<<": "left_shift", ">>": "right_shift"},
-    {"+": "add", "-": "subtract"},
-    {"*": "multiply", "/": "divide", "%": "floor_mod", "@": "matmul"},
-)
-INFIX = {
-    symbol: (precedence, operator)
-    for precedence, level in enumerate(_LEVELS, 1)
-    for symbol, operator in level.items()
-}
-"""The precedence and the operator of each infix symbol but `**`. All associate to the left."""
-_ORDERING = INFIX["<"][0]
-PREFIX = {"-": "negative", "~": "bitwise_not", "!": "logical_not"}
-
 KEYWORDS = ("def", "type", "let", "fn", "if", "else", "match", "meta", "tensor", "_")
 """`loop`, `import` and the like are not among them: programs may have such names of their own."""
 REFERENCES = ("ref", "ref_read", "ref_write")
-_POSTFIX = ("(", "[", ".")
-_POWER_OF_NUMBER = re.compile(rf"\s*(?:{NUMBER}|\w+)\s*\*\*")
 
 
 class ExpressionReader:
@@ -73,8 +47,11 @@ class ExpressionReader:
         self.patterns = PatternReader(scanner, namespace, self.types, self.variables)
         self.free_variables: list[Var] | None = None
         """Where `free_var` puts its variables, if one may come here."""
+        self._infix = InfixReader(scanner, namespace, self.types, self.variables, self._atom)
+        self.expression = self._infix.expression
         self._operators = OperatorReader(scanner, self.literals, self.expression)
-        self._subscripts = SubscriptReader(scanner, namespace, self.types, self.expression)
+        parts = self.expression, self.sequence, self._block, self._parenthesised
+        self._control = ControlReader(scanner, namespace, self.variables, self.patterns, *parts)
 
     # Functions and blocks
 
@@ -190,98 +167,6 @@ class ExpressionReader:
         steps += unpacked(pattern, value)
         self.variables.declare_together(pattern_vars(pattern))
 
-    # Operators and calls
-
-    def expression(self, first: Term | None = None) -> Term:
-        """Read an expression, or the rest of one whose `first` atom has been read."""
-        scanner = self.scanner
-        right = self._operand(first)
-        waiting: list[tuple[Term, str, Span]] = []
-        chains: set[Span] = set()
-        while True:
-            precedence = INFIX[scanner.text][0] if scanner.text in INFIX else 0
-            while waiting and INFIX[waiting[-1][1]][0] >= precedence:
-                left, symbol, span = waiting.pop()
-                if chains and span in chains:
-                    right = chained_operand(right, span)
-                if INFIX[symbol][0] == precedence == _ORDERING:
-                    chains.add(scanner.span())
-                if operator := INFIX[symbol][1]:
-                    right = operation(operator, span, left, right)
-                else:
-                    right = short_circuit(symbol, left, right, span)
-            if not precedence:
-                if scanner.kind in ("local", "global"):
-                    self._refuse_joined_sigil()
-                return right
-            waiting.append((right, scanner.text, scanner.span()))
-            scanner.advance()
-            if scanner.text == "=":
-                advice = f"values never change: write `let %x = %x {waiting[-1][1]} ...;`"
-                scanner.unexpected("an expression", advice)
-            right = self._operand()
-
-    def _refuse_joined_sigil(self) -> None:
-        scanner = self.scanner
-        sigil, name = scanner.text[0], scanner.text[1:]
-        is_declared = self.variables.get(name) if sigil == "%" else name in self.namespace.functions
-        before = scanner.code[scanner.previous_end - 1 : scanner.start]
-        if not is_declared and "\n" not in before and "}" not in before:  # Else a `;` is missing.
-            advice = f"as an operator, `{sigil}` needs a space after it: `{sigil} {abridged(name)}`"
-            scanner.unexpected("an operator", advice)
-
-    def _operand(self, first: Term | None = None) -> Term:
-        """`**` binds tighter than a sign on its left, and looser than one on its right."""
-        scanner = self.scanner
-        waiting: list[tuple[str, Span, tuple[Term, ...]]] = []
-        while True:
-            if first and not waiting:
-                term = self._postfixed(first, first.span)
-            else:
-                while scanner.text in PREFIX and not self._at_negative_number():
-                    span = scanner.span()
-                    waiting.append((PREFIX[scanner.advance()], span, ()))
-                start, end = scanner.start, scanner.end
-                term = self._atom()
-                if scanner.text in _POSTFIX or scanner.kind == "field":
-                    term = self._postfixed(term, scanner.span_at(start, end - start))
-            if scanner.text != "**":
-                break
-            waiting.append(("power", scanner.span(), (term,)))
-            scanner.advance()
-        for name, span, bases in reversed(waiting):
-            term = operation(name, span, *bases, term)
-        return term
-
-    def _at_negative_number(self) -> bool:
-        scanner = self.scanner
-        if scanner.text != "-" or not starts_number(scanner.peek()):
-            return False
-        return not _POWER_OF_NUMBER.match(scanner.code, scanner.end)
-
-    def _postfixed(self, term: Term, start: Span) -> Term:
-        scanner = self.scanner
-        while scanner.text in _POSTFIX or scanner.kind == "field":
-            if scanner.text == "(":
-                args = tuple([self._argument() for _ in scanner.items("(", ")")])
-                term = graph.Call(term, args, span=start)
-            elif scanner.text == "[":
-                term = self._subscripts.subscript(term)
-            elif scanner.text == ".":
-                term = self._subscripts.member(term)
-            elif len(scanner.text) > 10:
-                scanner.fail("no tuple has that many fields")
-            else:
-                span = scanner.span()
-                term = graph.Project(term, int(scanner.advance()[1:]), span=span)
-        return term
-
-    def _argument(self) -> Term:
-        scanner = self.scanner
-        if scanner.kind == "name" and scanner.peek() == "=":
-            scanner.fail("only operators take attributes", "pass arguments by position")
-        return self.expression()
-
     def _construction(self, constructor: nodes.Constructor, span: Span) -> Term:
         scanner = self.scanner
         if scanner.text != "(":
@@ -315,7 +200,7 @@ class ExpressionReader:
                 scanner.advance()
                 continue
             else:
-                fields.append(self._argument())
+                fields.append(self._infix.argument())
             if not scanner.accept(",") and scanner.text != ")":
                 scanner.unexpected("`,` or `)`")
 
@@ -343,9 +228,9 @@ class ExpressionReader:
                 scanner.advance()
                 return self.function(span)
             case "if":
-                return self._if()
+                return self._control.if_()
             case "match":
-                return self._match(span)
+                return self._control.match(span)
             case "tensor":
                 return nodes.Constant(self.literals.tensor(), span=span)
             case "meta":
@@ -372,20 +257,20 @@ class ExpressionReader:
         if name in ANNOTATIONS and scanner.text == "(":
             return read_annotation(scanner, name, self.expression, span)
         if name == "loop" and scanner.text == "(":
-            return self._loop(span)
+            return self._control.loop(span)
         if name in self.types.symbols and scanner.text not in ("(", "="):
             return graph.Size(dims.symbol(name), span=span)
         if name in DERIVATIVES and scanner.text != "=":
             return self._derivative(name, span)
         if name == MAP_FLOATS and scanner.text == "(":
-            return map_floats([self._argument() for _ in scanner.items("(", ")")], span)
+            return map_floats([self._infix.argument() for _ in scanner.items("(", ")")], span)
         raise self._no_operator(name, span)
 
     def _derivative(self, name: str, span: Span) -> Term:
         if self.scanner.text != "(":
             arity = len(DERIVATIVES[name])
             return graph.as_function(arity, lambda args: derivative(name, args, span), span)
-        args = [self._argument() for _ in self.scanner.items("(", ")")]
+        args = [self._infix.argument() for _ in self.scanner.items("(", ")")]
         return derivative(name, tuple(args), span)
 
     def _written_out(self, form: Operator, span: Span) -> Term:
@@ -448,90 +333,3 @@ class ExpressionReader:
             scanner.unexpected("`,` or `)`")
         scanner.leave("brackets")
         return term
-
-    def _subject(self, keyword: str) -> Term:
-        if self.scanner.text != "(":
-            self.scanner.unexpected(f"`(` after `{keyword}`", f"write `{keyword} (...) {{`")
-        return self._parenthesised(self.scanner.span())
-
-    def _if(self) -> Term:
-        scanner = self.scanner
-        arms = []
-        while scanner.text == "if":
-            span = scanner.span()
-            scanner.advance()
-            arms.append((self._subject("if"), self._block(), span))
-            if not scanner.accept("else"):
-                both = "an `if` has a value, so it needs both branches"
-                scanner.unexpected("`else`", None if scanner.text == "elif" else both)
-        result = self._block()
-        for condition, then, span in reversed(arms):
-            result = graph.If(condition, then, result, span=span)
-        return result
-
-    # Loops
-
-    def _loop(self, span: Span) -> Term:
-        scanner = self.scanner
-        variables, initial = [], []
-        for _ in scanner.items("(", ")"):
-            variables.append(self.patterns.declaration())
-            scanner.expect("=", "and the variable's first value")
-            initial.append(self.expression())
-        loop = Loop(tuple(variables), tuple(initial), span)
-        if scanner.accept("for"):
-            return self._for(loop)
-        if not scanner.accept("while"):
-            scanner.unexpected("`for` or `while`")
-        with self.variables.scope():
-            self.variables.declare_together(variables)
-            return loop.while_(self._subject("while"), self._block())
-
-    def _for(self, loop: Loop) -> Term:
-        """What follows `in` does not see the loop's variables."""
-        scanner = self.scanner
-        item = self.patterns.irrefutable()
-        scanner.expect("in")
-        span = scanner.span()
-        if not scanner.accept("range"):
-            items, list_type = self.expression(), self.namespace.types[QUALIFIER + "List"]
-            return loop.over_list(item, items, list_type, self._round(loop, item))
-        bounds = [self.expression() for _ in scanner.items("(", ")")]
-        if not isinstance(item, Var | nodes.Wildcard):
-            scanner.fail("a `range` counts in one variable", span=item.span)
-        counter = item if isinstance(item, Var) else Var("", span=item.span)
-        return loop.over_range(counter, bounds, self._round(loop, item), span)
-
-    def _round(self, loop: Loop, item: Pattern) -> Term:
-        with self.variables.scope():
-            self.variables.declare_together([*loop.variables, *pattern_vars(item)])
-            return self._block()
-
-    # Matches
-
-    def _match(self, span: Span) -> Term:
-        scanner = self.scanner
-        scanner.advance()
-        partial = scanner.accept("?")
-        subject = self._subject("match")
-        scanner.enter("blocks")
-        scanner.expect("{")
-        clauses = []
-        while not scanner.accept("}"):
-            with self.variables.scope():
-                pattern = self.patterns.pattern()
-                self.variables.declare_together(pattern_vars(pattern))
-                scanner.expect("=>", "after the pattern")
-                clauses.append((pattern, self._clause_body()))
-        scanner.leave("blocks")
-        return graph.Match(subject, tuple(clauses), partial, span=span)
-
-    def _clause_body(self) -> Term:
-        scanner = self.scanner
-        braced = scanner.accept("{")
-        body = self.sequence()
-        if braced and not scanner.accept("}"):
-            scanner.unexpected("`;` or `}`")
-        if not scanner.accept(",") and not braced and scanner.text != "}":
-            scanner.unexpected("`,` or `}`")
-        return body
