@@ -8,8 +8,8 @@ from twinvm.ir import dims, dtypes
 from twinvm.ir.inference.open_dtypes import OpenDType
 from twinvm.ir.inference.scope import Scope
 from twinvm.ir.inference.solver import Solver
-from twinvm.ir.inference.symbols import symbols_in
-from twinvm.ir.nodes import DataType
+from twinvm.ir.inference.symbols import measurable_symbols, symbols_in
+from twinvm.ir.nodes import DataType, Expr, OpCall
 from twinvm.ir.types import (
     AdtType,
     FunctionType,
@@ -22,6 +22,7 @@ from twinvm.ir.types import (
     dims_in,
     display_name,
 )
+from twinvm.ir.walk import symbols_read
 
 
 class Annotations:
@@ -119,3 +120,23 @@ def unknown_symbol(name: str, span: Span) -> TypeCheckError:
         f"a parameter or `let` introduces it as one whole dimension of a tensor, as in "
         f"`%x: Tensor[({name}, 4), float32]`; write `?` for a size that is not known",
     )
+
+
+def require_symbols(expr: Expr, scope: Scope) -> None:
+    for name in symbols_read(expr):
+        if not scope.has_symbol(name):
+            raise unknown_symbol(name, expr.span)
+
+
+def require_values(call: OpCall) -> None:
+    for value in call.attributes.values():
+        if isinstance(value, TypeParam):
+            message = f"no argument tells what `{value}` is"
+            raise TypeCheckError(message, call.span, "mention it in the type of a parameter")
+
+
+def unmeasurable(type_: Type, scope: Scope) -> list[str]:
+    """The new symbols in `type_` that a check cannot read off a value."""
+    symbols = new_symbols(type_, scope)
+    measurable = set(measurable_symbols(type_)) if symbols else ()
+    return [name for name in symbols if name not in measurable]

@@ -1,56 +1,48 @@
 """Rewrites a module with an unknown wherever a type is missing, and tells the solver what flows."""
 
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from itertools import count
 from typing import TypeAlias
 
 import attrs
 
-from twinvm.base.errors import TypeCheckError, suggest
+from twinvm.base.errors import TypeCheckError
 from twinvm.base.search import circles
-from twinvm.base.source import Span
 from twinvm.ir import nodes
-from twinvm.ir.inference import generics, sites
+from twinvm.ir.inference import sites
 from twinvm.ir.inference.annotations import (
     Annotations,
     new_symbols,
     parameter_symbols,
+    require_symbols,
+    require_values,
     unknown_symbol,
+    unmeasurable,
 )
 from twinvm.ir.inference.drafts import Copies, Draft, Expansion, expansion_at
-from twinvm.ir.inference.instances import Generic, Instances
+from twinvm.ir.inference.instances import Generic
+from twinvm.ir.inference.instantiation import Instantiator, mapped
 from twinvm.ir.inference.literals import LiteralUse, constant_of
+from twinvm.ir.inference.mentions import Mentions
 from twinvm.ir.inference.open_dtypes import SOME, OpenDType, with_defaults
 from twinvm.ir.inference.rules import Rules
 from twinvm.ir.inference.scope import Scope
 from twinvm.ir.inference.solver import Solver
-from twinvm.ir.inference.symbols import measurable_symbols
-from twinvm.ir.inference.templates import is_generic
-from twinvm.ir.module import INSTANCE_OF, Module
+from twinvm.ir.module import Module
 from twinvm.ir.nodes import Atom, Binding, Block, Expr, Pattern, Var
 from twinvm.ir.subtyping import Subtyping
-from twinvm.ir.syntax.float_maps import FloatMap
 from twinvm.ir.syntax.members import Member, size_again
 from twinvm.ir.text.prelude import prelude_function, prelude_names
 from twinvm.ir.types import (
-    PRELUDE,
-    FunctionType,
     Hole,
     TensorType,
     TupleType,
     Type,
-    TypeParam,
-    display_name,
 )
 from twinvm.ir.walk import (
     ATOMS,
-    all_bindings,
-    atoms_read,
     globals_mentioned,
     mentioned,
-    symbols_read,
 )
 
 _Number: TypeAlias = nodes.Literal | nodes.Size | nodes.Overloaded
@@ -73,20 +65,15 @@ class Drafter:
 
     def __init__(self, whole: Module, *, adapts: bool) -> None:
         self._adapts = adapts
-        self._globals = dict(whole.functions)
-        self._templates = whole.generics if adapts else {}
-        for name in self._templates:
-            self._globals.pop(name, None)
+        templates = whole.generics if adapts else {}
+        self._globals = {k: each for k, each in whole.functions.items() if k not in templates}
         self._module = Module(self._globals, whole.types)
         self.solver = Solver(Subtyping(whole.types))
         self._annotations = Annotations(whole.types, self.solver)
         self._rules = Rules(self._module, self.solver)
-        self._instances = Instances(self.solver, self._rules)
-        self._generics: dict[str | Var, Generic] = {}
-        self._origins: dict[str | Var, sites.Origin | None] = {}
-        self._uses: Counter[Atom] = Counter()
-        self._serial = count(1)
-        self._vars: dict[Var, Var] = {}
+        self._mentions = Mentions(self.solver, self._rules, self._globals)
+        self._vars = self._mentions.vars
+        self._instantiator = Instantiator(self._mentions, templates, adapts=adapts)
         self._operands: dict[Var, Atom] = {}
         """What the parameters of expansions stand for."""
         self._numbers: dict[Var, _Number] = {}
@@ -94,7 +81,6 @@ class Drafter:
         self._shapes: dict[Var, Atom] = {}
         """The variables that name a whole `.shape`, each with its tensor."""
         self._names: list[str] = []
-        self._polymorphic: dict[Var, nodes.Function] = {}
         self._annotated: dict[Var, tuple[str, ...]] = {}
         self._restated: set[Var] = set()
         self._symbols: set[str] = set()
@@ -116,7 +102,7 @@ class Drafter:
             self._annotated,
             self._restated,
             self._symbols,
-            self._origins,
+            self._instantiator.origins,
         )
 
     def _postpone_in_turn(self, steps: Mapping[str, Callable[[], None]], module: Module) -> None:
@@ -131,6 +117,20 @@ class Drafter:
             self.solver.postpone(step)
 
     # Functions
+
+    def _add_global(self, name: str, function: nodes.Function) -> None:
+        self._declare(name, function)()
+
+    def _generic(self, atom: Atom) -> Generic | None:
+        return self._instantiator.generic(atom, self._add_global)
+
+    def _sized_global(self, atom: Atom) -> nodes.Function | None:
+        named = mentioned(atom)
+        name = named.name if isinstance(named, nodes.Global) else None
+        if name and name not in self._globals and name in prelude_names():
+            # Only an expansion can mention a function of the prelude that the module lacks.
+            self._add_global(name, prelude_function(name))
+        return self._mentions.sized_global(atom)
 
     def _declare(self, name: str, function: nodes.Function) -> Callable[[], None]:
         """Draft a global's signature, and give the step that drafts its body."""
@@ -149,7 +149,7 @@ class Drafter:
             self._rules.require_known(param)
 
         def define() -> None:
-            self._count_uses(function)
+            self._instantiator.count_uses(function)
             self._globals[name] = self._define(function, self._globals[name], _Body(scope.nested()))
 
         return define
@@ -190,7 +190,7 @@ class Drafter:
         own = self._vars[var] = Var(var.name, header.type, span=var.span)
         self.solver.extents.limit(own.type, function.span)
         if function.type_params:
-            self._polymorphic[own] = header
+            self._mentions.polymorphic[own] = header
         return outer.bind(own, self._define(function, header, body))
 
     def _bind_all(self, variables: Sequence[Var], body: _Body) -> tuple[Var, ...]:
@@ -203,79 +203,16 @@ class Drafter:
             if new_symbols(var.type, scope):
                 measured.append(var)
         # A parameter of size `n + 1` may come before the one of size `n`.
-        for var in sorted(measured, key=lambda var: bool(_unmeasurable(var.type, scope))):
+        for var in sorted(measured, key=lambda var: bool(unmeasurable(var.type, scope))):
             self._restate(var, body)
         return tuple(drafted)
 
-    # Generic functions
-
-    def _generic(self, atom: Atom) -> Generic | None:
-        if not self._adapts or not isinstance(atom, nodes.Global):
-            return self._generics.get(atom) if isinstance(atom, Var) else None
-        if (name := atom.name) not in self._generics:
-            function = self._templates.get(name)
-            if name.startswith(PRELUDE) and name in prelude_names():
-                function = prelude_function(name)
-            if not function or not is_generic(function):
-                return None
-            self._generics[name] = Generic(function, partial(self._global_instance, name))
-        return self._generics[name]
-
-    def _global_instance(self, of: str, copy: nodes.Function, _: Var) -> tuple[nodes.Global, Type]:
-        while (name := f"{display_name(of)}<{next(self._serial)}>") in self._globals:
-            pass
-        attributes = {**copy.attributes, INSTANCE_OF: display_name(of)}
-        self._origins[name] = self.solver.origin
-        self._declare(name, attrs.evolve(copy, attributes=attributes))()
-        return nodes.Global(name), self._globals[name].type
-
-    def _count_uses(self, function: nodes.Function) -> None:
-        if self._adapts:
-            self._uses.update(atoms_read(function))
-            # `map_floats` may use its function any number of times.
-            self._uses.update(filter(None, (_mapped(b.value) for b in all_bindings(function.body))))
-
-    def _needs_copies(self, var: Var, value: nodes.Function) -> bool:
-        """A `fn` that is mentioned once, such as a loop, is simply typed by that use."""
-        if not is_generic(value):
-            return False
-        recursions = sum(atom is var for atom in atoms_read(value))
-        return bool(value.type_params) or self._uses[var] - recursions > 1
-
     def _bind_copies(self, var: Var, function: nodes.Function, body: _Body) -> None:
         copies = _Body(body.scope)
-
-        def instance(copy: nodes.Function, own: Var) -> tuple[Var, Type]:
-            self._count_uses(copy)
-            drafted = self._closure(own, attrs.evolve(copy, type_params=()), copies)
-            self._origins[drafted] = self.solver.origin
-            return own, drafted.type
-
-        self._generics[var] = Generic(function, instance, (var, body.scope))
+        self._instantiator.add_local(
+            var, function, body.scope, partial(self._closure, outer=copies)
+        )
         body.bind(var, Copies(copies.bindings))
-
-    def _generic_call(self, call: nodes.Call, generic: Generic, body: _Body) -> tuple[Expr, Type]:
-        scope, span, args = body.scope, call.span, self._atoms(call.args, body)
-        expansion, result = Expansion(span=span), self.solver.unknown(scope)
-
-        def link(instance: Var | nodes.Global, outline: Type | None) -> None:
-            mention = instance if isinstance(instance, Var) else attrs.evolve(instance, span=span)
-            linked = nodes.Call(self._mention(mention, scope), args, span=span)
-            if isinstance(outline, FunctionType):
-                header = attrs.evolve(
-                    self._globals[instance.name],
-                    params=tuple(Var("", param) for param in outline.params),
-                    result_type=outline.result,
-                )
-                type_ = generics.sized_call_type(self.solver, linked, header, {}, scope)
-            else:
-                type_ = self._call_type(linked, scope)
-            value = Var("", type_, span=span)
-            expansion.drafts.append(Block((Binding(value, linked),), value))
-            self.solver.flow(value.type, result, sites.Site(span, "this call", "it is used as"))
-
-        self._instances.call(generic, nodes.Call(call.callee, args, span=span), link)
-        return expansion, result
 
     # Blocks
 
@@ -288,9 +225,13 @@ class Drafter:
             var, value = binding.var, binding.value
             adapts = self._adapts and isinstance(var.type, Hole)
             if adapts and (number := self._number(value)):
-                _require_symbols(number, body.scope)
+                require_symbols(number, body.scope)
                 self._numbers[var] = number
-            elif adapts and isinstance(value, nodes.Function) and self._needs_copies(var, value):
+            elif (
+                adapts
+                and isinstance(value, nodes.Function)
+                and self._instantiator.needs_copies(var, value)
+            ):
                 self._bind_copies(var, value, body)
             elif adapts and var.name and (read := self._size_read(value)):
                 first = Var(var.name, span=var.span)
@@ -341,7 +282,7 @@ class Drafter:
     def _bind_as(self, var: Var, written: Type, value: Expr, body: _Body) -> Var:
         """Bind a variable that has an annotation."""
         scope = body.scope
-        for name in _unmeasurable(written, scope):
+        for name in unmeasurable(written, scope):
             raise unknown_symbol(name, var.span)
         symbols = new_symbols(written, scope)
         declared = Var(var.name, self._annotations.read(written, scope, var.span), span=var.span)
@@ -362,8 +303,8 @@ class Drafter:
         scope, span = body.scope, expr.span
         if isinstance(expr, nodes.OpCall):
             if expr.attributes:
-                _require_symbols(expr, scope)
-                _require_values(expr)
+                require_symbols(expr, scope)
+                require_values(expr)
             call = nodes.OpCall(
                 expr.operator, self._atoms(expr.args, body), expr.attributes, span=span
             )
@@ -386,7 +327,7 @@ class Drafter:
                 value = self._atom(value, body)
                 return nodes.Ascribe(value, type_, span=span), value.type
             case nodes.Size(size):
-                _require_symbols(expr, scope)
+                require_symbols(expr, scope)
                 scalar = TensorType((), OpenDType("int32")) if self._adapts else expr.type
                 return nodes.Size(size, scalar, span=span), scalar
             case nodes.Overloaded():
@@ -410,9 +351,9 @@ class Drafter:
         self, expr: nodes.Overloaded, body: _Body, expected: Type | None
     ) -> tuple[Expansion, Type]:
         solver, scope, span = self.solver, body.scope, expr.span
-        if (mapped := _mapped(expr)) and not self._adapts:
+        if (mapper := mapped(expr)) and not self._adapts:
             raise TypeCheckError("its function needs an instance for each tensor", span)
-        generic = mapped and self._generic(mapped)
+        generic = mapper and self._generic(mapper)
         # A generic function has no one type, so any operand may hold its place.
         args = (expr.args[1], *expr.args[1:]) if generic else expr.args
         atoms, expansion = self._atoms(args, body), Expansion(span=span)
@@ -424,7 +365,7 @@ class Drafter:
                 function = expansion_at(expr, types, self._module)
                 self._operands.update(zip(function.params, atoms, strict=True))
                 if generic:
-                    self._generics[function.params[0]] = generic
+                    self._instantiator.generics[function.params[0]] = generic
                 expansion.drafts.append(self._block(function.body, _Body(scope.nested()), expected))
                 drafted_at.append(types)
             return scope.admit(expansion.drafts[-1].result.type)
@@ -436,22 +377,14 @@ class Drafter:
         return expansion, result
 
     def _call(self, call: nodes.Call, body: _Body) -> tuple[Expr, Type]:
-        if generic := self._generic(call.callee):
-            return self._generic_call(call, generic, body)
-        is_sized = self._sized_global(call.callee)
-        callee = (
-            self._mention(call.callee, body.scope) if is_sized else self._atom(call.callee, body)
-        )
+        callee, scope, generic = call.callee, body.scope, self._generic(call.callee)
+        if not generic:
+            is_sized = self._sized_global(callee)
+            callee = self._mentions.drafted(callee, scope) if is_sized else self._atom(callee, body)
         call = nodes.Call(callee, self._atoms(call.args, body), span=call.span)
-        return call, self._call_type(call, body.scope)
-
-    def _call_type(self, call: nodes.Call, scope: Scope) -> Type:
-        if function := self._sized_global(callee := call.callee):
-            self._rules.check_arity(call, len(function.params))
-            given = callee.type_args if isinstance(callee, nodes.Instance) else ()
-            type_args = dict(zip(function.type_params, given, strict=True))
-            return generics.sized_call_type(self.solver, call, function, type_args, scope)
-        return self._rules.call(call)
+        if generic:
+            return self._instantiator.call(call, generic, scope)
+        return call, self._mentions.call_type(call, scope)
 
     def _clause(
         self, clause: nodes.Clause, subject: Atom, scope: Scope, expected: Type | None
@@ -479,7 +412,7 @@ class Drafter:
     def _atom(self, atom: Atom, body: _Body) -> Atom:
         """A function that is generic or takes sizes is only called, so as a value it is wrapped."""
         if isinstance(atom, Var):
-            if (var := self._vars.get(atom)) and var not in self._polymorphic:
+            if (var := self._vars.get(atom)) and var not in self._mentions.polymorphic:
                 return var
             if atom in self._operands:
                 return self._operands[atom]
@@ -489,7 +422,7 @@ class Drafter:
             return self._use_of(atom, body) if isinstance(atom, nodes.Literal) else atom
         generic = self._generic(atom)
         if not (function := generic.function if generic else self._sized_global(atom)):
-            return self._mention(atom, body.scope)
+            return self._mentions.drafted(atom, body.scope)
         span = atom.span
         params = tuple(Var(param.name, span=span) for param in function.params)
         result = Var("", span=span)
@@ -504,72 +437,3 @@ class Drafter:
             return constant_of(number, None)
         dtype = OpenDType(number.type.dtype)
         return LiteralUse("", TensorType((), dtype), span=number.span, literal=number)
-
-    def _sized_global(self, atom: Atom) -> nodes.Function | None:
-        named = mentioned(atom)
-        if isinstance(named, nodes.Global) and (function := self._global(named)).dim_params:
-            return function
-        return None
-
-    def _global(self, mention: nodes.Global) -> nodes.Function:
-        if mention.name not in self._globals and mention.name in prelude_names():
-            # Only an expansion can mention a function of the prelude that the module lacks.
-            self._declare(mention.name, prelude_function(mention.name))()
-        if mention.name not in self._globals:
-            name = f"@{display_name(mention.name)}"
-            advice = suggest(name, (f"@{display_name(known)}" for known in self._globals))
-            raise TypeCheckError(f"there is no function named `{name}`", mention.span, advice)
-        return self._globals[mention.name]
-
-    def _mention(self, atom: Atom, scope: Scope) -> Atom:
-        named = mentioned(atom)
-        if isinstance(named, nodes.Constant):
-            return named
-        function: nodes.Function | None
-        if isinstance(named, nodes.Global):
-            function = self._global(named)
-            named = nodes.Global(named.name, function.type, span=named.span)
-        elif named in self._vars:
-            named = self._vars[named]
-            function = self._polymorphic.get(named)
-        else:
-            raise TypeCheckError(f"`%{named.name}` is used outside its scope", named.span)
-        if not function or not function.type_params:
-            return named
-        return self._instance(named, function, scope, atom.span)
-
-    def _instance(
-        self, named: Var | nodes.Global, function: nodes.Function, scope: Scope, span: Span
-    ) -> Atom:
-        type_args = {name: self.solver.unknown(scope) for name in function.type_params}
-        type_ = named.type
-        if not function.dim_params:
-            type_ = generics.instance_type(self.solver, function, type_args, scope, span)
-        return nodes.Instance(named, tuple(type_args.values()), type_, span=span)
-
-
-def _mapped(expr: Expr) -> Atom | None:
-    """The function, if `expr` is a `map_floats`."""
-    if isinstance(expr, nodes.Overloaded) and isinstance(expr.expand, FloatMap):
-        return expr.args[0]
-    return None
-
-
-def _require_symbols(expr: Expr, scope: Scope) -> None:
-    for name in symbols_read(expr):
-        if not scope.has_symbol(name):
-            raise unknown_symbol(name, expr.span)
-
-
-def _require_values(call: nodes.OpCall) -> None:
-    for value in call.attributes.values():
-        if isinstance(value, TypeParam):
-            message = f"no argument tells what `{value}` is"
-            raise TypeCheckError(message, call.span, "mention it in the type of a parameter")
-
-
-def _unmeasurable(type_: Type, scope: Scope) -> list[str]:
-    """The new symbols in `type_` that a check cannot read off a value."""
-    symbols = new_symbols(type_, scope)
-    measurable = set(measurable_symbols(type_)) if symbols else ()
-    return [name for name in symbols if name not in measurable]
