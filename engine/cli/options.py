@@ -1,17 +1,24 @@
 """The options that commands share. Each decorator passes its group on as one argument."""
 
 import functools
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeAlias, get_args
+from typing import Any, get_args
 
 import attrs
 import click
 
+from twinvm.cli.flags import (
+    EXISTING_FILE,
+    Callback,
+    depth_option,
+    group,
+    load_options,
+    memory_option,
+    plugin_option,
+    target_option,
+    timeout_option,
+)
 from twinvm.cli.inputs import Inputs
-from twinvm.cli.load_flags import load_flags
-from twinvm.cli.plugins import plugin_option
-from twinvm.cli.run_flags import depth_option, memory_option, target_option, timeout_option
 from twinvm.fuzz.compare.inputs import Fill
 from twinvm.importers.options import LoadOptions
 from twinvm.importers.sources import Origin
@@ -22,29 +29,6 @@ from twinvm.ir.values.program import Program
 from twinvm.loading import load
 from twinvm.tools.terminal import progress
 from twinvm.vm.options import VmOptions
-
-Callback: TypeAlias = Callable[..., None]
-Decorator: TypeAlias = Callable[[Callback], Callback]
-
-EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
-NEW_FILE = click.Path(dir_okay=False, path_type=Path)
-
-
-def _group(name: str, make: Callable[..., object], **options: Decorator) -> Decorator:
-    """Add `options`, and replace their values with the argument `name=make(**values)`."""
-
-    def decorate(callback: Callback) -> Callback:
-        @functools.wraps(callback)
-        def grouped(**values: Any) -> None:
-            own = {key: values.pop(key) for key in options}
-            callback(**values, **{name: make(**own)})
-
-        result: Callback = grouped
-        for option in reversed(options.values()):
-            result = option(result)
-        return result
-
-    return decorate
 
 
 @attrs.frozen
@@ -71,7 +55,7 @@ def program_file(callback: Callback) -> Callback:
     """Add FILE and the options that say how to load it, as the argument `file`."""
 
     @click.argument("path", metavar="FILE", type=EXISTING_FILE)
-    @load_flags
+    @load_options
     @functools.wraps(plugin_option(callback))
     def with_file(path: Path, loading: LoadOptions, **values: Any) -> None:
         callback(file=ProgramFile(path, loading), **values)
@@ -83,7 +67,7 @@ function_option = click.option(
     "--function", default="main", metavar="NAME", help="The function to call, if not @main."
 )
 
-input_options = _group(
+input_options = group(
     "inputs",
     Inputs,
     files=click.option(
@@ -118,7 +102,7 @@ opt_level_option = click.option(
     "-O", "--opt-level", type=click.IntRange(0, 2), default=2, help="2 unless given."
 )
 
-vm_options = _group(
+vm_options = group(
     "options",
     _vm_options,
     opt_level=opt_level_option,
@@ -127,7 +111,7 @@ vm_options = _group(
     cpu=click.option("--cpu", metavar="NAME", help="An LLVM CPU name, such as x86-64-v3."),
 )
 
-limit_options = _group(
+limit_options = group(
     "limits",
     Limits,
     timeout=timeout_option,

@@ -7,6 +7,7 @@ import click
 from twinvm.api import module_of
 from twinvm.base.errors import ArgumentError
 from twinvm.checking import require_one_method
+from twinvm.cli.flags import target_option
 from twinvm.cli.inputs import Inputs
 from twinvm.cli.options import (
     ProgramFile,
@@ -15,7 +16,6 @@ from twinvm.cli.options import (
     limit_options,
     program_file,
 )
-from twinvm.cli.run_flags import target_option
 from twinvm.fuzz.compare.engines import engines_to_check
 from twinvm.fuzz.compare.report import Report
 from twinvm.fuzz.compare.searching import compare_on

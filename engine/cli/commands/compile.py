@@ -6,8 +6,8 @@ import click
 
 from twinvm.api import compile, module_of
 from twinvm.base.errors import ArgumentError
-from twinvm.cli.options import NEW_FILE, ProgramFile, opt_level_option, program_file
-from twinvm.cli.run_flags import target_option
+from twinvm.cli.flags import NEW_FILE, target_option
+from twinvm.cli.options import ProgramFile, opt_level_option, program_file
 from twinvm.tools.terminal import progress
 
 

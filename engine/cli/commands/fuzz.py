@@ -10,7 +10,7 @@ import click
 
 from twinvm.base.host import usable_cpus
 from twinvm.campaigns import DEFAULT_SECONDS, replay_finding, run_campaign
-from twinvm.cli.plugins import plugin_option
+from twinvm.cli.flags import plugin_option
 from twinvm.fuzz.campaign.summary import Campaign
 from twinvm.tools.terminal import echo
 

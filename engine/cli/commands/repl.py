@@ -10,9 +10,14 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from twinvm.base.errors import LoadError
-from twinvm.cli.load_flags import load_flags
-from twinvm.cli.plugins import plugin_option
-from twinvm.cli.run_flags import depth_option, memory_option, target_option, timeout_option
+from twinvm.cli.flags import (
+    depth_option,
+    load_options,
+    memory_option,
+    plugin_option,
+    target_option,
+    timeout_option,
+)
 from twinvm.importers.options import LoadOptions
 from twinvm.repl import ENGINES
 
@@ -22,7 +27,7 @@ if TYPE_CHECKING:
 
 @click.command("repl")
 @click.argument("files", nargs=-1, type=click.Path(exists=True, dir_okay=False))
-@load_flags
+@load_options
 @plugin_option
 @click.option(
     "--engine",

@@ -9,9 +9,9 @@ import click
 
 from twinvm.api import module_of
 from twinvm.base.files import check_not_input, check_suffix
+from twinvm.cli.flags import NEW_FILE
 from twinvm.cli.inputs import Inputs
 from twinvm.cli.options import (
-    NEW_FILE,
     ProgramFile,
     function_option,
     input_options,

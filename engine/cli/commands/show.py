@@ -9,7 +9,8 @@ import click
 from twinvm.api import module_of
 from twinvm.base.errors import ArgumentError, LoadError
 from twinvm.base.files import TEXT_SUFFIXES, check_suffix, writing
-from twinvm.cli.options import NEW_FILE, ProgramFile, program_file, vm_options
+from twinvm.cli.flags import NEW_FILE
+from twinvm.cli.options import ProgramFile, program_file, vm_options
 from twinvm.ir.module import Module
 from twinvm.tools.stages import STAGES, compilation_of, stage_text
 from twinvm.tools.terminal import progress, show_code
