@@ -140,12 +140,6 @@ def blaming(subject: str, name: str, source: str) -> Iterator[None]:
             raise LoadError(f"{subject} cannot be imported: {error}", here()) from error
 
 
-def unused_name(name: str, taken: Collection[str]) -> str:
-    while name in taken:
-        name += "_"
-    return name
-
-
 def needs_name(size: Dim) -> bool:
     """Whether a node's result gets a new symbol for this size, for later nodes to build on."""
     return size == dims.ANY or dims.is_large(size)

@@ -16,6 +16,7 @@ from twinvm.base.discovery import import_all
 from twinvm.base.errors import CompileError, LoadError
 from twinvm.base.files import writing
 from twinvm.base.floatenv import ieee_environment
+from twinvm.base.naming import unused_name
 from twinvm.base.nesting import room_to_nest
 from twinvm.base.source import Span
 from twinvm.ir import dims
@@ -202,7 +203,5 @@ def _output_names(stated: tuple[str, ...], count: int, taken: set[str]) -> list[
 
 
 def _unused(name: str, taken: set[str]) -> str:
-    while name in taken:
-        name += "_"
-    taken.add(name)
+    taken.add(name := unused_name(name, taken))
     return name

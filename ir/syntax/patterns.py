@@ -2,6 +2,7 @@
 
 from typing import TypeAlias
 
+from twinvm.base.naming import unused_name
 from twinvm.ir.nodes import ConstructorPattern, Pattern, TuplePattern, Var
 from twinvm.ir.syntax import graph
 from twinvm.ir.syntax.graph import Term
@@ -42,9 +43,7 @@ def unpacked(pattern: Pattern, value: Term) -> list[Step]:
 
 def as_parameter(pattern: Pattern, type_: Type, taken: set[str]) -> Var:
     """The parameter to be `unpacked` by `pattern`. Python's callers know it as `a_b`."""
-    name = "_".join(var.name for var in pattern_vars(pattern))
-    while not name or name in taken:
-        name += "_"
+    name = unused_name("_".join(var.name for var in pattern_vars(pattern)) or "_", taken)
     taken.add(name)
     return Var(name, _stated_type(pattern) if isinstance(type_, Hole) else type_, span=pattern.span)
 

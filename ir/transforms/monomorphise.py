@@ -14,6 +14,7 @@ from typing import TypeAlias
 import attrs
 
 from twinvm.base.errors import CompileError
+from twinvm.base.naming import unused_name
 from twinvm.base.source import Span
 from twinvm.ir import nodes, walk
 from twinvm.ir.inference.extent import Extents
@@ -59,9 +60,7 @@ class _Instances:
             uses.add(type_args)
             copy = name
             if type_args or blame:
-                copy = f"{name}.{len(self.names)}"
-                while copy in self.module.functions:
-                    copy += "_"
+                copy = unused_name(f"{name}.{len(self.names)}", self.module.functions)
             self.names[key] = copy
             self.wanted.append((copy, function, type_args, blame))
         return self.names[key]

@@ -11,6 +11,7 @@ import attrs
 import numpy as np
 
 from twinvm.base.errors import ArgumentError, ShapeError
+from twinvm.base.naming import unused_name
 from twinvm.ir import dims, nodes
 from twinvm.ir.inference.coercion import Emitter
 from twinvm.ir.inference.sites import Site
@@ -58,9 +59,7 @@ def flatten(module: Module, function: str, sizes: Mapping[str, int]) -> Flattene
         for port in spreader.ports(param.name, param.type, f"the parameter %{param.name}")
     ]
     outputs, state = _outputs(signature, spreader)
-    entry = "export"
-    while entry in module.functions:
-        entry += "_"
+    entry = unused_name("export", module.functions)
     check_open_sizes(signature.name, [port.type for port in inputs], sizes)
     fixed = [port.fixed(sizes) for port in inputs]
     for port in _tensors_among(fixed):

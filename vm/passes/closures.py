@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 import attrs
 
+from twinvm.base.naming import unused_name
 from twinvm.ir import dims, walk
 from twinvm.ir.module import Module
 from twinvm.ir.nodes import Atom, Binding, Block, Call, Expr, Function, Global, Match, Var
@@ -81,9 +82,7 @@ class _Lifter:
                 captures[free] = None
                 symbols += type_symbols(free.type)
         dim_params = tuple(name for name in dict.fromkeys(symbols) if name != ANY_NAME)
-        name = f"{self.owner}.{var.name or 'fn'}.{len(self.functions)}"
-        while name in self.functions:
-            name += "_"
+        name = unused_name(f"{self.owner}.{var.name or 'fn'}.{len(self.functions)}", self.functions)
         self.functions[name] = function  # Holds the name while the closures inside are lifted.
         dim_args = tuple(map(dims.symbol, dim_params))
         closure = self.in_sight[var] = Close(name, tuple(captures), dim_args, span=function.span)

@@ -12,6 +12,7 @@ import attrs
 import onnx
 from onnx.defs import OpSchema
 
+from twinvm.base.naming import unused_name
 from twinvm.base.source import Source, Span
 from twinvm.importers.bindings import Bindings, Undecided, type_of
 from twinvm.importers.common import Selection, refuse_unsupported, restated
@@ -130,10 +131,7 @@ def translate(
 
 
 def seed_name(graph: onnx.GraphProto) -> str:
-    name, taken = "seed", {each.name for each in graph.input}
-    while name in taken:
-        name += "_"
-    return name
+    return unused_name("seed", {each.name for each in graph.input})
 
 
 @attrs.frozen

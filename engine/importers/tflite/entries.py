@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import attrs
 
 from twinvm.base.errors import LoadError
+from twinvm.base.naming import unused_name
 from twinvm.importers.common import (
     WEIGHT_DTYPES,
     Selection,
@@ -14,7 +15,6 @@ from twinvm.importers.common import (
     refuse_unsupported,
     require_state_option,
     restated,
-    unused_name,
 )
 from twinvm.importers.options import LoadOptions
 from twinvm.importers.tflite.functions import Entry, module_of, selection_of

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import attrs
 
-from twinvm.importers.common import Selection, unused_name
+from twinvm.base.naming import unused_name
+from twinvm.importers.common import Selection
 from twinvm.importers.tflite.graphs import Importer
 from twinvm.importers.tflite.model import Graph, Signature, Tensor
 from twinvm.importers.tflite.operators.control import settled

@@ -8,6 +8,7 @@ import numpy as np
 
 from twinvm.base.discovery import import_all
 from twinvm.base.errors import ArgumentError, LoadError, TypeCheckError
+from twinvm.base.naming import unused_name
 from twinvm.base.source import Source, Span
 from twinvm.importers.common import RUN_WHAT_PRECEDES, needs_name
 from twinvm.importers.tflite import operators
@@ -117,9 +118,8 @@ class Importer:
 
     def _symbol(self, name: str) -> Dim:
         """One that `shapes=` does not use, as that would make two sizes equal."""
-        while any(dims.symbol(name) in shape for shape in self._shapes.values()):
-            name += "_"
-        return dims.symbol(name)
+        stated = {str(size) for shape in self._shapes.values() for size in shape}
+        return dims.symbol(unused_name(name, stated))
 
 
 def _stored(tensor: Tensor) -> Operand:

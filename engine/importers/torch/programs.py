@@ -10,6 +10,7 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
 
 from twinvm.base.errors import ArgumentError, LoadError
+from twinvm.base.naming import unused_name
 from twinvm.importers.bindings import Bindings
 from twinvm.importers.common import (
     WEIGHT_DTYPES,
@@ -18,7 +19,6 @@ from twinvm.importers.common import (
     chosen_weights,
     refuse_unsupported,
     require_state_option,
-    unused_name,
 )
 from twinvm.importers.options import LoadOptions, Weights
 from twinvm.importers.scalars import as_tensor, computed
