@@ -1,8 +1,7 @@
 """Runs an elementwise primitive on a large tensor a piece at a time, so that it can be stopped."""
 
-import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -13,14 +12,22 @@ PIECE = 1 << 17
 """Elements. NumPy cannot be interrupted, and takes some milliseconds over the slowest of these."""
 
 
+def cuts(shape: Sequence[int], most: int) -> Iterator[tuple[int | slice, ...]]:
+    """Indices that cut a tensor into pieces of at most `most` elements."""
+    if math.prod(shape) <= most:
+        yield ()
+        return
+    axis = next(each for each in range(len(shape)) if math.prod(shape[each + 1 :]) <= most)
+    step = most // math.prod(shape[axis + 1 :])
+    for outer in np.ndindex(*shape[:axis]):
+        for start in range(0, shape[axis], step):
+            yield (*outer, slice(start, start + step))
+
+
 def in_pieces(compute: Callable[..., Array], args: Sequence[Array], shape: Sequence[int]) -> Array:
     """Each of `args` is a scalar, or has that shape."""
-    axis = next(each for each in range(len(shape)) if math.prod(shape[each + 1 :]) <= PIECE)
-    step = PIECE // math.prod(shape[axis + 1 :])
-    runs = [slice(start, start + step) for start in range(0, shape[axis], step)]
     result = None
-    for before, run in itertools.product(np.ndindex(*shape[:axis]), runs):
-        place: tuple[int | slice, ...] = (*before, run)
+    for place in cuts(shape, PIECE):
         check_deadline()
         piece = compute(*(each[place] if each.ndim else each for each in args))
         result = np.empty(shape, piece.dtype) if result is None else result

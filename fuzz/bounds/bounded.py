@@ -10,6 +10,7 @@ from typing import TypeAlias
 import attrs
 import numpy as np
 
+from twinvm.interp.pieces import cuts
 from twinvm.ir import dtypes
 from twinvm.ir.dtypes import FLOAT_FORMATS, Array, DType, FloatFormat, dtype_of, is_float
 
@@ -145,16 +146,7 @@ def in_pieces(rule: Callable[..., Bounded], args: Sequence[Bounded]) -> Bounded:
 
 def parts(shape: tuple[int, ...]) -> Iterator[tuple[int | slice, ...]]:
     """Indices that cut a tensor into pieces small enough for the cache."""
-    if math.prod(shape) <= _ELEMENTS_AT_ONCE:
-        yield ()
-        return
-    axis, inner = len(shape) - 1, 1
-    while inner * shape[axis] <= _ELEMENTS_AT_ONCE:
-        axis, inner = axis - 1, inner * shape[axis]
-    step = _ELEMENTS_AT_ONCE // inner
-    for outer in np.ndindex(shape[:axis]):
-        for start in range(0, shape[axis], step):
-            yield (*outer, slice(start, start + step))
+    return cuts(shape, _ELEMENTS_AT_ONCE)
 
 
 def swing(function: Callable[..., Array], operands: Sequence[Bounded], at: Array) -> Array | None:
