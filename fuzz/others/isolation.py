@@ -44,9 +44,6 @@ def isolated(engine: AnEngine, seconds: float | None = None) -> Iterator[AnEngin
 
     Its process starts with the first run, and again after a crash. A run hangs after `seconds`.
     """
-    if isinstance(engine.run, _Remote):
-        yield engine
-        return
     with ExitStack() as stack:
         changes: dict[str, Any] = {"run": stack.enter_context(closing(_Remote(engine, seconds)))}
         if isinstance(engine, OnnxEngine) and engine.unoptimized:

@@ -101,12 +101,8 @@ def _check_exported(engine: OnnxEngine, recipe: InputRecipe) -> EngineReport:
     signature = recipe.signature
     values = bind_arguments(signature, recipe.arguments(), {}).values
     exported = export_onnx(signature.module, signature.name[1:])
-    return check_model(exported.model().SerializeToString(), exported.feeds(values), engine)
-
-
-def check_model(model: Path | bytes, inputs: Given, engine: OnnxEngine) -> EngineReport:
-    with isolated(engine) as safe:
-        return attrs.evolve(examine(_graph(Origin.of(model)), inputs, safe), inputs=inputs)
+    model, inputs = Origin.of(exported.model().SerializeToString()), exported.feeds(values)
+    return attrs.evolve(examine(_graph(model), inputs, engine), inputs=inputs)
 
 
 @room_to_nest()
