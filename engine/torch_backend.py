@@ -86,10 +86,10 @@ def _translate(
         translator.run(nodes)
         return tuple(translator.read(results))
 
-    block, result = bindings.in_block(body)
+    result = bindings.closed(body)
     params += [bindings.seed] * bool(bindings.draws)
     selection = Selection(tuple(each.name for each in results), True)
-    return selection.module(params, block.close(result)), bool(bindings.draws)
+    return selection.module(params, result), bool(bindings.draws)
 
 
 def _is_tensor(node: Node) -> bool:

@@ -8,7 +8,7 @@ import attrs
 import numpy as np
 
 from twinvm.base.errors import ArgumentError, ParseError, suggest
-from twinvm.datafiles import read_data
+from twinvm.datafiles import ARRAY_SUFFIXES, read_data
 from twinvm.fuzz.compare.inputs import Fill, InputRecipe
 from twinvm.ir.types import LIST, AdtType, TensorType, Type, type_symbols
 from twinvm.ir.values.reading import parse_value
@@ -59,7 +59,7 @@ class Inputs:
                 data = read_data(Path(os.path.expanduser(text[1:])))
                 yield name, data.get(name, data) if isinstance(data, dict) else data
                 continue
-            if Path(text[-20:]).suffix.lower() in (".npy", ".npz", ".json", ".safetensors"):
+            if Path(text[-20:]).suffix.lower() in (*ARRAY_SUFFIXES, ".json"):
                 raise ArgumentError(f"`{text}` is no value", help=f"to read a file: {name}=@{text}")
             try:
                 yield name, parse_value(text, f"--input {name}")

@@ -15,10 +15,11 @@ import numpy as np
 from twinvm.base.search import reachable
 from twinvm.base.source import Span
 from twinvm.importers.common import needs_name
+from twinvm.importers.formulas import with_sizes
 from twinvm.importers.knowledge import Knowledge, Symbolic, elements
 from twinvm.ir import dims, nodes
 from twinvm.ir.builder.control import Scope, free_vars
-from twinvm.ir.builder.expressions import Expr, ExprLike, as_expr, ascribe, const, previews, terms
+from twinvm.ir.builder.expressions import Expr, ExprLike, as_expr, const, previews, terms
 from twinvm.ir.builder.operators import op
 from twinvm.ir.dims import Dim
 from twinvm.ir.dtypes import Array, DType
@@ -128,6 +129,11 @@ class Bindings:
         with self.within(block := Block()):
             return block, build()
 
+    def closed(self, build: Callable[[], ExprLike]) -> Expr:
+        """What `build` gives, after the bindings that it makes."""
+        block, result = self.in_block(build)
+        return block.close(result)
+
     def adopt(self, block: Block) -> None:
         """Go on with the bindings of `block` in the innermost open one."""
         self._open[-1]._bindings.extend(block._bindings)
@@ -173,7 +179,7 @@ class Bindings:
             symbols = [self.fresh() for size in type_.shape if needs_name(size)]
             fresh = map(dims.symbol, symbols)
             shape = tuple(next(fresh) if needs_name(size) else size for size in type_.shape)
-            value = ascribe(value, TensorType(shape, type_.dtype))
+            value = with_sizes(value, shape)
         elif isinstance(term_of(value), nodes.Var | nodes.Constant):
             return value
         variable = Scope().let(name, value)

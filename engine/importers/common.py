@@ -101,10 +101,14 @@ def chosen_weights(asked: Weights, stored: Collection[str], every: Iterable[str]
 def _require_among(names: Iterable[str], known: Collection[str], lack: str) -> None:
     for name in names:
         if name not in known:
-            listed = ", ".join(map(repr, islice(known, _MOST_LISTED))) or "none"
-            listed += ", ..." * (len(known) > _MOST_LISTED)
-            advice = suggest(name, known) or f"it has {listed}"
+            advice = suggest(name, known) or f"it has {some_of(map(repr, known)) or 'none'}"
             raise ArgumentError(f"the model {lack} named {name!r}", help=advice)
+
+
+def some_of(names: Iterable[str]) -> str:
+    """A list for a message, cut short if it is long."""
+    rest = iter(names)
+    return ", ".join([*islice(rest, _MOST_LISTED), *("..." for _ in islice(rest, 1))])
 
 
 def refuse_unsupported(source: str, uses: Iterable[str], advice: str = RUN_WHAT_PRECEDES) -> None:

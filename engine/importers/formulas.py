@@ -5,10 +5,11 @@ from typing import Any
 
 from twinvm.ir import dims
 from twinvm.ir.builder.derivatives import stop_gradient
-from twinvm.ir.builder.expressions import Expr
+from twinvm.ir.builder.expressions import Expr, ascribe
 from twinvm.ir.builder.operators import op
 from twinvm.ir.dims import Dim
 from twinvm.ir.dtypes import computed_in
+from twinvm.ir.types import TensorType
 
 
 def cast(x: Expr, dtype: str) -> Expr:
@@ -44,6 +45,16 @@ def normal_axis(axis: int, rank: int) -> int:
 def reshaped(x: Expr, shape: Sequence[Dim]) -> Expr:
     """`x` in `shape`, in which 0 is a size like any other."""
     return x if tuple(shape) == x.shape else op.reshape(x, shape, allowzero=0 in shape)
+
+
+def merged_from(x: Expr, axis: int) -> Expr:
+    """`x` with the axes from `axis` on as one."""
+    return reshaped(x, [*x.shape[:axis], dims.product(x.shape[axis:])])
+
+
+def with_sizes(x: Expr, sizes: Sequence[Dim]) -> Expr:
+    """`x`, checked at run time where its type does not show that it has these sizes."""
+    return ascribe(x, TensorType(tuple(sizes), x.dtype))
 
 
 def moved(x: Expr, source: int, target: int) -> Expr:

@@ -11,6 +11,7 @@ from twinvm.base.errors import ArgumentError, LoadError, TypeCheckError
 from twinvm.base.naming import unused_name
 from twinvm.base.source import Source, Span
 from twinvm.importers.common import RUN_WHAT_PRECEDES, needs_name
+from twinvm.importers.formulas import with_sizes
 from twinvm.importers.tflite import operators
 from twinvm.importers.tflite.folding import as_expr, converted
 from twinvm.importers.tflite.model import DAMAGE, Graph, Operator, Tensor
@@ -18,11 +19,10 @@ from twinvm.importers.tflite.node import CONVERTERS, Node, Operand, Result
 from twinvm.importers.tflite.state import Budget
 from twinvm.ir import dims
 from twinvm.ir.builder.control import Scope
-from twinvm.ir.builder.expressions import Expr, ascribe, const, var
+from twinvm.ir.builder.expressions import Expr, const, var
 from twinvm.ir.builder.location import at, here
 from twinvm.ir.builder.operators import op
 from twinvm.ir.dims import Dim
-from twinvm.ir.types import TensorType
 
 import_all(operators)
 
@@ -109,8 +109,7 @@ class Importer:
     def named(self, scope: Scope, tensor: Tensor, value: Expr) -> Expr:
         """Bind `value`, with a symbol for each size that depends on data or is a long formula."""
         if any(map(needs_name, value.shape)):
-            shape = tuple(map(self._measured, value.shape))
-            value = ascribe(value, TensorType(shape, value.dtype))
+            value = with_sizes(value, list(map(self._measured, value.shape)))
         return scope.let(tensor.name, value)
 
     def _measured(self, size: Dim) -> Dim:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
+from twinvm.importers.formulas import moved
 from twinvm.ir.builder.expressions import Expr, ascribe
 from twinvm.ir.builder.loops import For, Range
 from twinvm.ir.builder.operators import op
@@ -22,5 +23,4 @@ def scan(step: Step, sequences: Sequence[Expr], state: Sequence[Expr], axis: int
 
     blank = op.zeros([length, *first.shape], first.dtype)
     outputs, *last = For(Range(op.dimensions(length, "int32")), [blank, *state], turn)
-    order = [*range(1, axis + 1), 0, *range(axis + 1, len(first.shape) + 1)]
-    return [op.transpose(outputs, order), *last]
+    return [moved(outputs, 0, axis), *last]

@@ -13,7 +13,7 @@ from twinvm.base.discovery import import_all
 from twinvm.base.search import reachable
 from twinvm.importers.bindings import Bindings
 from twinvm.importers.common import blaming
-from twinvm.importers.formulas import cast, reshaped
+from twinvm.importers.formulas import cast, reshaped, with_sizes
 from twinvm.importers.scalars import as_tensor, computed
 from twinvm.importers.torch import operators
 from twinvm.importers.torch.node import CONVERTERS, Node, dtype_for
@@ -21,10 +21,9 @@ from twinvm.importers.torch.sizes import FUNCTIONS, dim_of, symbol_of
 from twinvm.ir import dims
 from twinvm.ir.builder.control import If
 from twinvm.ir.builder.derivatives import stop_gradient
-from twinvm.ir.builder.expressions import Expr, ascribe, const, var
+from twinvm.ir.builder.expressions import Expr, const, var
 from twinvm.ir.dims import Dim
 from twinvm.ir.dtypes import Array
-from twinvm.ir.types import TensorType
 
 import_all(operators)
 
@@ -141,9 +140,9 @@ class Translator:
             inner.run(needed(graph, results, with_checks=True))
             return tuple(map(as_tensor, inner.read(results)))
 
-        blocks = [self.bindings.in_block(partial(side, each)) for each in (then, otherwise)]
+        sides = [self.bindings.closed(partial(side, each)) for each in (then, otherwise)]
         choice = reshaped(as_tensor(condition, "bool"), [])
-        return list(self.bindings.bind(If(choice, *(block.close(x) for block, x in blocks))))
+        return list(self.bindings.bind(If(choice, *sides)))
 
     def _typed(self, value: Any, example: Any, name: str) -> Any:
         """`value` with PyTorch's dtype and sizes. What those assume is checked."""
@@ -159,7 +158,7 @@ class Translator:
         stated = zip(value.shape, (dim_of(n, self.symbols) for n in example.shape), strict=True)
         shape = tuple(own if size is None else size for own, size in stated)
         if shape != value.shape:
-            value = ascribe(value, TensorType(shape, value.dtype))
+            value = with_sizes(value, shape)
         value = self.bindings.bind(value, name)
         for size, own in zip(example.shape, value.shape, strict=True):
             if symbol := symbol_of(size):

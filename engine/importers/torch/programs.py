@@ -76,11 +76,11 @@ def translate(
         after = tuple(translator.read(list(carried.values())))
         return (result, after) if options.state == "carry" else result
 
-    block, result = bindings.in_block(body)
+    result = bindings.closed(body)
     params += [bindings.seed] * bool(bindings.draws) + [state] * (options.state == "carry")
     first = Function([], tuple(const(arrays[name]) for name in carried))
     others = {INITIAL_STATE: first} if options.state == "carry" else {}
-    return selection.module(params, block.close(result), weights=weights, others=others)
+    return selection.module(params, result, weights=weights, others=others)
 
 
 def _decomposed(program: ExportedProgram, source: str) -> ExportedProgram:

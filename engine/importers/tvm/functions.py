@@ -298,8 +298,7 @@ class Translator:
 
     def _branch(self, given: Any) -> Expr:
         def side(body: Any) -> Expr:
-            block, value = self.bindings.in_block(lambda: self.packed(self._inner().value(body)))
-            return block.close(value)
+            return self.bindings.closed(lambda: self.packed(self._inner().value(body)))
 
         condition = reshaped(as_tensor(self.value(given.cond), "bool"), [])
         return self.bindings.keep(If(condition, side(given.true_branch), side(given.false_branch)))

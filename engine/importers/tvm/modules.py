@@ -8,7 +8,7 @@ from tvm import relax
 
 from twinvm.base.discovery import import_all
 from twinvm.base.errors import LoadError
-from twinvm.importers.common import Selection, refuse_unsupported, restated
+from twinvm.importers.common import Selection, refuse_unsupported, restated, some_of
 from twinvm.importers.options import LoadOptions
 from twinvm.importers.tvm import operators
 from twinvm.importers.tvm.functions import CLOSURE_OPERATORS, Globals, Translator
@@ -21,7 +21,6 @@ from twinvm.ir.module import Module
 
 import_all(operators)
 
-_MOST_LISTED = 10
 _SIZE = tvm.ir.PrimType("int64")
 _BEFORE_LOWERING = (
     "load the module before `LegalizeOps`, or call the function with `R.call_dps_packed` and "
@@ -74,11 +73,11 @@ def _adapted(known: Globals, main: Outline, options: LoadOptions) -> Module:
             return translator.packed(translator.value(whole))
         return selection.result(list(map(translator.value, results)))
 
-    block, result = translator.bindings.in_block(body)
+    result = translator.bindings.closed(body)
     others = {name: each for name, each in known.functions.items() if name != "main"}
     if "main" in known.functions:
         raise LoadError(f"`main` calls itself in {known.source}, so no option can change it")
-    return selection.module(params, block.close(result), others=others)
+    return selection.module(params, result, others=others)
 
 
 def _parameters(
@@ -105,8 +104,7 @@ def _refuse_unsupported(known: Globals, roots: Any) -> None:
     names = (x for x in nodes if isinstance(x, relax.GlobalVar))
     lowered = [x.name_hint for x in names if isinstance(known.module[x], tvm.tirx.PrimFunc)]
     if lowered:
-        listed = ", ".join(f"`{name}`" for name in sorted(lowered)[:_MOST_LISTED])
-        listed += ", ..." * (len(lowered) > _MOST_LISTED)
+        listed = some_of(f"`{name}`" for name in sorted(lowered))
         message = f"{known.source} uses TIR functions, which are not supported: {listed}"
         raise LoadError(message, help=_BEFORE_LOWERING)
     refuse_unsupported(known.source, _unsupported(nodes))

@@ -152,5 +152,5 @@ class _Alone:
             translator.run(self.steps)
             return translator.packed(translator.value(self.steps[-1].var))
 
-        block, result = translator.bindings.in_block(body)
-        return built({**self.known.functions, "main": Function(params, block.close(result))})
+        result = translator.bindings.closed(body)
+        return built({**self.known.functions, "main": Function(params, result)})

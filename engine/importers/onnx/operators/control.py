@@ -3,20 +3,19 @@
 from collections.abc import Callable, Sequence
 
 from twinvm.importers.bindings import Question, Undecided, term_of
-from twinvm.importers.formulas import moved, reshaped
+from twinvm.importers.formulas import moved, reshaped, with_sizes
 from twinvm.importers.knowledge import elements
 from twinvm.importers.onnx.loops import RanksDiffer, Step, branch, loop
 from twinvm.importers.onnx.node import Node, Subgraph, converts, size_question
 from twinvm.importers.onnx.operators.shapes import slice_at
 from twinvm.importers.onnx.protos import Unsupported
 from twinvm.ir import dims
-from twinvm.ir.builder.expressions import Expr, ascribe, const
+from twinvm.ir.builder.expressions import Expr, const
 from twinvm.ir.builder.location import here
 from twinvm.ir.builder.operators import op
 from twinvm.ir.dims import Dim
 from twinvm.ir.ops.shapes import replaced
 from twinvm.ir.syntax import graph
-from twinvm.ir.types import TensorType
 
 
 @converts("If")
@@ -116,9 +115,7 @@ def _scanned(node: Node, inputs: Sequence[Expr], directions: list[int] | None) -
         x = moved(x, _entry(node["scan_input_axes"], k), 0)
         sequences.append(op.reverse(x) if _entry(directions, k) else x)
     length = sequences[0].shape[0]
-    sequences = [
-        node.bind(ascribe(x, TensorType(replaced(x.shape, 0, length), x.dtype))) for x in sequences
-    ]
+    sequences = [node.bind(with_sizes(x, replaced(x.shape, 0, length))) for x in sequences]
 
     def step(index: Expr, *state: Expr) -> Step:
         results = body.run([*state, *(node.bind(slice_at(x, index)) for x in sequences)])

@@ -1,7 +1,14 @@
 """Operators that read, write and sort by index."""
 
 from twinvm.importers.bindings import tensor_of
-from twinvm.importers.formulas import along, cast, moved, normal_axis, reshaped, widened
+from twinvm.importers.formulas import (
+    along,
+    cast,
+    merged_from,
+    moved,
+    normal_axis,
+    widened,
+)
 from twinvm.importers.onnx.loops import Step, loop
 from twinvm.importers.onnx.node import Node, converts
 from twinvm.ir import dims, dtypes
@@ -105,8 +112,8 @@ def _unique(node: Node, x: Expr) -> list[Expr]:
 
 def _ranks_of_rows(node: Node, x: Expr) -> Expr:
     """For each slice along the first axis, a number that orders them column by column."""
-    rows, columns = x.shape[0], dims.product(x.shape[1:])
-    table = node.bind(reshaped(x, [rows, columns]))
+    table = node.bind(merged_from(x, 1))
+    rows, columns = table.shape
 
     def ranks(values: Expr) -> Expr:
         return op.unique(values, dtype="int64")[2]

@@ -1,9 +1,8 @@
 """Normalisations."""
 
-from twinvm.importers.formulas import cast, normal_axis, reshaped, widened
+from twinvm.importers.formulas import cast, merged_from, moments, normal_axis, reshaped, widened
 from twinvm.importers.onnx.node import Node, converts
 from twinvm.importers.onnx.protos import Unsupported, dtype_for
-from twinvm.ir import dims
 from twinvm.ir.builder.expressions import Expr
 from twinvm.ir.builder.operators import op
 
@@ -14,7 +13,7 @@ def _batch_norm(node: Node, x: Expr, *statistics: Expr) -> list[Expr]:
         raise Unsupported("is in a training mode that ONNX has since dropped")
     data, parameters = widened(x), statistics
     if node["spatial"] == 0 or len(x.shape) == 1:  # Each element of a sample is then a channel.
-        data = reshaped(data, [x.shape[0], dims.product(x.shape[1:])])
+        data = merged_from(data, 1)
         parameters = tuple(op.reshape(each, [-1]) for each in statistics)
     gamma, beta, mean, variance = (cast(each, data.dtype) for each in parameters)
     running = []
@@ -43,8 +42,7 @@ def _group_norm(node: Node, x: Expr, gamma: Expr, beta: Expr) -> Expr:
 
 def _rows(node: Node, x: Expr) -> Expr:
     """`x` with the axes to normalise over as one."""
-    axis = normal_axis(node["axis"], len(x.shape))
-    return reshaped(x, [*x.shape[:axis], dims.product(x.shape[axis:])])
+    return merged_from(x, normal_axis(node["axis"], len(x.shape)))
 
 
 def _is_per_column(rows: Expr, x: Expr, *parameters: Expr) -> bool:
@@ -67,9 +65,8 @@ def _layer_norm(node: Node, x: Expr, gamma: Expr, beta: Expr | None = None) -> l
         result = result if beta is None else result + beta
     if not any(node.outputs[1:]):
         return [result]
-    axes, wide = list(range(len(rows.shape) - 1, len(x.shape))), widened(x)
-    mean = op.mean(wide, axes, keepdims=True)
-    inverse = op.rsqrt(op.variance(wide, mean, axes, keepdims=True) + epsilon)
+    mean, variance = moments(widened(x), list(range(len(rows.shape) - 1, len(x.shape))))
+    inverse = op.rsqrt(variance + epsilon)
     return [result, *(cast(each, dtype_for(node["stash_type"])) for each in (mean, inverse))]
 
 
@@ -96,9 +93,8 @@ def _lp_norm(node: Node, x: Expr) -> Expr:
 def _mean_variance_norm(node: Node, x: Expr) -> Expr:
     """As opset 29 defines it. The older function takes only float32, and cancels badly."""
     wide, axes = widened(x), node["axes"] or list(range(len(x.shape)))
-    mean = op.mean(wide, axes, keepdims=True)
-    deviation = op.sqrt(op.variance(wide, mean, axes, keepdims=True))
-    return cast((wide - mean) / (deviation + node.attributes.get("epsilon", 1e-9)), x.dtype)
+    mean, variance = moments(wide, axes)
+    return cast((wide - mean) / (op.sqrt(variance) + node.attributes.get("epsilon", 1e-9)), x.dtype)
 
 
 @converts("LRN")

@@ -2,10 +2,16 @@
 
 from collections.abc import Callable
 
-from twinvm.importers.formulas import cast, normal_axis, reshaped, root_of_squares, widened
+from twinvm.importers.formulas import (
+    cast,
+    merged_from,
+    normal_axis,
+    reshaped,
+    root_of_squares,
+    widened,
+)
 from twinvm.importers.onnx.node import Node, converts
 from twinvm.importers.onnx.operators.elementwise import as_real
-from twinvm.ir import dims
 from twinvm.ir.builder.expressions import Expr
 from twinvm.ir.builder.operators import op
 
@@ -80,7 +86,7 @@ def _scan(node: Node, x: Expr, axis: Expr) -> Expr:
 def _softmax(node: Node, x: Expr) -> Expr:
     axis, rows = normal_axis(node["axis"], len(x.shape)), x
     if node.version < 13:  # Every axis from `axis` on counted as one.
-        rows = reshaped(x, [*x.shape[:axis], dims.product(x.shape[axis:])])
+        rows = merged_from(x, axis)
     if node.op_type == "Hardmax":
         best = op.argmax(rows, [axis], True, dtype="int64")
         result = cast(op.equal(op.iota(rows.shape, axis, "int64"), best), x.dtype)

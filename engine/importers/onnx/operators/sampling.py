@@ -5,7 +5,7 @@ from functools import reduce
 from itertools import product
 
 from twinvm.importers.bindings import tensor_of
-from twinvm.importers.formulas import along, cast, moved, reshaped, widened
+from twinvm.importers.formulas import along, cast, merged_from, moved, reshaped, widened
 from twinvm.importers.onnx.loops import Step, loop
 from twinvm.importers.onnx.node import Node, converts
 from twinvm.importers.onnx.operators.elementwise import as_real
@@ -34,7 +34,7 @@ def _weighted(x: Expr, taps: Sequence[Taps]) -> list[Expr]:
 
     The shares are (batch, channels, ...). Outside the image, they are 0.
     """
-    pixels = reshaped(x, [*x.shape[:2], dims.product(x.shape[2:])])
+    pixels = merged_from(x, 2)
     shares = []
     for corner in product(*taps):
         index, inside = const(0, "int64"), const(True)

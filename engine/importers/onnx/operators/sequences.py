@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from twinvm.importers.bindings import tensor_of, term_of, type_of
-from twinvm.importers.formulas import cast, normal_axis
+from twinvm.importers.formulas import cast, normal_axis, with_sizes
 from twinvm.importers.onnx import protos
 from twinvm.importers.onnx.containers import (
     from_lists,
@@ -156,7 +156,7 @@ def _split_by_vector(node: Node, x: Expr, sizes: Expr, axis: int) -> Expr:
 
 
 def _sized(x: Expr, axis: int, size: Dim) -> Expr:
-    return ascribe(x, TensorType(replaced(x.shape, axis, size), x.dtype))
+    return with_sizes(x, replaced(x.shape, axis, size))
 
 
 def _tabulated(node: Node, count: Dim, part: Callable[[Expr], Expr]) -> Expr:

@@ -7,17 +7,16 @@ from typing import Any
 import numpy as np
 
 from twinvm.importers.bindings import tensor_of
-from twinvm.importers.formulas import cast, normal_axis, reshaped, widened
+from twinvm.importers.formulas import cast, normal_axis, reshaped, widened, with_sizes
 from twinvm.importers.onnx.node import Node, converts
 from twinvm.importers.onnx.protos import Unsupported, dtype_for
 from twinvm.ir import dims
 from twinvm.ir.builder.control import If
-from twinvm.ir.builder.expressions import Expr, ascribe, const
+from twinvm.ir.builder.expressions import Expr, const
 from twinvm.ir.builder.operators import op
 from twinvm.ir.dims import Dim
 from twinvm.ir.dtypes import SIGNED
 from twinvm.ir.ops.shapes import replaced
-from twinvm.ir.types import TensorType
 
 
 def slice_at(x: Expr, index: Expr, axis: int = 0) -> Expr:
@@ -91,7 +90,7 @@ def _reshape(node: Node, x: Expr, shape: Expr) -> Expr:
             size if ok and size != -1 else dims.ANY
             for size, ok in zip(stated, is_sure, strict=True)
         ]
-        return _with_sizes(op.dyn.reshape(x, shape, allowzero=allowzero), sure)
+        return with_sizes(op.dyn.reshape(x, shape, allowzero=allowzero), sure)
     if -1 in sizes:  # A size that is copied plays no part in inferring another, so it may be 0.
         sizes = [0 if size == copies.get(k) else size for k, size in enumerate(sizes)]
     return op.reshape(x, sizes, allowzero=allowzero)
@@ -112,15 +111,11 @@ def _regroups(sizes: Sequence[Any], x: Expr) -> bool:
     return whole % part == 0 if -1 in sizes else whole == part
 
 
-def _with_sizes(x: Expr, sizes: Sequence[Dim]) -> Expr:
-    return ascribe(x, TensorType(tuple(sizes), x.dtype))
-
-
 def _of_length(vector: Expr, length: Dim) -> Expr:
     """A vector that was cut out of another has a length that only a run can check."""
     if vector.shape != (length,) and not dims.symbols_of(*vector.shape, length):
         raise ValueError(f"it needs a vector of {length}, and is given the shape {vector.shape}")
-    return vector if vector.shape == (length,) else _with_sizes(vector, [length])
+    return vector if vector.shape == (length,) else with_sizes(vector, [length])
 
 
 @converts("Flatten")
@@ -186,7 +181,7 @@ def _concat(node: Node, *parts: Expr) -> Expr:
     def fitted(part: Expr) -> Expr:
         sizes, nothing = replaced(shape, axis, part.shape[axis]), replaced(shape, axis, 0)
         either = If(tensor_of(part.shape[axis]) > 0, part, op.zeros(nothing, part.dtype))
-        return _with_sizes(either, sizes)
+        return with_sizes(either, sizes)
 
     pairs = zip(parts, is_firm, strict=True)
     return op.concatenate([part if firm else fitted(part) for part, firm in pairs], axis)
@@ -195,7 +190,7 @@ def _concat(node: Node, *parts: Expr) -> Expr:
 def split_into(x: Expr, sizes: Sequence[Dim], axis: int) -> list[Expr]:
     *cuts, total = accumulate(sizes, lambda a, b: a + b)
     if total != x.shape[axis]:
-        x = _with_sizes(x, replaced(x.shape, axis, total))
+        x = with_sizes(x, replaced(x.shape, axis, total))
     return list(op.split(x, cuts, axis))
 
 
@@ -280,7 +275,7 @@ def _pad(
         if (some := node.bindings.partly_known(widths)) is None:
             return padded
         pairs = zip(x.shape, some.tolist(), strict=True)
-        return _with_sizes(padded, [size if pair == [0, 0] else dims.ANY for size, pair in pairs])
+        return with_sizes(padded, [size if pair == [0, 0] else dims.ANY for size, pair in pairs])
     return op.nn.pad(x, value, pad_width=known.tolist(), pad_mode=node["mode"])
 
 

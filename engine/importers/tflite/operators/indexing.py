@@ -4,14 +4,14 @@ from typing import TypeAlias
 
 import numpy as np
 
+from twinvm.importers.formulas import moved, with_sizes
 from twinvm.importers.tflite.node import Node, Operand, converts
 from twinvm.importers.tflite.operators.shapes import filled
 from twinvm.ir import dims, dtypes
-from twinvm.ir.builder.expressions import Expr, ascribe, const
+from twinvm.ir.builder.expressions import Expr, const
 from twinvm.ir.builder.operators import op
 from twinvm.ir.dims import Dim
 from twinvm.ir.dtypes import Array
-from twinvm.ir.types import TensorType
 
 _FAR = (1 << 31) - 1
 """A bound that goes all the way."""
@@ -28,7 +28,7 @@ def _slice(node: Node) -> Expr:
     part = op.dyn.strided_slice(*node.exprs, op.ones_like(node[1].expr), slice_mode="size")
     if sizes is None:
         return part
-    return ascribe(part, TensorType(tuple(dims.ANY if n == -1 else n for n in sizes), x.dtype))
+    return with_sizes(part, [dims.ANY if n == -1 else n for n in sizes])
 
 
 @converts("STRIDED_SLICE")
@@ -128,13 +128,9 @@ def _embedding_lookup(node: Node) -> Expr:
     return rows.astype("int8").astype("float32") * scales
 
 
-def _coordinates_first(indices: Expr) -> Expr:
-    return op.transpose(indices, [-1, *range(len(indices.shape) - 1)])
-
-
 @converts("GATHER_ND")
 def _gather_nd(node: Node) -> Expr:
-    return op.gather_nd(node[0].expr, _coordinates_first(node[1].expr))
+    return op.gather_nd(node[0].expr, moved(node[1].expr, -1, 0))
 
 
 @converts("SCATTER_ND")
@@ -142,7 +138,7 @@ def _scatter_nd(node: Node) -> Expr:
     indices, updates, _ = node.exprs
     zeros = filled(const(0, updates.dtype), node[2])
     mode = "max" if updates.dtype == "bool" else "add"
-    return op.scatter_nd(zeros, _coordinates_first(indices), updates, mode)
+    return op.scatter_nd(zeros, moved(indices, -1, 0), updates, mode)
 
 
 @converts("SPARSE_TO_DENSE")
@@ -175,7 +171,6 @@ def _segments(node: Node) -> Expr:
         rows = op.full(const(start, x.dtype), [given.sizes[0] + 1, *rest])
     else:
         shape = op.concatenate((count + 1, op.dimensions(rest, count.dtype)))
-        rows = op.dyn.full(const(start, x.dtype), shape)
-        rows = ascribe(rows, TensorType((dims.ANY, *rest), x.dtype))
+        rows = with_sizes(op.dyn.full(const(start, x.dtype), shape), [dims.ANY, *rest])
     rows = op.scatter_nd(rows, op.expand_dims(op.maximum(ids, -1) + 1, 0), x, mode)
     return op.strided_slice(rows, [1], [None])

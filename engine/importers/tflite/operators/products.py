@@ -7,7 +7,7 @@ import attrs
 import numpy as np
 import tflite
 
-from twinvm.importers.formulas import to_be_quantised
+from twinvm.importers.formulas import moved, to_be_quantised
 from twinvm.importers.tflite.fixed_point import packed
 from twinvm.importers.tflite.node import Node, Operand, converts
 from twinvm.importers.tflite.operators.activations import activated, bounds
@@ -94,7 +94,7 @@ def _fully_connected(node: Node) -> Expr:
 @converts("BATCH_MATMUL")
 def _batch_matmul(node: Node) -> Expr:
     x, y = (
-        Operand(each.tensor, _swapped(each.expr)) if node.options[option] else each
+        Operand(each.tensor, moved(each.expr, -1, -2)) if node.options[option] else each
         for each, option in ((node[0], "adj_x"), (node[1], "adj_y"))
     )
     if x.tensor.dtype in dtypes.FLOAT:
@@ -102,7 +102,3 @@ def _batch_matmul(node: Node) -> Expr:
     if node.output.dtype == "int32":  # This kernel ignores zero points.
         return op.matmul(x.expr.astype("int32"), y.expr.astype("int32"))
     return requantized(node, accumulated(node, op.matmul, x, y, None), *factors(node, x, y))
-
-
-def _swapped(x: Expr) -> Expr:
-    return op.transpose(x, [*range(len(x.shape) - 2), -1, -2])

@@ -13,7 +13,7 @@ from twinvm.ir import dims
 from twinvm.ir.builder.expressions import Expr, const
 from twinvm.ir.builder.operators import op
 from twinvm.ir.dims import Dim
-from twinvm.ir.dtypes import Array
+from twinvm.ir.dtypes import SIGNED, Array
 
 
 @converts("SHAPE")
@@ -93,7 +93,7 @@ def filled(value: Expr, shape: Operand) -> Expr:
 @converts("RANGE")
 def _range(node: Node) -> Expr:
     start, limit, delta = (node[k].sizes for k in range(3))
-    if node.output.dtype.startswith("int") and start and limit and delta == [1]:
+    if node.output.dtype in SIGNED and start and limit and delta == [1]:
         length = dims.maximum(limit[0] - start[0], 0)
         return op.iota([length], dtype=node.output.dtype) + node[0].expr
     return op.arange(*node.exprs, dtype=node.output.dtype)

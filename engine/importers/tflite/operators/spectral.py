@@ -1,8 +1,8 @@
 """Complex numbers, each held as the 64 bits of its two parts, and the Fourier transform."""
 
+from twinvm.importers.formulas import merged_from, moved, reshaped
 from twinvm.importers.fourier import Complex, radix_two_transform, resized
 from twinvm.importers.tflite.node import Node, converts
-from twinvm.ir import dims
 from twinvm.ir.builder.expressions import Expr
 from twinvm.ir.builder.operators import op
 
@@ -42,9 +42,6 @@ def _rfft2d(node: Node) -> Expr:
 
 
 def _transformed(z: Complex, axis: int) -> Complex:
-    order = [axis, *(k for k in range(len(z.real.shape)) if k != axis)]
-    shape = [z.real.shape[k] for k in order]
-    matrix, back = [shape[0], dims.product(shape[1:])], list(map(order.index, sorted(order)))
-    z = z.map(lambda part: op.reshape(op.transpose(part, order), matrix, allowzero=True))
-    z = radix_two_transform(z)
-    return z.map(lambda part: op.transpose(op.reshape(part, shape, allowzero=True), back))
+    z = z.map(lambda part: moved(part, axis, 0))
+    columns = radix_two_transform(z.map(lambda part: merged_from(part, 1)))
+    return columns.map(lambda part: moved(reshaped(part, z.real.shape), 0, axis))

@@ -9,6 +9,7 @@ from twinvm.ir import dims
 from twinvm.ir.builder.expressions import Expr
 from twinvm.ir.builder.operators import op
 from twinvm.ir.dims import Dim
+from twinvm.ir.dtypes import FLOAT
 
 _REDUCTIONS: dict[str, Any] = {"sum": "add", "prod": "mul", "amax": "max", "amin": "min"}
 
@@ -85,7 +86,7 @@ def _scatter_reduce(
     if reduce != "mean":
         return result
     counts = _scattered(node, op.zeros_like(x), dim, index, 1, "add") + int(include_self)
-    divide = op.divide if "float" in x.dtype else op.floor_divide
+    divide = op.divide if x.dtype in FLOAT else op.floor_divide
     return divide(result, op.maximum(counts, 1))
 
 

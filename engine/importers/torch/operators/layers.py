@@ -5,7 +5,16 @@ Where an operator has further results, PyTorch's backward pass reads them, so th
 
 from typing import Any
 
-from twinvm.importers.formulas import cast, causal, moments, moved, pooled, reshaped, widened
+from twinvm.importers.formulas import (
+    cast,
+    causal,
+    merged_from,
+    moments,
+    moved,
+    pooled,
+    reshaped,
+    widened,
+)
 from twinvm.importers.scalars import Scalar, as_tensor
 from twinvm.importers.torch.node import Node, converts
 from twinvm.ir import dims
@@ -67,8 +76,8 @@ def _layer_norm(
     node: Node, x: Expr, shape: list[Scalar], weight: Expr | None, bias: Expr | None, eps: float
 ) -> list[Expr]:
     x, kept = widened(x), len(x.shape) - len(shape)
-    rows = reshaped(x, [*x.shape[:kept], width := dims.product(x.shape[kept:])])
-    result = op.nn.layer_norm(rows, *_affine(x, width, weight, bias), epsilon=eps)
+    rows = merged_from(x, kept)
+    result = op.nn.layer_norm(rows, *_affine(x, rows.shape[-1], weight, bias), epsilon=eps)
     mean, variance = moments(x, list(range(kept, len(x.shape))))
     return [reshaped(result, x.shape), mean, op.rsqrt(variance + eps)]
 

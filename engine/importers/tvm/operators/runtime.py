@@ -2,14 +2,13 @@
 
 from typing import Any
 
+from twinvm.custom.defining import call_dps_packed
 from twinvm.importers.formulas import reshaped
 from twinvm.importers.scalars import Scalar, as_tensor
 from twinvm.importers.tvm.node import Node, converts
-from twinvm.ir import dims
 from twinvm.ir.builder.derivatives import stop_gradient
 from twinvm.ir.builder.expressions import Expr
 from twinvm.ir.builder.operators import op
-from twinvm.ir.types import TensorType, TupleType
 
 
 @converts("builtin.stop_lift_params hint_on_device to_vdevice memory.ensure_zero_offset")
@@ -44,15 +43,4 @@ def _print(node: Node, template: str, *values: Any) -> tuple[()]:
 
 @converts("call_dps_packed")
 def _call_by_name(node: Node, name: str, operands: tuple[Scalar, ...]) -> Expr:
-    stated = node.stated(node.call.ty_args[0])
-    fields = stated.fields if isinstance(stated, TupleType) else [stated]
-    results = [
-        each for each in fields if isinstance(each, TensorType) and dims.ANY not in each.shape
-    ]
-    if len(results) != len(fields):
-        raise ValueError("its results must be tensors of known sizes")
-    shapes, dtypes = [list(each.shape) for each in results], [each.dtype for each in results]
-    given = tuple(map(as_tensor, operands))
-    if isinstance(stated, TupleType):
-        return op["call_dps_packed"](given, name, shapes, dtypes)
-    return op["call_dps_packed"](given, name, shapes[0], dtypes[0])
+    return call_dps_packed(name, tuple(map(as_tensor, operands)), node.stated(node.call.ty_args[0]))
