@@ -43,6 +43,38 @@ STRAIGHT = {
     ),
     "elementwise, 1M": Work("sum(tanh(%p.0) * exp(-square(%p.0)))", [(2**20,)], []),
 }
+IMAGES, MAPS, PHOTOS = (4, 64, 56, 56), (4, 64, 28, 28), (2, 3, 112, 112)
+IDS = "(iota([2048]) * 7919 + %turns) % 2000"
+LAYERS = {
+    name: Work(f"sum(square({{ {layer} }}))", params, [])
+    for name, layer, *params in [
+        ("a convolution", "nn.conv2d(%p.0, %p.1, padding=1)", MAPS, (64, 64, 3, 3)),
+        ("a strided convolution", "nn.conv2d(%p.0, %p.1, 2, 1)", MAPS, (128, 64, 3, 3)),
+        ("a first convolution, 7x7", "nn.conv2d(%p.0, %p.1, 2, 3)", PHOTOS, (64, 3, 7, 7)),
+        ("a first convolution, 3x3", "nn.conv2d(%p.0, %p.1, 2, 1)", PHOTOS, (32, 3, 3, 3)),
+        ("a depthwise convolution", "nn.conv2d(%p.0, %p.1, 1, 1, groups=64)", MAPS, (64, 1, 3, 3)),
+        ("a strided depthwise one", "nn.conv2d(%p.0, %p.1, 2, 1, groups=64)", MAPS, (64, 1, 3, 3)),
+        ("a grouped convolution", "nn.conv2d(%p.0, %p.1, 1, 1, groups=16)", MAPS, (64, 4, 3, 3)),
+        ("a transposed convolution", "nn.conv2d_transpose(%p.0, %p.1, 2, 1)", MAPS, (64, 32, 4, 4)),
+        ("a max pool, 2x2", "nn.max_pool2d(%p.0, pool_size=2, strides=2)", IMAGES),
+        ("a max pool, 3x3", "nn.max_pool2d(%p.0, pool_size=3, strides=2, padding=1)", IMAGES),
+        ("an average pool", "nn.avg_pool2d(%p.0, pool_size=3, strides=2, padding=1)", IMAGES),
+        (
+            "a batch norm in training",
+            """let %mean = mean(%p.0, [0, 2, 3], True);
+               let %variance = variance(%p.0, %mean, [0, 2, 3]);
+               nn.batch_norm(%p.0, %p.1, %p.2, squeeze(%mean), %variance).0""",
+            *(MAPS, (64,), (64,)),
+        ),
+        ("a group norm", "nn.group_norm(%p.0, %p.1, %p.2, num_groups=8)", MAPS, (64,), (64,)),
+        ("a layer norm", "nn.layer_norm(%p.0, %p.1, %p.2)", (512, 512), (512,), (512,)),
+        ("a linear resize", "image.resize2d(%p.0, size=56)", MAPS),
+        ("a nearest resize", "nn.upsampling(%p.0, scale_h=2, scale_w=2)", MAPS),
+        ("an embedding", f"%p.0[{IDS}]", (2000, 256)),
+        ("a gather of columns", f"%p.0[:, {IDS}]", (256, 2000)),
+    ]
+}
+"""One operator, differentiated by all its operands, under a loss that costs next to nothing."""
 LOOPS = {
     "a scalar loop": Work(
         "let %k = %p.0; loop (%x = %k) for %i in range(%turns) { sin(%x) * %k + 0.5 }", [()], []
@@ -106,7 +138,7 @@ def _least_memory(module: tw.Module, args: list[object]) -> float:
 
 
 def rows(bench: Bench) -> Iterator[Row]:
-    for name, work in (STRAIGHT | LOOPS).items():
+    for name, work in (STRAIGHT | LAYERS | LOOPS).items():
         if not bench.wants(title := f"Gradient of {name}"):
             continue
         module, args = _prepared(work, SHORT)

@@ -34,6 +34,7 @@ _READ_EARLY = Decision("fusion: a part is read before an update")
 _SCALING = Decision("fusion: a right operand is scaled as it is read")
 _REGROUPED = Decision("fusion: a regrouped transpose is stored for a reduction")
 _CENTRING = Decision("fusion: centring is redone")
+_MASKING = Decision("fusion: a choice between broadcasts is redone")
 
 
 @attrs.define(eq=False)
@@ -203,7 +204,10 @@ def _can_join(var: Var, uses: list[_Use], calls: dict[Atom, PrimCall], widening:
         return first.cluster.anchor is None and all(u.cluster is first.cluster for u in uses)
     if any(use.reach is _Reach.REPEATEDLY for use in uses):
         return _SCALING.made_if(len(uses) == 1 and _scales_right_operand(call, first, calls))
-    return len(uses) == 1 or _CENTRING.made_if(_is_centring(call, uses, calls))
+    if len(uses) == 1 or _CENTRING.made_if(_is_centring(call, uses, calls)):
+        return True
+    has_one_reader = all(use.cluster is first.cluster for use in uses)
+    return _MASKING.made_if(has_one_reader and _is_masking(call, calls))
 
 
 def _scales_right_operand(call: PrimCall, use: _Use, calls: dict[Atom, PrimCall]) -> bool:
@@ -216,10 +220,26 @@ def _scales_right_operand(call: PrimCall, use: _Use, calls: dict[Atom, PrimCall]
 
 def _is_centring(call: PrimCall, uses: list[_Use], calls: dict[Atom, PrimCall]) -> bool:
     """A tensor less a broadcast, read by a sum and once more: cheaper to redo than to store."""
-    spread = calls.get(call.args[1]) if call.primitive is elementwise.subtract else None
-    is_broadcast = spread is not None and spread.primitive is movement.remap and _repeats(spread, 0)
+    is_less = call.primitive is elementwise.subtract and _is_broadcast(call.args[1], calls)
     is_summed = any(use.cluster.main.primitive is reduction.blocked_sum for use in uses)
-    return is_broadcast and is_summed and len(uses) == 2
+    return is_less and is_summed and len(uses) == 2
+
+
+def _is_masking(call: PrimCall | None, calls: dict[Atom, PrimCall]) -> bool:
+    """Whether it compares broadcasts, or so chooses between them, as a max pool's gradient does.
+
+    Its result is then far larger than what it reads.
+    """
+    if call is None or call.primitive not in (elementwise.equal, elementwise.select):
+        return False
+    if not all(not tensor_type(x).rank or _is_broadcast(x, calls) for x in call.args[-2:]):
+        return False
+    return call.primitive is elementwise.equal or _is_masking(calls.get(call.args[0]), calls)
+
+
+def _is_broadcast(atom: Atom, calls: dict[Atom, PrimCall]) -> bool:
+    call = calls.get(atom)
+    return call is not None and call.primitive is movement.remap and _repeats(call, 0)
 
 
 def _is_widening(atom: Atom, calls: dict[Atom, PrimCall]) -> bool:

@@ -129,6 +129,32 @@ def transposition(net: Network) -> Tensor:
     return net.choice(_scaled, _joined, _sliced, unchanged)(net, x)
 
 
+def phases(net: Network) -> Tensor:
+    """Planes are interleaved, as by a pixel shuffle, and then moved along."""
+    shape = [net.length(1, 3), net.choice(2, 2, 3, 4), net.length(4, 70)]
+    x = net.call("transpose", net.data(shape, net.dtype(*_DTYPES)), axes=[0, 2, 1])
+    x = net.call("reshape", x, newshape=[0, -1])
+    if net.flag():  # With a row of zeros after each.
+        x = net.call(
+            "nn.pad", net.call("expand_dims", x, axis=1), pad_width=[[0, 0], [0, 1], [0, 0]]
+        )
+        x = net.call("reshape", x, newshape=[-3, 0])
+    widths = [[net.choice(0, 1, 1), 0], [net.choice(0, 0, 1, -1), net.choice(0, 0, 1, -1)]]
+    return activation(net, net.call("nn.pad", x, net.constant(1, x.dtype), pad_width=widths))
+
+
+def masked_halves(net: Network) -> Tensor:
+    """A choice between broadcasts, of which one kernel reads two parts."""
+    shape, dtype = [net.length(2, 9), net.length(2, 40)], net.dtype(*_DTYPES)
+    down, across = (
+        net.input(random_integers(net.values, n, 0, 2)) for n in ([shape[0], 1], shape[1:])
+    )
+    is_chosen = net.call("equal", down, across)
+    x = net.call("where", is_chosen, net.data(shape[1:], dtype), net.constant(0, dtype))
+    parts = (net.call("strided_slice", x, begin=[a], end=[b]) for a, b in ((0, -1), (1, 1 << 30)))
+    return net.call("add", *parts)
+
+
 def many_parts(net: Network) -> Tensor:
     """The outputs of an unrolled loop, joined."""
     width, dtype = net.size(1, 9), net.dtype(*_DTYPES)
@@ -287,6 +313,8 @@ MOVEMENT: dict[str, Model] = {
     "long vectors": Chain(((1, 3), (20_000, 60_000)), (_scaled, mirrored, _joined, _sliced), 2),
     "many buffers": Chain(((2, 12), (2, 40)), (*_KEEPING_SHAPE, mirrored, _joined, _sliced), 7),
     "transposition": transposition,
+    "phases": phases,
+    "masked halves": masked_halves,
     "quantised activations": quantised_activations,
     "many parts": many_parts,
     "updated table": updated_table,

@@ -9,7 +9,8 @@ from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any
 
-from twinvm.ir.gradients.operators.tangents import RULES, partials
+from twinvm.ir import dims, dtypes
+from twinvm.ir.gradients.operators.tangents import RULES, overruled, partials
 from twinvm.ir.inference.operators import exact_operator_type
 from twinvm.ir.nodes import OpCall
 from twinvm.ir.ops.catalogue import built_in_operators
@@ -23,9 +24,9 @@ from twinvm.ir.ops.library.elementary.hyperbolic import cosh, sinh, tanh
 from twinvm.ir.ops.library.elementary.logarithm import log
 from twinvm.ir.ops.library.elementary.power import hypot, power
 from twinvm.ir.ops.library.elementary.trigonometric import cos, sin
-from twinvm.ir.ops.library.nn import pooling
+from twinvm.ir.ops.library.nn import normalization, pooling
 from twinvm.ir.ops.library.nn.layouts import spread
-from twinvm.ir.ops.library.reductions import argmax, sum_over
+from twinvm.ir.ops.library.reductions import fold_over, mean_over, sum_over
 from twinvm.ir.ops.shapes import flat_index
 from twinvm.ir.ops.stand_ins import StandIns, standing_in
 from twinvm.ir.ops.tensor import Operand, Tensor, as_tensor, constant, iota, select
@@ -179,12 +180,33 @@ def _times_sign(y: Operand, x: Tensor) -> Tensor:
 def _first_maxima(x: Tensor, pooled: Sequence[pooling.PooledAxis]) -> Tensor:
     """Of the elements that tie in a window, only the first counts."""
     windows = pooling.over_windows(x, pooled, -math.inf)
-    taps = tuple(range(x.rank, windows.rank))
-    if 0 in windows.shape:
-        return sum_over(windows, taps)
-    first = spread(argmax(windows, axis=taps, dtype="int64"), range(x.rank), windows.shape)
-    tap = iota(windows.shape, lambda *at: flat_index(at[x.rank :], windows.shape[x.rank :]))
-    return sum_over(select(tap.equal(first), windows, 0), taps)
+    kept, taps, window = range(x.rank), range(x.rank, windows.rank), windows.shape[x.rank :]
+    dtype = "int32" if dims.provably_at_most(dims.product(window), 2**31 - 1) else "int64"
+
+    def change(t: Tensor, y: Tensor) -> Tensor:
+        tap = iota(window, lambda *at: flat_index(at, window)).cast(dtype).stretch(windows.shape)
+        is_best = windows.equal(spread(y, kept, windows.shape)) | windows.not_equal(windows)
+        first = fold_over(select(is_best, tap, dtypes.highest(dtype)), taps, "minimum")
+        return sum_over(select(tap.equal(spread(first, kept, windows.shape)), t, 0), taps)
+
+    return overruled(fold_over(windows, taps, "maximum"), windows, change)
+
+
+def _standardized(x: Tensor, axes: Sequence[int], epsilon: float) -> Tensor:
+    """Its change is had from the result, in one pass over each row."""
+    kept = [axis for axis in range(x.rank) if axis not in axes]
+
+    def everywhere(statistic: Tensor) -> Tensor:
+        return spread(statistic, kept, x.shape)
+
+    def change(t: Tensor, y: Tensor) -> Tensor:
+        t *= scale
+        t += y * everywhere(-mean_over(y * t, axes))
+        return t + everywhere(-mean_over(t, axes))
+
+    deviation = x - everywhere(mean_over(x, axes))
+    scale = everywhere(1 / sqrt(mean_over(deviation * deviation, axes) + epsilon))
+    return overruled(deviation * scale, x, change)
 
 
 @cache
@@ -199,5 +221,6 @@ def stand_ins() -> StandIns:
         exp_nonpositive: partial(_whole, "exp"),
         floats.times_sign: _times_sign,
         activations.gated: lambda x, gate: x * gate,
+        normalization.standardized: _standardized,
         pooling.maxima: _first_maxima,
     }

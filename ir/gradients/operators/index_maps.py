@@ -13,11 +13,11 @@ from twinvm.ir.dims import Dim, Shape
 from twinvm.ir.gradients.code import Code
 from twinvm.ir.gradients.terms import Rows, Terms
 from twinvm.ir.nodes import Atom, tensor_type
-from twinvm.ir.ops.shapes import flat_index, replaced
+from twinvm.ir.ops.shapes import flat_index, inserted, replaced
 from twinvm.ir.symbol_names import PositionName, position_name
 from twinvm.ir.types import TensorType
 
-_MOST_OVERLAPS = 16
+MOST_OVERLAPS = 16
 _SMALL_SHARE = 8
 """A read of less than one part in so many gives rows to add, and not a whole tensor."""
 _LONG = 1024
@@ -77,7 +77,7 @@ def _along_axis(size: Dim, formula: Dim, shape: Shape) -> _Strides | None:
         [*runs, _Run(), _Run()],
     )
     strides = _Strides(size - 1 - start if is_reversed else start, outer, inner, is_reversed)
-    is_irregular = len(runs) == 2 and (is_reversed or strides.overlaps > _MOST_OVERLAPS)
+    is_irregular = len(runs) == 2 and (is_reversed or strides.overlaps > MOST_OVERLAPS)
     return None if is_irregular else strides
 
 
@@ -155,15 +155,12 @@ def transposed(
         dy = code.op("sum", dy, axis=repeated)
     dy = code.reshape(dy, [counts[axis] for axis in sorted(counts)])
     dy = code.transpose(dy, [sorted(counts).index(axis) for axis in counts])
+    layers = [dy]
     for k, each in enumerate(axes):
-        if each.inner.axis is not None or each.outer.step != 1:
-            later = tensor_type(dy).shape[k + 1 + (each.inner.axis is not None) :]
-            dy = code.reshape(
-                dy, [*tensor_type(dy).shape[:k], each.outer.length, each.inner.length, *later]
-            )
-            dy = _overlapped(dy, k, each, code)
-        elif each.outer.axis is None:
-            dy = code.reshape(dy, [*tensor_type(dy).shape[:k], 1, *tensor_type(dy).shape[k:]])
+        if len(layers) * each.overlaps > MOST_OVERLAPS:
+            layers = [reduce(partial(code.op, "add"), layers)]
+        layers = [layer for x in layers for layer in _layers(x, k, each, code)]
+    dy = reduce(partial(code.op, "add"), layers)
     lengths = zip(source, axes, tensor_type(dy).shape, strict=True)
     dy = padded(dy, [(each.start, size - each.start - n) for size, each, n in lengths], None, code)
     for k, each in enumerate(axes):
@@ -181,22 +178,23 @@ def _reads_little(source: Shape, axes: Sequence[_Strides]) -> bool:
     return dims.provably_at_most(1, dims.substitute(spare, guesses))
 
 
-def _overlapped(x: Atom, axis: int, strides: _Strides, code: Code) -> Atom:
-    """Lay the windows along `axis`, whose taps are along the next, over one another, and add."""
-
-    x = with_gaps(x, axis + 1, strides.inner.step, code)
-    taps, stride = tensor_type(x).shape[axis + 1], strides.outer.step
-    count = int(strides.overlaps)
-    layers = []
+def _layers(x: Atom, axis: int, strides: _Strides, code: Code) -> list[Atom]:
+    """Views that add up to the windows along `axis`, with taps along the next, laid in place."""
+    shape, stride = tensor_type(x).shape, strides.outer.step
+    if strides.inner.axis is None and stride == 1:
+        return [code.reshape(x, inserted(shape, axis, 1)) if strides.outer.axis is None else x]
+    later = shape[axis + 1 + (strides.inner.axis is not None) :]
+    x = code.reshape(x, [*shape[:axis], strides.outer.length, strides.inner.length, *later])
+    x = _with_gaps(x, axis + 1, strides.inner.step, code)
+    taps, count, layers = tensor_type(x).shape[axis + 1], int(strides.overlaps), []
     for k in range(count):
-        widths = [(0, 0)] * axis + [(k, count - 1 - k), (-k * stride, (k + 1) * stride - taps)]
-        layers.append(
-            padded(x, widths + [(0, 0)] * (tensor_type(x).rank - len(widths)), None, code)
-        )
-    return _merged(reduce(partial(code.op, "add"), layers), axis, code)
+        own = [(k, count - 1 - k), (-k * stride, (k + 1) * stride - taps)]
+        layer = padded(x, [*[(0, 0)] * axis, *own, *[(0, 0)] * len(later)], None, code)
+        layers.append(_merged(layer, axis, code))
+    return layers
 
 
-def with_gaps(x: Atom, axis: int, step: int, code: Code) -> Atom:
+def _with_gaps(x: Atom, axis: int, step: int, code: Code) -> Atom:
     """With `step - 1` zeros after each element along `axis`."""
     if step == 1:
         return x

@@ -130,6 +130,8 @@ def _primitive(name: str, args: Sequence[Atom], given: Mapping[str, Any], code: 
             return code.op("argsort", *args, dtype="int64")
         case "fold" | "blocked_sum":
             return code.op(_FOLDS[given.get("combine", "add")], *args, axis=given["axes"])
+        case "overruled":
+            return args[0]
         case "scan":
             return code.op(_SCANS[given["combine"]], *args, axis=given["axis"])
         case "conv":

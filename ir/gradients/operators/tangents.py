@@ -38,6 +38,17 @@ def partials(key: Primitive | str, *changes: Callable[..., Tensor]) -> None:
     RULES[key] = total
 
 
+_overruled = Primitive("overruled", lambda value, x, change: value)
+
+
+def overruled(value: Tensor, x: Tensor, change: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
+    """`value`, a function of `x`, whose tangent `change` gives from that of `x` and the value."""
+    return emit(_overruled, value, x, change=change)
+
+
+RULES[_overruled] = lambda given, y, value, x, change: change(given[1], y)
+
+
 def _or_zeros(tangent: Tensor | None, x: Tensor) -> Tensor:
     return constant(0, x.dtype).stretch(x.shape) if tangent is None else tangent
 

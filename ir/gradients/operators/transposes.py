@@ -78,11 +78,11 @@ def _of_take(x: TensorType, places: Atom, axis: int, dy: Atom, code: Code) -> Te
     places = code.reshape(places, [count])
     inner = dims.product(x.shape[axis + 1 :])
     if outer != 1 and dims.provably_at_most(size, 8 * count):
-        # Much of it is read, so it pays to turn it over and add whole rows.
-        rows = code.transpose(code.reshape(dy, [outer, count, inner]), [1, 0, 2])
-        table = code.zeros(TensorType((size, outer, inner), x.dtype))
-        table = code.op("scatter_nd", table, code.reshape(places, [1, count]), rows, mode="add")
-        return Terms(code.reshape(code.transpose(table, [1, 0, 2]), x.shape))
+        # Much of it is read, so a whole table costs less than a place for each element.
+        table = code.zeros(TensorType((outer, size, inner), x.dtype))
+        rows, at = code.reshape(dy, [outer, count, inner]), [[None] * 3, "_"]
+        table = code.op("subscript_add", table, rows, code.make_tuple([places]), at=at)
+        return Terms(code.reshape(table, x.shape))
     if outer != 1:
         starts = index_maps.tabulated(dims.axis_index(0) * size, (outer, 1), code)
         spread = index_maps.broadcast(code.op("add", starts, places), (outer, count), code)

@@ -19,8 +19,9 @@ from twinvm.ir.ops.library.indexing import Reduction, checked, pick, place, unra
 from twinvm.ir.ops.library.slicing import slice_extent
 from twinvm.ir.ops.library.sorting import true_positions
 from twinvm.ir.ops.registry import operator
-from twinvm.ir.ops.shapes import MAX_ELEMENTS, as_int64, conformed, inserted, stretched
-from twinvm.ir.ops.tensor import Tensor, as_tensor, broadcast_shape, iota, same_dtype, select
+from twinvm.ir.ops.shapes import MAX_ELEMENTS, as_int64, conformed, inserted, replaced, stretched
+from twinvm.ir.ops.tensor import Tensor, as_tensor, broadcast_shape, emit, iota, same_dtype, select
+from twinvm.ir.primitives import indexing
 
 Bound: TypeAlias = Dim | Literal["_"] | None
 Subscript: TypeAlias = Dim | Literal["_", "..."] | tuple[Bound, ...] | None
@@ -54,9 +55,28 @@ class _Selection:
     """The tensors among the coordinates are scalars, or lie along the result from this axis on."""
 
     def read(self) -> Tensor:
-        if any(isinstance(each, Tensor) for each in self.coordinates):
-            return pick(self.x, self.leading_coordinates())
-        return self.x.remap(self.shape, lambda *i: [_formula(c)(*i) for c in self.coordinates])
+        match [each for each in self.coordinates if isinstance(each, Tensor)]:
+            case []:
+                return self.x.remap(self.shape, self._place)
+            case [indices] if indices.rank and self.first_gathered:
+                return self._columns(indices)
+        return pick(self.x, self.leading_coordinates())
+
+    def _place(self, *position: Dim, chosen: Dim = 0) -> list[Dim]:
+        return [
+            chosen if isinstance(each, Tensor) else _formula(each)(*position)
+            for each in self.coordinates
+        ]
+
+    def _columns(self, indices: Tensor) -> Tensor:
+        """Taken along one axis, which needs no table with a place for every element."""
+        axis, shape = self.first_gathered, self.shape
+        size = next(n for n, c in zip(self.x.shape, self.coordinates, strict=True) if c is indices)
+        view = self.x.remap(
+            (*shape[:axis], size, *shape[axis + indices.rank :]),
+            lambda *at: self._place(*replaced(at, axis, *[0] * indices.rank), chosen=at[axis]),
+        )
+        return emit(indexing.take, view, indices, axis=axis)
 
     def leading_coordinates(self) -> list[Tensor]:
         """All as tensors, but for the last axes where those are taken whole, and move as rows."""

@@ -131,6 +131,9 @@ LAYERS = {
     "depthwise": conv((2, 7, 9, 37), (3, 3, 1, 37), groups=37, padding=(1,), strides=(1, 2)),
     "wide depthwise": conv((1, 9, 8, 11), (7, 7, 1, 11), groups=11, padding=(3,)),
     "depthwise multiplier": conv((1, 8, 8, 5), (6, 6, 1, 15), groups=5, symbolic=True),
+    "transposed depthwise": conv(
+        (2, 4, 5, 11), (3, 4, 11, 1), "_transpose", strides=(2, 3), padding=(1,), groups=11
+    ),
     "int8 padded": conv((1, 7, 6, 3), (3, 3, 3, 16), padding=(1,), dtype="int8", zero_point=-128),
     "int8 deep": conv((1, 3, 3, 131), (3, 3, 131, 9), padding=(1,), dtype="int8", zero_point=5),
     "int8 depthwise": conv(

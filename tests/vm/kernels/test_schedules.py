@@ -22,6 +22,20 @@ def test_padding_just_past_a_whole_vector_reads_nothing():
     assert_same_bits(run_everywhere(text, x, 7), np.pad(x, widths, constant_values=7))
 
 
+@pytest.mark.parametrize(("period", "size"), [(2, "n"), (3, "n"), (4, 21)])
+def test_phases_interleave_up_to_any_end(period, size):
+    module = tw.parse(f"""def @main(%x: Tensor[({period}, {size}), float32]) {{
+        let %rows = nn.pad(reshape(%x.T, [1, 1, -1]), pad_width=[[0, 0], [0, 1], [1, 0]]);
+        nn.pad(reshape(tile(%rows, [3, 1, 1]), [-3, 0]), pad_width=[[1, 0], [0, 0]])
+    }}""")
+    compiled = tw.compile(module)
+    for length in (0, 1, 8, 16, 21) if size == "n" else (size,):
+        x = noise(period, length)
+        expected = np.zeros((7, x.size + 1), "float32")
+        expected[1::2, 1:] = x.T.ravel()
+        assert_same_bits(compiled(x), expected)
+
+
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_the_spare_lanes_of_a_quotient_stay_out_of_its_sum(dtype):
     x, y = np.array([1, 6, 2], dtype), np.array([4, 4, 1], dtype)

@@ -46,14 +46,19 @@ def scatter(writer: KernelWriter) -> None:
         case _:
             fill(writer, output, base)
     count, *row_shape = rows.shape
-    with writer.loop(count) as number:
+    indices = indices.regular()  # A grid of them then takes loops, and no divisions.
+    rank = indices.rank
+    rows = rows.over(
+        (*indices.shape, *row_shape), lambda *at: (linearise(at[:rank], indices.shape), *at[rank:])
+    )
+    with writer.nest(indices.shape) as number:
         writer.poll_if_long(dims.product(rows.shape) * rows.cost + count)
-        chosen = writer.bind(writer.evaluate(indices, [number]))
+        chosen = writer.bind(writer.evaluate(indices, number))
         length = dims.product(row_shape)
         for position, lanes in writer.vectors(length, writer.width_for(rows, length)):
             index = delinearise(position, tuple(row_shape))
             offset = linearise((chosen, *index), base.shape)
-            value = writer.evaluate(rows, (number, *index), lanes)
+            value = writer.evaluate(rows, (*number, *index), lanes)
             if stage["combine"] != "replace":
                 old = writer.load(output, offset, lanes)
                 value = writer.apply(PRIMITIVES[stage["combine"]], old, value)

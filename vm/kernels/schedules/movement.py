@@ -10,6 +10,7 @@ from twinvm.ir.loops.nodes import Buffer
 from twinvm.vm.decisions import Decision
 from twinvm.vm.kernels.formula import Formula
 from twinvm.vm.kernels.index_algebra import linearise
+from twinvm.vm.kernels.schedules.phases import fill_by_phases, with_phases
 from twinvm.vm.kernels.schedules.transposition import SQUARE, fill_transposed
 from twinvm.vm.kernels.schedules.writer import KernelWriter, stream_lead
 
@@ -31,6 +32,9 @@ def fill(
     if 0 in formula.shape:
         return
     formula = formula.regular()
+    if phased := with_phases(formula):
+        fill_by_phases(writer, buffer, *phased, first)
+        return
     strides = formula.main_strides()
     if 1 in strides[:-1] and strides[-1] not in (0, 1, -1):
         turned = formula.with_last(strides.index(1), formula.rank - 1)

@@ -14,7 +14,12 @@ from twinvm.vm.kernels.kernel import Kernel
 from twinvm.vm.kernels.schedules import reduction as reductions
 from twinvm.vm.kernels.schedules.columns import column_folds, column_sums, is_tall_and_wide
 from twinvm.vm.kernels.schedules.contraction import convolution
-from twinvm.vm.kernels.schedules.contraction.depthwise import depthwise, is_depthwise
+from twinvm.vm.kernels.schedules.contraction.depthwise import (
+    depthwise,
+    has_long_windows,
+    is_depthwise,
+    long_depthwise,
+)
 from twinvm.vm.kernels.schedules.contraction.line_by_line import (
     is_vector_by_wide_matrix,
     line_by_line,
@@ -79,6 +84,7 @@ SCHEDULES: tuple[Schedule, ...] = (
     _reduction(column_folds, is_tall_and_wide, 15),
     _reduction(column_sums, reductions.is_blocked, 10),
     _reduction(reductions.across_results, lambda stage: not reductions.is_blocked(stage), 10),
+    _contraction(long_depthwise, has_long_windows, 35),
     _contraction(depthwise, is_depthwise, 30),
     _contraction(convolution.convolution_skipping_taps, convolution.should_skip_taps, 20),
     _contraction(convolution.padded_convolution, convolution.can_pad, 10),

@@ -17,6 +17,7 @@ from twinvm.ir.ops.library.nn.windows import per_axis, per_group
 from twinvm.ir.ops.library.reductions import fold_over, mean_over, sum_over
 from twinvm.ir.ops.registry import operator
 from twinvm.ir.ops.shapes import replaced
+from twinvm.ir.ops.stand_ins import replaceable
 from twinvm.ir.ops.tensor import Tensor, constant, emit, fma, maximum, select
 from twinvm.ir.primitives import elementwise
 
@@ -83,6 +84,7 @@ def unit_rms(x: Tensor, axes: Sequence[int], epsilon: float) -> Tensor:
     return x * _back(1 / _sqrt(mean_over(x * x, axes) + epsilon), axes, x)
 
 
+@replaceable
 def standardized(x: Tensor, axes: Sequence[int], epsilon: float) -> Tensor:
     """`x`, brought to mean 0 and variance 1 over `axes`."""
     return unit_rms(x - _back(mean_over(x, axes), axes, x), axes, epsilon)

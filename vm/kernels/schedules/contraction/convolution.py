@@ -86,8 +86,6 @@ def _convolve(writer: KernelWriter, *, skips: bool) -> None:
         return image, list(zip(axes, place, delinearise(segment, tuple(window)), strict=True))
 
     def read(axis: Axis, position: Dim, tap: Dim) -> Dim:
-        if is_transposed:
-            return (position + axis.padding - tap * axis.dilation) // axis.stride
         return axis.source(position, tap) if skips else axis.padded(position, tap)
 
     def run_start(batch: Index, row: Dim, segment: Dim) -> Dim:
@@ -99,7 +97,7 @@ def _convolve(writer: KernelWriter, *, skips: bool) -> None:
         for axis, position, tap in taps_of(row, segment)[1]:
             found += [read(axis, position, tap), axis.length - 1 - read(axis, position, tap)]
             if is_transposed:
-                found.append(-((position + axis.padding - tap * axis.dilation) % axis.stride))
+                found.append(-axis.miss(position, tap))
         return found
 
     def weight_index(batch: Index, link: Dim, column: Dim) -> Index:

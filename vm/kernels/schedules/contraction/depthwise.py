@@ -1,7 +1,7 @@
 """Convolutions whose groups have one channel each, with vectors across the channels."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 
 import attrs
@@ -9,29 +9,86 @@ import numpy as np
 
 from twinvm.ir import dims, dtypes
 from twinvm.ir.dims import Dim
-from twinvm.ir.loops.nodes import Lanes, Operand, Variable
+from twinvm.ir.loops.nodes import LANE, Lanes, Operand, Variable
+from twinvm.ir.primitives import contraction
 from twinvm.vm.decisions import Decision
-from twinvm.vm.kernels.index_algebra import Index
+from twinvm.vm.kernels.index_algebra import Index, delinearise
 from twinvm.vm.kernels.schedules.contraction.arithmetic import Arithmetic, multiply_add
 from twinvm.vm.kernels.schedules.contraction.constants import is_finite
 from twinvm.vm.kernels.schedules.contraction.convolution import can_pad
 from twinvm.vm.kernels.schedules.contraction.geometry import Axis, axes_of, borders_of
-from twinvm.vm.kernels.schedules.contraction.operands import as_view
+from twinvm.vm.kernels.schedules.contraction.operands import as_view, guess
 from twinvm.vm.kernels.schedules.contraction.plain import finish_chain
-from twinvm.vm.kernels.schedules.contraction.source import Source, source_of
+from twinvm.vm.kernels.schedules.contraction.source import Border, Source, source_of
 from twinvm.vm.kernels.schedules.writer import KernelWriter
 
 _MOST_UNROLLED_TAPS = 25
+_MOST_CHAINS = 10
+"""Enough to hide the latency of a multiply-add, with registers to spare."""
 
 _SKIPS = Decision("depthwise: padding skipped")
 _PADS = Decision("depthwise: input copied")
 _MULTIPLIER = Decision("depthwise: several outputs a channel")
+_TRANSPOSED = Decision("depthwise: transposed")
 _LOOPS = Decision("depthwise: a loop of taps")
 
 
 def is_depthwise(writer: KernelWriter) -> bool:
     stage = writer.group.stage
-    return can_pad(writer) and stage["groups"] > 1 and stage.operands[1].shape[-2] == 1
+    is_possible = stage.primitive is contraction.conv_transpose or can_pad(writer)
+    return is_possible and stage["groups"] > 1 and stage.operands[1].shape[-2] == 1
+
+
+def has_long_windows(writer: KernelWriter) -> bool:
+    return can_pad(writer) and is_depthwise(writer) and not _unrolled(axes_of(writer.group.stage))
+
+
+def _width(writer: KernelWriter) -> int:
+    size = dtypes.itemsize(writer.group.stage.operands[0].dtype)
+    return max(writer.machine.vector_bytes // size, 1)
+
+
+def _sources(writer: KernelWriter, borders: Sequence[Border]) -> tuple[Source, Source]:
+    """The input, with a channel for each output, and the weights."""
+    stage = writer.group.stage
+    x, weights = stage.operands
+    multiplier = weights.shape[-1] // stage["groups"]
+    if _MULTIPLIER.made_if(multiplier != 1):
+        x = x.over((*x.shape[:-1], weights.shape[-1]), lambda *at: (*at[:-1], at[-1] // multiplier))
+    plain = Arithmetic(x.dtype, _width(writer), x.dtype, x.dtype)
+    return source_of(writer, x, plain, 1, borders), source_of(writer, weights, plain, 1)
+
+
+def long_depthwise(writer: KernelWriter) -> None:
+    """Several pixels side by side. In a gradient of weights they are few, and the window vast."""
+    stage = writer.group.stage
+    axes, epilogue, dtype = axes_of(stage), stage.epilogue, stage.operands[0].dtype
+    assert epilogue is not None
+    pixels, channels, window = epilogue.shape[:-1], epilogue.shape[-1], [a.taps for a in axes]
+    (image, filters), width = _sources(writer, borders_of(axes)), _width(writer)
+    count = dims.product(pixels)
+    chains = math.ceil(guess(count) / math.ceil(guess(count) / _MOST_CHAINS))
+    cost = chains * (dims.product(window) + epilogue.cost)
+    bands = dims.ceil_divide(count, chains)
+    for (band, channel), lanes in writer.sweep((bands, channels), width, cost):
+        # A band that is not full computes its last pixel several times.
+        numbers = [writer.named(dims.minimum(band * chains + k, count - 1)) for k in range(chains)]
+        totals = {writer.variable(0, dtype, width): delinearise(k, pixels) for k in numbers}
+        with writer.nest(window) as taps:
+            writer.poll_if_long(cost)
+            weight = writer.load(filters.buffer, filters.offset((*taps, 0, channel)), lanes)
+            for total, (item, *place) in totals.items():
+                offset = image.offset((item, *map(Axis.padded, axes, place, taps), channel))
+                element = writer.load(image.buffer, offset, lanes)
+                writer.assign(total, multiply_add(writer, total, element, weight))
+        sums, whole = writer.local(chains * width, dtype), Lanes(width)
+        for k, total in enumerate(totals):
+            writer.store(sums, k * width + LANE, total, whole)
+        with writer.loop(dims.minimum(count - band * chains, chains)) as k:
+            pixel = delinearise(writer.named(band * chains + k), pixels)
+            finish_chain(
+                writer, (*pixel, channel), writer.load(sums, k * width + LANE, whole), lanes
+            )
 
 
 def depthwise(writer: KernelWriter) -> None:
@@ -39,16 +96,12 @@ def depthwise(writer: KernelWriter) -> None:
     (x, weights), axes, epilogue = stage.operands, axes_of(stage), stage.epilogue
     assert epilogue is not None
     window, channels, dtype = weights.shape[:-2], weights.shape[-1], x.dtype
-    multiplier = channels // stage["groups"]
-    if _MULTIPLIER.made_if(multiplier != 1):
-        x = x.over((*x.shape[:-1], channels), lambda *at: (*at[:-1], at[-1] // multiplier))
-    width = max(writer.machine.vector_bytes // dtypes.itemsize(dtype), 1)
-    plain = Arithmetic(dtype, width, dtype, dtype)
     # An input that must be computed anyway is computed once, into a copy with a border.
-    skips = as_view(x, x.rank - 1) is not None and is_finite(weights, writer.group)
+    is_stored = channels == stage["groups"] and as_view(x, x.rank - 1) is not None
+    is_transposed = _TRANSPOSED.made_if(stage.primitive is contraction.conv_transpose)
+    skips = is_transposed or (is_stored and is_finite(weights, writer.group))
     (_SKIPS if skips else _PADS).made()
-    image = source_of(writer, x, plain, 1, () if skips else borders_of(axes))
-    filters = source_of(writer, weights, plain, 1)
+    (image, filters), width = _sources(writer, () if skips else borders_of(axes)), _width(writer)
 
     *rows, length, _ = epilogue.shape
     cost = length * channels * (dims.product(window) + epilogue.cost)

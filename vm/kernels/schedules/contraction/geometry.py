@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 
 import attrs
 
 from twinvm.ir import dims
 from twinvm.ir.dims import Dim
 from twinvm.ir.loops.builder import LoopBuilder
+from twinvm.ir.primitives import contraction
 from twinvm.vm.decisions import Decision
 from twinvm.vm.kernels.group import Stage
 from twinvm.vm.kernels.schedules.contraction.operands import guess
@@ -28,19 +30,30 @@ class Axis:
     padding: Dim
     stride: int
     dilation: int
+    is_transposed: bool
 
     def padded(self, position: Dim, tap: Dim) -> Dim:
         """What a forward convolution's tap reads, counted from the start of the padding."""
         return position * self.stride + tap * self.dilation
 
     def source(self, position: Dim, tap: Dim) -> Dim:
-        """The same, counted from the start of the input."""
+        """What a tap reads, counted from the start of the input."""
+        if self.is_transposed:
+            return self._spread(position, tap) // self.stride
         return self.padded(position, tap) - self.padding
+
+    def _spread(self, position: Dim, tap: Dim) -> Dim:
+        return position + self.padding - tap * self.dilation
+
+    def miss(self, position: Dim, tap: Dim) -> Dim:
+        """How far a transposed convolution's tap falls past an element of the input."""
+        return self._spread(position, tap) % self.stride if self.is_transposed else 0
 
     @contextmanager
     def when_inside(self, loops: LoopBuilder, position: Dim, tap: Dim) -> Iterator[None]:
-        """A branch taken unless the tap falls on padding, with only the tests that can fail."""
+        """A branch taken if the tap lands on the input, with only the tests that can fail."""
         with ExitStack() as tests:
+            tests.enter_context(loops.when_positive(1 - self.miss(position, tap)))
             if not dims.provably_at_most(0, self.source(0, tap)):
                 tests.enter_context(loops.when_positive(self.source(position, tap) + 1))
             if not dims.provably_at_most(self.source(self.size - 1, tap), self.length - 1):
@@ -80,7 +93,8 @@ class Axis:
 def axes_of(stage: Stage) -> list[Axis]:
     x, weights = stage.operands
     attributes = (stage[name] for name in ("padding", "strides", "dilation"))
-    return list(map(Axis, x.shape[1:-1], stage["size"], weights.shape[:-2], *attributes))
+    axis = partial(Axis, is_transposed=stage.primitive is contraction.conv_transpose)
+    return list(map(axis, x.shape[1:-1], stage["size"], weights.shape[:-2], *attributes))
 
 
 def borders_of(axes: list[Axis]) -> list[Border]:
