@@ -84,10 +84,10 @@ def long_depthwise(writer: KernelWriter) -> None:
         sums, whole = writer.local(chains * width, dtype), Lanes(width)
         for k, total in enumerate(totals):
             writer.store(sums, k * width + LANE, total, whole)
-        with writer.loop(dims.minimum(count - band * chains, chains)) as k:
-            pixel = delinearise(writer.named(band * chains + k), pixels)
+        with writer.loop(dims.minimum(count - band * chains, chains)) as chain:
+            pixel = delinearise(writer.named(band * chains + chain), pixels)
             finish_chain(
-                writer, (*pixel, channel), writer.load(sums, k * width + LANE, whole), lanes
+                writer, (*pixel, channel), writer.load(sums, chain * width + LANE, whole), lanes
             )
 
 
