@@ -1,13 +1,15 @@
 """Hashes values bit for bit. All NaNs count as one value, and so do all functions."""
 
 import hashlib
+from collections.abc import Mapping
+from contextlib import suppress
 
 import numpy as np
 
-from twinvm.base.errors import memory_to
+from twinvm.base.errors import ArgumentError, memory_to
 from twinvm.base.floatenv import ieee_environment
-from twinvm.ir.dtypes import Array, is_float
-from twinvm.ir.values.arrays import describe
+from twinvm.ir.dtypes import ALL, Array, is_float
+from twinvm.ir.values.arrays import array_in, describe
 from twinvm.ir.values.data import Data, Value, parts
 from twinvm.ir.values.descent import Descent, descend
 
@@ -24,7 +26,10 @@ def canonical_bits(array: Array) -> Array:
 @memory_to("hash the value")
 @ieee_environment()
 def digest(value: Value) -> str:
-    """A SHA-256 of a result's structure, dtypes, shapes and bits, to compare across machines."""
+    """A SHA-256 of a result's structure, dtypes, shapes and bits, to compare across machines.
+
+    It also takes mappings by name, in any order, and whatever else NumPy reads as numbers.
+    """
     return descend(_digest(value, {}))
 
 
@@ -38,11 +43,27 @@ def _digest(value: Value, known: dict[int, str]) -> Descent[str]:
                 known[id(part)] = yield _digest(part, known)
             hasher.update(f"data {known[id(part)]}\n".encode())
             continue
-        hasher.update(outline(part).encode() + b"\n")
-        if isinstance(part, np.ndarray | np.generic):
-            hasher.update(canonical_bits(np.asarray(part)).tobytes())
-        pending.extend(reversed(parts(part) or ()))
+        if isinstance(part, Mapping):
+            names = sorted(part, key=str)
+            hasher.update(f"a mapping of {list(map(str, names))}\n".encode())
+            pending.extend(part[name] for name in reversed(names))
+        elif (inside := parts(part)) is not None or callable(part):
+            hasher.update(outline(part).encode() + b"\n")
+            pending.extend(reversed(inside or ()))
+        else:
+            array = _numbers(part)
+            hasher.update(outline(array).encode() + b"\n")
+            hasher.update(canonical_bits(array).tobytes())
     return hasher.hexdigest()
+
+
+def _numbers(value: object) -> Array:
+    """A hash that passed over what it cannot read would make unequal values look equal."""
+    with suppress(ValueError, TypeError, BufferError, RuntimeError):
+        if (array := array_in(value)).dtype.name in ALL:
+            return array
+    advice = "pass tensors, alone or in tuples, lists, dicts and `tw.Data`"
+    raise ArgumentError(f"there is no digest of {describe(value)}", help=advice)
 
 
 def outline(value: Value) -> str:

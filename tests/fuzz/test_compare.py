@@ -42,6 +42,15 @@ def test_any_difference_in_bits_or_structure_shows_and_changes_the_digest():
     assert len(set(map(tw.digest, DIFFERENT))) == len(DIFFERENT)
 
 
+def test_a_digest_reads_all_of_a_value_or_refuses_it():
+    values = [1, 2, 1.0, 2.0, True, {"a": ONE}, {"a": -ONE}, {"b": ONE}, {"a": ONE, "b": ONE}]
+    assert len(set(map(tw.digest, values))) == len(values)
+    assert tw.digest({"a": 1.0, "b": ONE}) == tw.digest({"b": ONE, "a": np.float64(1)})
+    for value in (None, "text", [ONE, {1, 2}], np.array([None]), 10**30):
+        with pytest.raises(tw.ArgumentError, match="there is no digest of"):
+            tw.digest(value)
+
+
 def test_all_nans_are_one_value_in_any_layout():
     nans = np.uint32([0xFFC00000, 0x7F800001]).view(np.float32)
     assert first_difference(nans, ONE * np.nan) is None
