@@ -9,11 +9,12 @@ from typing import Generic, TypeVar
 import attrs
 
 from twinvm.base.errors import ArgumentError, LoadError, TypeCheckError, counted, suggest
+from twinvm.base.source import Source, Span
 from twinvm.importers.options import LoadOptions, Outputs, Shapes, Weights
 from twinvm.ir import dims, dtypes
 from twinvm.ir.builder.control import Function
 from twinvm.ir.builder.expressions import Expr, ExprLike
-from twinvm.ir.builder.location import here, label
+from twinvm.ir.builder.location import at, here
 from twinvm.ir.builder.modules import module_using
 from twinvm.ir.dims import Dim
 from twinvm.ir.dtypes import Array
@@ -131,9 +132,12 @@ def require_state_option(source: str, keeps_state: bool, options: LoadOptions) -
 
 
 @contextmanager
-def blaming(subject: str, name: str, source: str) -> Iterator[None]:
-    """Label what is built inside with `name`. If it cannot be built, that is about `subject`."""
-    with label(name, source):
+def blaming(subject: str, name: str, source: str, operator: str = "") -> Iterator[None]:
+    """Label what is built inside with `name`. If it cannot be built, that is about `subject`.
+
+    If it fails in a run, the error names the model's `operator` and not the one that it became.
+    """
+    with at(Span(Source(source), label=name, form=operator)):
         try:
             yield
         except (ArgumentError, TypeCheckError) as error:

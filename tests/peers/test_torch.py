@@ -206,6 +206,7 @@ def test_an_exported_program_keeps_its_state_and_its_assumptions(counting, form)
         tw.load(form(program))
     module = tw.load(form(program), state="carry", weights=["fc.bias"])
     stream, x = tw.Stream(tw.interpret(module)), torch.randn(6, 2).abs()
+    assert module.output_names == ("y",)
     eager = copy.deepcopy(model)
     for _ in range(2):
         assert np.allclose(
@@ -214,6 +215,21 @@ def test_an_exported_program_keeps_its_state_and_its_assumptions(counting, form)
     for rows, message in ((5, "% 2"), (10, "range")):
         with pytest.raises(tw.ShapeError, match=message):
             tw.interpret(module)(np.ones((rows, 2)), np.ones(2), (0,))
+
+
+@pytest.mark.parametrize("form", [lambda program: program, saved], ids=["object", "file"])
+def test_results_and_errors_have_the_models_names(form):
+    def forward(ids, embed):
+        rows = embed(ids)
+        return rows.exp(), {"absent": None, "exp": -rows, "past": [rows + 1, rows + 2]}
+
+    model, ids = Net(forward, nn.Embedding(3, 2)), torch.tensor([2])
+    module = tw.load(form(export(model, (ids,))))
+    assert module.output_names == ("exp", "1.exp", "1.past.0", "1.past.1")
+    assert np.allclose(tw.interpret(module)(ids)[1], model(ids)[1]["exp"].detach())
+    with pytest.raises(tw.BoundsError, match=r"`aten\.embedding\.default` index 3"):
+        tw.interpret(module)(ids + 1)
+    assert tw.digest(ids) == tw.digest(ids.numpy())
 
 
 class Tied(nn.Module):

@@ -16,6 +16,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from twinvm.base.errors import LoadError
+from twinvm.importers.torch.results import Names, names_in_file
 from twinvm.importers.torch.sizes import FUNCTIONS
 
 _MODEL = "models/model.json"
@@ -42,12 +43,14 @@ class _Unsafe(Exception):
     """What the file holds that only running code could read."""
 
 
-def read_program(content: bytes, source: str) -> tuple[torch.export.ExportedProgram, list[str]]:
-    """The program, and the code of its guards."""
+def read_program(
+    content: bytes, source: str
+) -> tuple[torch.export.ExportedProgram, list[str], Names]:
+    """The program, the code of its guards, and the names of its results."""
     try:
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
-            vetted, guards = _vetted(archive)
-        return torch.export.load(vetted), guards
+            vetted, guards, names = _vetted(archive)
+        return torch.export.load(vetted), guards, names
     except _Unsafe as what:
         advice = "if you trust the file, open it with `tw.load(torch.export.load(path))`"
         raise LoadError(
@@ -63,12 +66,13 @@ def read_program(content: bytes, source: str) -> tuple[torch.export.ExportedProg
         ) from error
 
 
-def _vetted(archive: zipfile.ZipFile) -> tuple[io.BytesIO, list[str]]:
+def _vetted(archive: zipfile.ZipFile) -> tuple[io.BytesIO, list[str], Names]:
     members = {name.partition("/")[2]: name for name in archive.namelist()}
     if _MODEL not in members and any(name.endswith(".pkl") for name in members):
         raise ValueError("it is a pickle, as `torch.save` and TorchScript write")
     model = json.loads(archive.read(members[_MODEL]))
     guards = list(map(str, model.pop("guards_code", ())))
+    names = names_in_file(model["graph_module"])
     model["graph_module"] |= {"module_call_graph": [], "treespec_namedtuple_fields": {}}
     model["verifiers"] = [each for each in model["verifiers"] if each in ("ATEN", "TRAINING")]
     _vet(model)
@@ -91,7 +95,7 @@ def _vetted(archive: zipfile.ZipFile) -> tuple[io.BytesIO, list[str]]:
         for name in sorted(copied):
             vetted.writestr(f"model/{name}", archive.read(members[name]))
     buffer.seek(0)
-    return buffer, guards
+    return buffer, guards, names
 
 
 def _state_signature(module: dict[str, Any]) -> None:

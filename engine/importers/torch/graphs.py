@@ -110,7 +110,8 @@ class Translator:
     def run(self, nodes: Iterable[torch.fx.Node]) -> None:
         for node in nodes:
             subject = f"`{_operator_name(node)}`" if node.op == "call_function" else node.name
-            with blaming(subject, node.name, self.source):
+            whole = str(node.meta.get("original_aten") or "")
+            with blaming(subject, node.name, self.source, whole):
                 value = self._value(node)
                 if node in self.detached and isinstance(value, Expr):
                     value = stop_gradient(value)

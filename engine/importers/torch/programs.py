@@ -25,6 +25,7 @@ from twinvm.importers.scalars import as_tensor, computed
 from twinvm.importers.torch.decompositions import decompositions
 from twinvm.importers.torch.graphs import Translator, array_of, needed, unsupported
 from twinvm.importers.torch.node import CONVERTERS
+from twinvm.importers.torch.results import Names
 from twinvm.importers.torch.sizes import guard, symbol_of
 from twinvm.ir.builder.control import Function
 from twinvm.ir.builder.expressions import const, var
@@ -39,16 +40,17 @@ _LEAST_TRACED = 2
 
 
 def translate(
-    program: ExportedProgram, guards: Sequence[str], source: str, options: LoadOptions
+    program: ExportedProgram, guards: Sequence[str], names: Names, source: str, options: LoadOptions
 ) -> Module:
     """`guards` are what tracing assumed of the inputs, besides the ranges of their sizes."""
-    parts = _Parts.of(_decomposed(program, source), source)
+    parts = _Parts.of(_decomposed(program, source), names, source)
     graph, changed = parts.program.graph, parts.changed
     require_state_option(source, bool(changed), options)
     tensors = {n.name: n for n in graph.nodes if isinstance(n.meta.get("val"), torch.Tensor)}
     made = [name for name, node in tensors.items() if node.op == "call_function"]
     selection = Selection.of(options.outputs, list(parts.outputs), made)
-    results = [(tensors | parts.outputs)[name] for name in selection.names]
+    known = tensors if options.outputs == "*" else tensors | parts.outputs
+    results = [known[name] for name in selection.names]
     carried = changed if options.state == "carry" else {}
     nodes = needed(graph, [*results, *carried.values()], with_checks=options.outputs is None)
     refuse_unsupported(source, unsupported(nodes))
@@ -131,7 +133,7 @@ class _Parts:
     """The new value of each stored tensor that a call changes."""
 
     @classmethod
-    def of(cls, program: ExportedProgram, source: str) -> "_Parts":
+    def of(cls, program: ExportedProgram, names: Names, source: str) -> "_Parts":
         parts, graph, signature = cls(program), program.graph, program.graph_signature
         placeholders = graph.find_nodes(op="placeholder")
         for node, given in zip(placeholders, signature.input_specs, strict=True):
@@ -145,15 +147,17 @@ class _Parts:
             else:
                 parts.inputs.append(node)
         results: Any = graph.output_node().args[0]
+        keys = iter(names)
         for k, (result, made) in enumerate(zip(results, signature.output_specs, strict=True)):
             if made.kind == OutputKind.USER_INPUT_MUTATION:
                 advice = "change a `clone()` of it, and return that"
                 raise LoadError(f"{source} changes its input {made.target!r} in place", help=advice)
             if made.kind in _CHANGED:
                 parts.changed[str(made.target)] = result
-            elif made.kind == OutputKind.USER_OUTPUT and result is not None:
-                name = getattr(result, "name", "output")
-                parts.outputs[f"{name}_{k}" if name in parts.outputs else name] = result
+            elif made.kind == OutputKind.USER_OUTPUT:
+                name = next(keys, None) or getattr(result, "name", "output")
+                if result is not None:
+                    parts.outputs[f"{name}_{k}" if name in parts.outputs else name] = result
         return parts
 
     def arrays(self, source: str) -> dict[str, Array]:

@@ -241,8 +241,8 @@ class Translator:
         for binding in bindings:
             given, name = binding.value, binding.var.name
             is_cast = isinstance(binding, relax.MatchCast)
-            subject = "`R.match_cast`" if is_cast else f"`{spelling(given)}`"
-            with blaming(subject, name, self.globals.source):
+            operator = "R.match_cast" if is_cast else spelling(given)
+            with blaming(f"`{operator}`", name, self.globals.source, operator):
                 is_function = isinstance(given, relax.Function)
                 value = self._closure(given, binding.var) if is_function else self.value(given)
                 value = self.unpacked(value, binding.var.ty, name)
