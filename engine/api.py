@@ -84,6 +84,6 @@ def compile(
 def module_of(source: Module | Program) -> Module:
     module = source.module if isinstance(source, Program) else source
     if not isinstance(module, Module):
-        advice = "`tw.parse` makes one from text, and `tw.load` from a file"
+        advice = "`tw.parse` makes one from text, `tw.load` from a model, `tw.module` from a graph"
         raise ArgumentError(f"expected a module, found {describe(module)}", help=advice)
     return module

@@ -10,9 +10,10 @@ import numpy as np
 from twinvm.base.errors import ArgumentError, ParseError, suggest
 from twinvm.datafiles import ARRAY_SUFFIXES, read_data
 from twinvm.fuzz.compare.inputs import Fill, InputRecipe
-from twinvm.ir.types import LIST, AdtType, TensorType, Type, type_symbols
+from twinvm.ir.types import AdtType, TensorType, Type, is_list, type_symbols
+from twinvm.ir.values.data import Data
 from twinvm.ir.values.reading import parse_value
-from twinvm.ir.values.signature import Signature, arrange_arguments
+from twinvm.ir.values.signature import Signature, bind_arguments
 
 
 @attrs.frozen
@@ -33,12 +34,15 @@ class Inputs:
             given |= _by_name(read_data(path), signature, path)
         given |= dict(self._assigned(signature))
         types = signature.parameters
-        given = {name: _arranged(value, types.get(name)) for name, value in given.items()}
+        given = {name: _rows(value, types.get(name)) for name, value in given.items()}
         sizes = dict(self._sizes(signature))
         return InputRecipe(signature, given, self.fill or "random", self.seed, sizes)
 
     def arguments(self, signature: Signature, default_fill: Fill | None = None) -> Sequence[object]:
-        """One value for each parameter, of which none is made up unless there is a fill."""
+        """One value for each parameter, of which none is made up unless there is a fill.
+
+        They are checked here, so that a mistake need not wait for the compiler.
+        """
         recipe = self.recipe(signature)
         if fill := self.fill or default_fill:
             return attrs.evolve(recipe, fill=fill).arguments()
@@ -46,7 +50,7 @@ class Inputs:
             missing = ", ".join(f"%{name}: {type_}" for name, type_ in recipe.missing.items())
             advice = "use `--input NAME=VALUE`, `--inputs FILE` or `--fill random`"
             raise ArgumentError(f"{signature.name} needs a value for {missing}", help=advice)
-        return arrange_arguments(signature, (), recipe.given)
+        return bind_arguments(signature, (), recipe.given).values
 
     def _assigned(self, signature: Signature) -> Iterator[tuple[str, object]]:
         for assignment in self.assignments:
@@ -57,7 +61,7 @@ class Inputs:
             name = name.removeprefix("%")
             if text.startswith("@"):
                 data = read_data(Path(os.path.expanduser(text[1:])))
-                yield name, data.get(name, data) if isinstance(data, dict) else data
+                yield name, _for_one(name, data, signature) if isinstance(data, dict) else data
                 continue
             if Path(text[-20:]).suffix.lower() in (*ARRAY_SUFFIXES, ".json"):
                 raise ArgumentError(f"`{text}` is no value", help=f"to read a file: {name}=@{text}")
@@ -97,10 +101,17 @@ def _by_name(data: object, signature: Signature, path: Path) -> Mapping[str, obj
     raise ArgumentError(message, help=f"use `--input NAME=@{path}`")
 
 
-def _arranged(value: object, type_: Type | None) -> object:
-    """Array files hold no lists or tuples, so rows, or a file's arrays in order, stand for them."""
-    if isinstance(value, dict):
-        arrays = list(value.values())
-        return arrays[0] if isinstance(type_, TensorType) and len(arrays) == 1 else arrays
-    is_list = isinstance(type_, AdtType) and type_.name == LIST
-    return list(value) if is_list and isinstance(value, np.ndarray) and value.ndim else value
+def _for_one(name: str, arrays: dict[str, object], signature: Signature) -> object:
+    """A parameter's own entry in a file, or else all of them: by name only for a record."""
+    type_, in_order = signature.parameters.get(name), list(arrays.values())
+    if isinstance(type_, AdtType) and not is_list(type_):
+        return arrays[name] if isinstance(arrays.get(name), dict | Data) else arrays
+    if name in arrays:
+        return arrays[name]
+    return in_order[0] if isinstance(type_, TensorType) and len(in_order) == 1 else in_order
+
+
+def _rows(value: object, type_: Type | None) -> object:
+    """Array files hold no lists, so the rows of an array stand for one."""
+    has_rows = isinstance(value, np.ndarray) and value.ndim
+    return list(value) if has_rows and type_ and is_list(type_) else value

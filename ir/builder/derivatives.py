@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
+from twinvm.base.errors import ArgumentError
 from twinvm.ir import nodes
 from twinvm.ir.builder.constants import is_number
 from twinvm.ir.builder.control import Function
@@ -12,6 +13,7 @@ from twinvm.ir.inference.symbols import symbols_in
 from twinvm.ir.syntax import float_maps
 from twinvm.ir.syntax.derivatives import derivative
 from twinvm.ir.types import FunctionType, Hole, TupleType, Type
+from twinvm.ir.values.program import Callee, Program
 
 FunctionLike: TypeAlias = Expr | Callable[..., ExprLike]
 
@@ -76,6 +78,9 @@ def _gradient(
 
 def _at(function: FunctionLike, args: Sequence[ExprLike]) -> Expr:
     """A Python function is called once, on variables of the arguments' types."""
+    if isinstance(function, Program | Callee):
+        advice = "write `grad(@main)` in text, where `tw.parse` can import a module"
+        raise ArgumentError("a program that is ready to run has no derivative", here(), advice)
     if isinstance(function, Expr) or not callable(function):
         return as_expr(function)
     types = [(not is_number(arg) and as_expr(arg).type) or Hole() for arg in args]

@@ -147,7 +147,7 @@ class DefinitionReader:
         self.scanner.seek(start)
         path, alias, span = self._import_line()
         if not importer:
-            advice = "save the program beside that file, and open it with `tw.load`"
+            advice = "open the program's file with `tw.load`, or give `tw.parse` its `imports=`"
             self.scanner.fail("only a file or the REPL can import", advice, span)
         for (kind, name), export in importer(path, alias, span).items():
             self._refuse_reserved(name, span)

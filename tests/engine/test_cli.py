@@ -15,6 +15,7 @@ from engines import assert_same_bits
 import twinvm as tw
 from twinvm.cli import main
 from twinvm.tools.stages import STAGES
+from twinvm.vm.options import VmOptions
 
 SCALE = "def @main(%x: Tensor[(n), float32], %k: float32) {\n  (nn.relu(%x * %k), [%k])\n}\n"
 SCALED = "([2.0, 0.0], [2.0])\n"
@@ -87,6 +88,29 @@ def test_a_whole_number_in_json_is_an_integer_however_it_is_written(folder):
     run = ["run", "f.relay", "--engine", "interp", "--inputs"]
     assert twinvm(*run, "whole.json").stdout == "([3, 1000, -25], -0.0)\n"
     assert "must be int32" in twinvm(*run, "half.json", status=2).stderr
+
+
+def test_named_values_fill_a_record_by_name_and_never_a_tuple(folder):
+    text = "type P { a: int8, p: int8 } def @main(%p: P) { %p } def @f(%p: (int8, int8)) { %p }"
+    (folder / "f.relay").write_text(text)
+    (folder / "in.json").write_text('{"p": {"p": 2, "a": 1}}')
+    np.savez("p.npz", p=2, a=1)
+    run = ["run", "f.relay", "--engine", "interp"]
+    for given in ("--inputs=in.json", "--input=p=@in.json", "--input=p=@p.npz"):
+        assert twinvm(*run, given).stdout == "P(1, 2)\n"
+    assert (
+        "must be (int8, int8)" in twinvm(*run, "--function=f", "--inputs=in.json", status=2).stderr
+    )
+
+
+def test_a_wrong_input_is_refused_before_compiling(monkeypatch):
+    monkeypatch.delattr(VmOptions, "__call__")
+    assert "found shape (1, 1)" in twinvm("run", "f.relay", "-ix=[[1]]", "-ik=1", status=2).stderr
+
+
+def test_an_export_is_no_folder_with_the_name_of_another_format(folder):
+    assert ".tflite file" in twinvm("export", "f.relay", "-o", "f.tflite", status=2).stderr
+    assert not (folder / "f.tflite").exists()
 
 
 def test_fill_makes_up_only_the_missing_inputs():

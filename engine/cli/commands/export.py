@@ -63,6 +63,8 @@ def command(
     The code is for this machine's CPU, or with --target for the oldest CPU of that kind. With
     --format onnx, write an ONNX model instead.
     """
+    if kind is None:
+        check_suffix(output, "without `--format c`, an export", ".onnx")
     dims, loaded = dict(parse_sizes(sizes)), file.load()
     with progress("exporting"):
         if kind == "onnx" or (kind is None and output.suffix.lower() == ".onnx"):
