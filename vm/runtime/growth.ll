@@ -45,10 +45,16 @@ stay:
 move:
   ; Most results are never added to, so there is room to spare only from the second time on.
   %has_grown = icmp sle i32 %old_tag, $GROWN
-  %affordable = call i1 @affords_half_as_much_again(ptr %context, i64 %bytes)
-  %spares = and i1 %has_grown, %affordable
+  ; A small tensor gets more, as it would otherwise move every few appends.
+  %is_small = icmp ule i64 %bytes, $SMALL_GROWER
   %half = lshr i64 %length, 1
-  %spare = select i1 %spares, i64 %half, i64 0
+  %thrice = mul i64 %length, 3
+  %wanted = select i1 %is_small, i64 %thrice, i64 %half
+  %place_bytes = mul i64 %runs, %step
+  %wanted_bytes = mul i64 %wanted, %place_bytes
+  %affordable = call i1 @affords_room(ptr %context, i64 %bytes, i64 %wanted_bytes)
+  %spares = and i1 %has_grown, %affordable
+  %spare = select i1 %spares, i64 %wanted, i64 0
   %places = add i64 %length, %spare
   %new_room = call ptr @new_room(ptr %context, i64 %runs, i64 %places, i64 %step)
   %no_room = icmp eq ptr %new_room, null
@@ -185,13 +191,14 @@ define internal i1 @has_room(ptr %room, i64 %old_run, ptr %start, i64 %run) alwa
   ret i1 %fits
 }
 
-define internal i1 @affords_half_as_much_again(ptr %context, i64 %bytes) alwaysinline nounwind {
+define internal i1 @affords_room(ptr %context, i64 %bytes, i64 %spare_bytes) alwaysinline nounwind {
   %used = load i64, ptr %context->used
   %limit = load i64, ptr %context->memory_limit
   %left = sub i64 %limit, %used
+  %beyond = sub i64 %left, %bytes
   ; Asking for twice as much leaves some for the headers.
-  %half_of_it = ashr i64 %left, 1
-  %affords = icmp sle i64 %bytes, %half_of_it
+  %half_of_it = ashr i64 %beyond, 1
+  %affords = icmp sle i64 %spare_bytes, %half_of_it
   ret i1 %affords
 }
 

@@ -78,10 +78,19 @@ refuse:
   ret ptr null
 look:
   %has_gaps = call i1 @has_gaps(ptr %source)
-  br i1 %has_gaps, label %with_gaps, label %make
+  br i1 %has_gaps, label %with_gaps, label %dense
 with_gaps:
   %reshaped = call ptr @reshape_with_gaps(ptr %context, i64 %rank, ptr %shape, i64 %item_size, ptr %source)
   ret ptr %reshaped
+dense:
+  %count = load i32, ptr %source->count
+  %is_alone = icmp eq i32 %count, 1
+  %fits_any_header = icmp ule i64 %rank, 2
+  %reusable = and i1 %is_alone, %fits_any_header
+  br i1 %reusable, label %restate, label %make
+restate:
+  call void @set_shape(ptr %source, i64 %rank, ptr %shape)
+  ret ptr %source
 make:
   %data = load ptr, ptr %source->data
   %alias = call ptr @tw_borrow(ptr %context, i64 %rank, ptr %shape, ptr %data)
@@ -256,9 +265,11 @@ define internal ptr @root_of(ptr %tensor) alwaysinline nounwind {
   ret ptr %root
 }
 
+; It is whole granules, and so has room for two axes at least.
 define internal i64 @tensor_header_bytes(i64 %rank) alwaysinline nounwind {
   %shape = mul i64 %rank, $WORD
-  %bytes = add i64 %shape, $Tensor
+  %exact = add i64 %shape, $Tensor
+  %bytes = call i64 @round_up(i64 %exact, i64 $GRANULE)
   ret i64 %bytes
 }
 

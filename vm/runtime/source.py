@@ -48,6 +48,7 @@ _CONSTANTS = {
     "HEAP_STATE": sizeof(layout.Context) - _OFFSETS["blocks"],
     "GUARD": layout.ALIGNMENT,
     "CHUNK": (64 << 10) - layout.ALIGNMENT,
+    "SMALL_GROWER": 8 << 10,
     "HUGE_PAGE": 2 << 20,
     "LARGEST_BLOCK": 1 << 56,
     "MOST_SPARE": MOST_SPARE,

@@ -122,6 +122,14 @@ def test_two_appends_to_one_tensor_do_not_share_its_room():
     assert ("the tensor had no free room at that end", TURNS - 1) in copies_in(module)
 
 
+def test_a_reshape_changes_only_a_tensor_that_nothing_else_holds():
+    text = """def @fold(%x: Tensor[(?), int32], %n: int32) -> Tensor[(?, ?), int32] {
+        if (%n == 0) { reshape(%x, [2, -1]) } else { @fold(reshape(%x, [-1]), %n - 1) } }
+      def @main(%x: Tensor[(n), int32]) { let %y = %x + 1; (@fold(%y, 1), %y, @fold(%x, 1)) }"""
+    results = run_everywhere(text, np.arange(4, dtype="int32"), engines=POISONED)
+    assert [each.tolist() for each in results] == [[[1, 2], [3, 4]], [1, 2, 3, 4], [[0, 1], [2, 3]]]
+
+
 def test_room_to_spare_is_not_taken_close_to_the_memory_limit():
     program = """def @main(%x: Tensor[(?), int8], %n: int32) -> Tensor[(?), int8] {
       if (%n == 0) { %x } else { @main(concatenate((%x, %x[:1])), %n - 1) }
