@@ -75,6 +75,12 @@ def _as_factors(net: Network, x: Tensor) -> Tensor:
     return net.call("bitwise_or", x, net.constant(1, x.dtype))
 
 
+def dot_products(net: Network) -> Tensor:
+    shape = [net.size(2, 3)] * net.flag(0.3) + [net.length(2, 400), net.size(2, 256)]
+    rows = viewed(net, net.random(shape, net.dtype(*_FLOATS)), net.input)
+    return net.call("sum", net.call("multiply", rows, net.data(shape[-1:], rows.dtype)), axis=[-1])
+
+
 def grouped_normalisation(net: Network) -> Tensor:
     groups, dtype = net.size(1, 4), net.dtype(*_FLOATS)
     channels = groups * net.size(1, 6)
@@ -108,4 +114,5 @@ REDUCTIONS: dict[str, Model] = {
     "rows in order": Statistics(((30, 200), (5, 300)), (1,), _IN_ORDER),
     "columns in order": Statistics(((1, 3), (5, 100), (30, 400)), (1,), _IN_ORDER),
     "grouped normalisation": grouped_normalisation,
+    "dot products": dot_products,
 }

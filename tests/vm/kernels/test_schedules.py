@@ -6,6 +6,7 @@ from stages import stages
 import twinvm as tw
 from twinvm.ir import dims
 from twinvm.vm.decisions import recording
+from twinvm.vm.executable import poisoned
 from twinvm.vm.kernels.emit.code import kernel_code
 from twinvm.vm.kernels.schedules.contraction.operands import guess
 
@@ -50,6 +51,17 @@ def test_one_kernel_reduces_every_length_in_the_same_order(body):
     for edge in (16, 256, 768, 1024, 3072, 16384, 5 * 16384 + 1280):
         for x in map(noise, (edge - 1, edge, edge + 1)):
             assert_same_bits(compiled(x), reference(x))
+
+
+@pytest.mark.parametrize(("length", "dtype"), [(3, "float32"), (37, "float64"), (256, "float32")])
+def test_dot_products_side_by_side_keep_the_order_of_a_sum(length, dtype):
+    params = f"%w: Tensor[(2, n, {length}), {dtype}], %v: Tensor[({length}), {dtype}]"
+    module = tw.parse(f"def @main({params}) {{ sum(%w * %v, -1) }}")
+    assert "side by side" in stages(module).bytecode.kernels[0].schedule
+    reference, compiled = tw.interpret(module), poisoned(tw.compile(module, threads=2), 0xFF)
+    for rows in (0, 1, 4, 7, 1030):
+        args = noise(2, rows, length, dtype=dtype), noise(length, dtype=dtype)
+        assert_same_bits(compiled(*args), reference(*args))
 
 
 @pytest.mark.parametrize("axis", [0, 1])

@@ -1,5 +1,7 @@
 """How the elements of a reduction are combined."""
 
+from collections.abc import Sequence
+
 import attrs
 
 from twinvm.ir import dtypes
@@ -56,3 +58,13 @@ class Combiner:
             low, high = (self.loops.shuffle(range(n, n + half), vector) for n in (0, half))
             vector = self(low, high)
         return self.decode(vector)
+
+    def across_lanes_of_each(self, vectors: Sequence[Value]) -> Value:
+        """One lane for each of a power of two of vectors. Pairs of them share each halving."""
+        width = vectors[0].width
+        for half in (width >> n for n in range(1, width.bit_length())):
+            pairs = [vectors[n : n + 2] for n in range(0, len(vectors), 2)]
+            low = [n for n in range(sum(each.width for each in pairs[0])) if not n & half]
+            sides = low, [n + half for n in low]
+            vectors = [self(*(self.loops.shuffle(at, *pair) for at in sides)) for pair in pairs]
+        return vectors[0]

@@ -10,7 +10,7 @@ import attrs
 
 from twinvm.ir import dims, dtypes
 from twinvm.ir.dims import Dim, Shape
-from twinvm.ir.loops.nodes import LANE, Buffer, Lanes, Operand, Value
+from twinvm.ir.loops.nodes import LANE, Buffer, Lanes, Operand, Value, Variable
 from twinvm.ir.primitives import elementwise as prim
 from twinvm.ir.primitives import reduction
 from twinvm.ir.primitives.reduction import SUM_BLOCK, SUM_LANES
@@ -28,6 +28,7 @@ _CHUNK = 64 * SUM_BLOCK
 _STRETCH = 4 * SUM_LANES
 _CHEAP = 6
 _FEW_ROWS = 3
+_BAND = 4
 _SHORT_AXIS = 8
 
 _UNROLLED = Decision("reduction: four blocks at once")
@@ -173,12 +174,15 @@ class _Row:
         writer, combiner, width = self.writer, self.combiner, self.lanes.width
         total = writer.variable(combiner.identity, combiner.dtype, width)
         for position, lanes in writer.vectors(length, width, part):
-            element = self._element(first + position, lanes)
-            if _SPARE_LANES.made_if(lanes.count != width):
-                used = writer.apply(prim.less, writer.index(LANE, lanes), lanes.count)
-                element = writer.select(used, element, combiner.identity)
-            writer.assign(total, combiner(total, element))
+            self.advance(total, first + position, lanes)
         return total
+
+    def advance(self, total: Variable, position: Dim, lanes: Lanes) -> None:
+        writer, element = self.writer, self._element(position, lanes)
+        if _SPARE_LANES.made_if(lanes.count != lanes.width):
+            used = writer.apply(prim.less, writer.index(LANE, lanes), lanes.count)
+            element = writer.select(used, element, self.combiner.identity)
+        writer.assign(total, self.combiner(total, element))
 
     def finish(self, vector: Value) -> None:
         result = self.combiner.across_lanes(vector)
@@ -191,6 +195,38 @@ def along_lanes(writer: KernelWriter, stage: Stage) -> None:
     with writer.parallel(kept, dims.product(reduced) * operand.cost + SUM_LANES) as index:
         row = _Row(writer, stage, operand, index)
         row.finish(row.combined(0, row.length))
+
+
+def are_short_dot_products(stage: Stage) -> bool:
+    """Whether its rows are of one block each, and have something in common to read."""
+    if not (is_blocked(stage) and is_along_lanes(stage)):
+        return False
+    operand = stage.operands[0].regular()
+    kept, reduced = _split_shape(operand)
+    if not kept or len(reduced) != 1 or operand.cost > _CHEAP:
+        return False
+    is_shared = any(operand.strides(read.offset)[-2:] == (0, 1) for read in operand.reads)
+    return is_shared and dims.provably_at_most(reduced[0], SUM_BLOCK)
+
+
+def rows_side_by_side(writer: KernelWriter, stage: Stage) -> None:
+    """They share their loads, and the steps across lanes."""
+    operand = stage.operands[0].regular()
+    *outer, count, length = operand.shape
+    combiner = Combiner(writer, stage["combine"], operand.dtype)
+    bands, cost = dims.ceil_divide(count, _BAND), _BAND * length * operand.cost + SUM_LANES
+    with writer.parallel((*outer, bands), cost) as (*leading, band):
+        numbers = [band * _BAND + n for n in range(_BAND)]
+        if count % _BAND != 0:
+            numbers = [writer.named(dims.minimum(each, count - 1)) for each in numbers]
+        rows = [_Row(writer, stage, operand, (*leading, each)) for each in numbers]
+        totals = [writer.variable(combiner.identity, combiner.dtype, SUM_LANES) for _ in rows]
+        for position, lanes in writer.vectors(length, SUM_LANES):
+            for row, total in zip(rows, totals, strict=True):
+                row.advance(total, position, lanes)
+        results = combiner.across_lanes_of_each(totals)
+        for place, lanes in writer.vectors(count, _BAND, (band, band + 1)):
+            writer.write(stage.target, operand, (*leading, place), results, lanes)
 
 
 def long_rows(writer: KernelWriter, stage: Stage) -> None:
