@@ -20,6 +20,7 @@ from twinvm.ir.gradients.conversion import Conversion
 from twinvm.ir.gradients.deltas import Delta, Deltas, restricted
 from twinvm.ir.gradients.mode import Mode
 from twinvm.ir.gradients.terms import Terms
+from twinvm.ir.gradients.views import with_views_taken_again
 from twinvm.ir.nodes import Atom, Binding, Block, Expr, Pattern, Var
 from twinvm.ir.types import FunctionType, TupleType, Type, components
 
@@ -199,7 +200,8 @@ class Reverse(Mode):
             if region.earlier
             else inner.bundle(packed)
         )
-        return code.closure(params, inner.block(found), region.gradients, "pullback")
+        body = with_views_taken_again(inner.block(found), code)
+        return code.closure(params, body, region.gradients, "pullback")
 
     def _arms(self, branch: Expr, before: Sequence[_Step], region: _Region, code: Code) -> Var:
         code.span = branch.span

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import attrs
 
-from twinvm.ir import nodes, walk
+from twinvm.ir import dims, nodes, walk
 from twinvm.ir.dims import Dim, Shape
 from twinvm.ir.dtypes import DType
 from twinvm.ir.gradients.additions import Additions
@@ -19,6 +19,8 @@ from twinvm.ir.types import PRELUDE, AdtType, TensorType, Type
 
 _ZERO, _DENSE = 0, 1
 """Tags in `sums.relay`."""
+_LARGE_MATRIX = 64 * 64
+"""From where it pays to collect products, as `products.relay` does."""
 
 
 class Rows(NamedTuple):
@@ -38,6 +40,10 @@ class Product(NamedTuple):
     @property
     def shape(self) -> Shape:
         return tensor_type(self.left).shape[1], tensor_type(self.right).shape[1]
+
+    @property
+    def is_small(self) -> bool:
+        return dims.provably_at_most(dims.product(self.shape), _LARGE_MATRIX - 1)
 
     def computed(self, code: Code) -> Atom:
         is_outer = tensor_type(self.left).shape[0] == 1  # It then fuses with the sum that it joins.
@@ -106,9 +112,7 @@ class TensorSums:
             more = code.reshape(product.computed(code), type_.shape)
             total = code.op("add", total, more) if total else more
         if terms.packed:
-            total = self._unpacked(
-                terms.packed, total, TensorType((type_.size,), type_.dtype), code
-            )
+            total = self._unpacked(terms.packed, total, type_, code)
         total = total or code.zeros(type_)
         for places, values, height in terms.rows:
             count, width = tensor_type(values).shape
@@ -118,8 +122,9 @@ class TensorSums:
             )
         return code.seen_as(code.reshape(total, type_.shape), type_)
 
-    def _unpacked(self, packed: Atom, more: Atom | None, flat: TensorType, code: Code) -> Atom:
-        """`packed` plus `more`. It stays flat, so that the VM can add to it in place."""
+    def _unpacked(self, packed: Atom, more: Atom | None, type_: TensorType, code: Code) -> Atom:
+        """`packed` plus `more`, which may come out flat."""
+        flat = TensorType((type_.size,), type_.dtype)
         if more and _is_stored(more, code):
             args = [packed, code.reshape(more, flat.shape)]
             return code.call(self._name("added to", flat.dtype), args, flat)
@@ -129,16 +134,17 @@ class TensorSums:
         if not more:
             return earlier
         code.put_off(more)  # Kernels do not fuse across a call.
-        return code.op("add", earlier, code.reshape(more, flat.shape))
+        return code.op("add", code.reshape(earlier, type_.shape), more)
 
     def pack(self, terms: Terms | None, type_: TensorType, code: Code) -> Atom:
         if not type_.shape:
             return self.dense(terms, type_, code)
         terms, packed_type = terms or Terms(), self.packed_type(type_)
-        if terms.dense:
-            whole = tensor_type(code.opened(terms.dense))
-            flat = code.reshape(self.dense(terms, whole, code), [whole.size])
-            return code.construct(packed_type, _DENSE, [flat])
+        shapes = [each.shape for each in terms.products if each.is_small]
+        if terms.dense or shapes:
+            shape = tensor_type(code.opened(terms.dense)).shape if terms.dense else shapes[0]
+            whole = self.dense(terms, TensorType(shape, type_.dtype), code)
+            return code.construct(packed_type, _DENSE, [code.reshape(whole, [dims.product(shape)])])
         packed = terms.packed or code.construct(packed_type, _ZERO, [])
         for places, values, height in terms.rows:
             args = [packed, places, values, code.witness(height)]
@@ -146,7 +152,9 @@ class TensorSums:
         for product in terms.products:
             if (name := self._name("with product", type_.dtype)) not in self._additions.functions:
                 self._define(type_.dtype, has_products=True)  # Few modules need its kernels.
-            packed = code.call(name, [packed, *product], packed_type)
+            rows = code.op("concatenate", code.make_tuple(product), axis=1)
+            shape = code.zeros(TensorType((*product.shape, 0), "bool"))
+            packed = code.call(name, [packed, rows, shape], packed_type)
         return packed
 
     def unpack(self, packed: Atom) -> Terms:

@@ -10,11 +10,11 @@ from twinvm.ir.gradients.operators import convolutions, index_maps
 from twinvm.ir.gradients.operators.convolutions import Geometry, swapped
 from twinvm.ir.gradients.operators.spelling import Speller
 from twinvm.ir.gradients.terms import Product, Rows, Terms
-from twinvm.ir.nodes import Atom, PrimCall, tensor_type
+from twinvm.ir.nodes import Atom, OpCall, PrimCall, tensor_type
 from twinvm.ir.types import TensorType
 
-_THINNESS, _LARGE_MATRIX = 8, 128 * 128
-"""From where it pays to put a product off, as `products.relay` does."""
+_THINNESS, _USUAL_SIZE = 8, 128
+"""How much longer than its chains a product's sides must be to put it off, and an open side."""
 
 
 def transposed(
@@ -92,8 +92,12 @@ def _of_take(x: TensorType, places: Atom, axis: int, dy: Atom, code: Code) -> Te
 
 
 def _of_product(index: int, other: Atom, own: TensorType, dy: Atom, code: Code) -> Atom | Terms:
-    if index == 0 and own.shape[-2] == 1:  # Sums of rows read the matrix as it lies.
+    made = code.definitions.get(other)
+    is_turned = isinstance(made, OpCall) and made.operator.name == "transpose"
+    if index == 0 and own.shape[-2] == 1 and not is_turned:  # Sums read the matrix as it lies.
         return code.reshape(code.op("sum", code.op("multiply", other, dy), axis=-1), own.shape)
+    if index == 0 and own.rank == 2 and _is_thin(tensor_type(other).shape[-1], own):
+        return Terms(products=(Product(_turned(dy, code), _turned(other, code)),))
     if index == 0:
         return code.op("matmul", dy, swapped(other, code))
     if own.rank < tensor_type(other).rank:  # One matrix served the whole batch.
@@ -107,10 +111,17 @@ def _of_product(index: int, other: Atom, own: TensorType, dy: Atom, code: Code) 
             "multiply" if tensor_type(other).shape[-2] == 1 else "matmul", swapped(other, code), dy
         )
     product, (rows, _) = Product(other, dy), tensor_type(other).shape
-    is_thin = all(dims.provably_at_most(_THINNESS * rows, size) for size in own.shape)
-    if is_thin and dims.provably_at_most(_LARGE_MATRIX, own.size):
-        return Terms(products=(product,))
-    return product.computed(code)
+    return Terms(products=(product,)) if _is_thin(rows, own) else product.computed(code)
+
+
+def _is_thin(chain: dims.Dim, product: TensorType) -> bool:
+    sides = [size if isinstance(size, int) else _USUAL_SIZE for size in product.shape]
+    return dims.provably_at_most(_THINNESS * chain, min(sides))
+
+
+def _turned(matrix: Atom, code: Code) -> Atom:
+    rows, columns = tensor_type(matrix).shape
+    return code.reshape(matrix, [1, rows]) if columns == 1 else swapped(matrix, code)
 
 
 def _of_convolution(

@@ -169,6 +169,12 @@ PROGRAMS = {
                + (if (%i == 11) { tile(%h @ reshape(%x, [256, 128]), [1, 2]) } else { 0 * %h })
            }""",
     ),
+    "thin products on either side of a matrix of open size, and of its views": (
+        "Tensor[(n, m), float64]",
+        M,
+        """loop (%h = %x[0], %k = %x.T[:, :2]) for %i in range(3) {
+             (sin(%x @ %h @ %x + %x[1:].T @ %x[1:, 0]), sin(%x.T @ (%x @ %k))) }""",
+    ),
     "a gradient": ("V", V, "grad(fn (%v) { sum(nn.softmax(%v * %x) * sort(%v)) })(%x)"),
     "a gradient of a loop": (
         "V",

@@ -100,6 +100,15 @@ def test_reads_and_writes_by_index_cost_what_they_touch():
     assert sum(each.bytes for each in found.copies.values()) <= x.nbytes
 
 
+def test_a_loop_keeps_no_view_of_a_matrix_for_each_turn():
+    text = """def @turn(%h, %w) { %h @ split(%w, 2, 1).0 @ %w[:, :32].T @ %w }
+              def @f(%w) { sum(loop (%h = %w[0]) for %i in range(100) { @turn(%h, %w) }) }
+              def @main(%w: Tensor[(64, 64), float32]) { grad(@f)(%w) }"""
+    w = np.eye(64, dtype="float32")
+    by_w = tw.compile(tw.parse(text), limits=tw.Limits(memory=25 * w.nbytes))(w)
+    assert by_w[0, 0] == 301
+
+
 def test_nothing_is_computed_for_what_needs_no_gradient():
     text = """type M = Tensor[(2, 2), float32];
               def @main(%w: M, %frozen: M, %x: M) {
