@@ -44,7 +44,9 @@ def as_tensor(value: Scalar, dtype: DType | None = None) -> Expr:
 def computed(name: str, *args: Scalar) -> Scalar:
     """The operator `name` on numbers, of which a float makes the others floats."""
     if name in _ON_SIZES and all(map(is_size, args)):
-        return _ON_SIZES[name](*args)
+        size = _ON_SIZES[name](*args)
+        if isinstance(size, int) or dims.is_writable(size):  # Each step may square its length.
+            return size
     found = {as_tensor(each).dtype for each in args}
     dtype = "bool" if found == {"bool"} else "float64" if found.intersection(FLOAT) else "int64"
     return op[name](*(as_tensor(each, dtype) for each in args))

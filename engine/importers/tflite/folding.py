@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial, reduce
 
 import attrs
 import numpy as np
@@ -61,7 +61,7 @@ def converted(node: Node, converter: Converter) -> list[Result]:
         if all(each.dtype != object for each in known):
             return [evaluated(each) if isinstance(each, Expr) else each for each in results]
         return _with_symbols(node, converter, known) or results
-    except RunError:  # It will fail when it runs, if it does run.
+    except (RunError, OverflowError):  # It is left to the run, if there is one.
         return results
 
 
@@ -76,12 +76,20 @@ def _is_small_index(result: Result) -> bool:
     return result.dtype in _INDEX_DTYPES and isinstance(size, int) and size <= _MOST_ELEMENTS
 
 
+def _combined(name: str, a: Dim, b: Dim) -> Dim:
+    """Each step may square the length of a formula."""
+    if not dims.is_writable(result := _ARITHMETIC[name](a, b)):
+        raise OverflowError
+    return result
+
+
 def _with_symbols(node: Node, converter: Converter, known: list[Array]) -> list[Result]:
     dtype = node.output.dtype
     if node.name in _ARITHMETIC and not node.options["fused_activation_function"]:
-        return [as_known(np.frompyfunc(_ARITHMETIC[node.name], 2, 1)(*known), dtype)]
+        return [as_known(np.frompyfunc(partial(_combined, node.name), 2, 1)(*known), dtype)]
     if node.name == "REDUCE_PROD" and known[0].ndim == 1 and known[1].size:
-        product = reduce(operator.mul, known[0].tolist(), 1)
+        factors: list[Dim] = [1, *known[0].tolist()]
+        product = reduce(partial(_combined, "MUL"), factors)
         return [as_known([product] if node.options["keep_dims"] else product, dtype)]
     moved = len(known) if node.name in _MOVE_EVERY_INPUT else int(node.name in _MOVE_FIRST_INPUT)
     if any(each.dtype == object for each in known[moved:]):

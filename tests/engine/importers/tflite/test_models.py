@@ -59,6 +59,24 @@ def test_sizes_that_may_change_stay_symbolic_through_shape_arithmetic(load, tmp_
     assert_same_bits(run_everywhere(module, value), expected)
 
 
+@pytest.mark.parametrize("step", ["MUL", "REDUCE_PROD"])
+def test_arithmetic_on_sizes_whose_formula_would_explode_is_left_to_the_run(load, step):
+    x, shape = real("x", (1, 1), signature=(-1, -1), is_input=True), Tensor("int32")
+    operators = [
+        Operator("SHAPE", [x], [shape], ("Shape", {"outType": 2})),
+        Operator("SUB", [shape, fixed(1)], [last := Tensor("int32")], ("Sub", {})),
+    ]
+    for _ in range(30):
+        operands = [last, last]
+        if step == "REDUCE_PROD":
+            operands = [Tensor("int32"), fixed([0])]
+            operators.append(Operator("CONCATENATION", [last, last], operands[:1]))
+        options = ("Mul", {}) if step == "MUL" else ("Reducer", {"keepDims": True})
+        operators.append(Operator(step, operands, [last := Tensor("int32")], options))
+    found = tw.interpret(load(Graph(operators)))(np.ones((2, 0), "float32"))
+    assert found.tolist() == ([1, 1] if step == "MUL" else [1])
+
+
 def test_a_failure_names_the_models_tensor(load):
     index = Tensor("int32", is_input=True)
     module = load(
