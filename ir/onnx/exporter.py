@@ -29,8 +29,6 @@ from twinvm.ir.onnx.evaluator import Evaluator
 from twinvm.ir.onnx.graph import REFUSED, Graph
 from twinvm.ir.onnx.values import Cell, Closure, Slot, Value, edges, filled_in, slots
 from twinvm.ir.onnx.writer import Writer, no_form
-from twinvm.ir.operator import Operator
-from twinvm.ir.ops.catalogue import built_in_operators
 from twinvm.ir.symbol_names import SymbolSupply
 from twinvm.ir.transforms.matches import compile_matches
 from twinvm.ir.transforms.monomorphise import monomorphise
@@ -46,14 +44,6 @@ if TYPE_CHECKING:
 
 MOST_BYTES_INSIDE = 1_800_000_000
 """Of weights. Protocol Buffers stop at 2 GiB, and the nodes need room too."""
-_REQUANTIZING = ("requantize", "add", "subtract", "mul", "concatenate", "avg_pool2d", "leaky_relu")
-_READ_FLOAT_BITS = ("reinterpret", *(f"qnn.{name}" for name in _REQUANTIZING))
-
-
-def always_exports(operator: Operator) -> bool:
-    """Whether every call of it has an ONNX form, at every dtype that it accepts."""
-    is_built_in = built_in_operators().get(operator.name) is operator
-    return is_built_in and operator.name not in _READ_FLOAT_BITS
 
 
 @attrs.frozen

@@ -95,10 +95,7 @@ class Rewriter:
         self._views: dict[Atom, Atom] = {}
 
     def rewrite(self, function: nodes.Function) -> nodes.Function:
-        return self._function(function, Renaming())
-
-    def rewrite_numbered(self, function: nodes.Function) -> nodes.Function:
-        """Also number its `dim_params`. Formulas are ordered by name, which must decide nothing."""
+        """Its `dim_params` get numbers. Formulas are ordered by name, which must decide nothing."""
         names = {name: self.symbols.numbered(name) for name in function.dim_params}
         renaming = Renaming(symbols={old: dims.symbol(new) for old, new in names.items()})
         return attrs.evolve(self._function(function, renaming), dim_params=tuple(names.values()))

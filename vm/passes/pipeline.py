@@ -53,7 +53,7 @@ def _simplify(module: Module, enabled: Optimizations, expander: Expander) -> Mod
         rules: Rules = (*_rules(enabled, expander), *inlining)
         if is_recording():
             rules = [(kind, partial(_reported, rule)) for kind, rule in rules]
-        functions[name] = Rewriter(rules).rewrite_numbered(function)
+        functions[name] = Rewriter(rules).rewrite(function)
     return Module(functions, module.types)
 
 

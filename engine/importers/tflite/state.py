@@ -17,8 +17,6 @@ Resource: TypeAlias = tuple[bytes, bytes]
 """A container's name, and a variable's."""
 Cell: TypeAlias = Tensor | Resource
 
-RESOLVED = ("CALL_ONCE", "VAR_HANDLE")
-"""The operators that leave nothing to convert."""
 
 _UPDATED_INPUTS = {
     **dict.fromkeys(("RNN", "UNIDIRECTIONAL_SEQUENCE_RNN", "SVDF"), (4,)),

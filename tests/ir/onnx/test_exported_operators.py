@@ -16,14 +16,16 @@ from twinvm.fuzz.operators.values import Edges
 from twinvm.ir import primitives
 from twinvm.ir.dtypes import INTEGER
 from twinvm.ir.onnx import operators
-from twinvm.ir.onnx.exporter import always_exports, spread_out
+from twinvm.ir.onnx.exporter import spread_out
 from twinvm.ir.onnx.rules import RULES
 from twinvm.ir.operator import REQUIRED
 from twinvm.ir.ops.catalogue import built_in_operators
 from twinvm.ir.primitives.primitive import Primitive
 from twinvm.tools.round_trip import round_trip
 
-EXPORTED = [name for name, each in built_in_operators().items() if always_exports(each)]
+REQUANTIZING = ("requantize", "add", "subtract", "mul", "concatenate", "avg_pool2d", "leaky_relu")
+READ_FLOAT_BITS = ("reinterpret", *(f"qnn.{name}" for name in REQUANTIZING))
+EXPORTED = [name for name in built_in_operators() if name not in READ_FLOAT_BITS]
 NO_FLOAT64_KERNEL = (
     *("erf", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "asinh", "acosh", "atanh"),
     *("nn.gelu", "nn.conv1d_transpose", "nn.conv2d_transpose", "nn.conv3d_transpose"),

@@ -9,8 +9,9 @@ from tflite_cases.judging import AGREED, DIFFERED, PAGE, described, trial
 
 from twinvm.importers.tflite.model import DETECTION, LANDMARKS, MEDIAPIPE
 from twinvm.importers.tflite.node import CONVERTERS
-from twinvm.importers.tflite.state import RESOLVED
 
+RESOLVED = ("CALL_ONCE", "VAR_HANDLE")
+"""The operators that leave nothing to convert."""
 IMPORTED = {*CONVERTERS.by_name, *RESOLVED} - {*LANDMARKS}
 """LiteRT lacks the others, so `test_landmarks.py` checks them."""
 
