@@ -113,5 +113,5 @@ def _for_one(name: str, arrays: dict[str, object], signature: Signature) -> obje
 
 def _rows(value: object, type_: Type | None) -> object:
     """Array files hold no lists, so the rows of an array stand for one."""
-    has_rows = isinstance(value, np.ndarray) and value.ndim
-    return list(value) if has_rows and type_ and is_list(type_) else value
+    takes_rows = type_ is not None and is_list(type_)
+    return list(value) if takes_rows and isinstance(value, np.ndarray) and value.ndim else value

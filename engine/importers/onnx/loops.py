@@ -173,4 +173,4 @@ def concatenated(items: Expr, axis: int) -> Expr:
     whole = TensorType(replaced(item.shape, axis, dims.ANY), item.dtype)
     pair = [var("front", whole), var("back", whole)]
     join = Function(pair, op.concatenate(pair, axis), whole)
-    return prelude.fold_pairs(join, ascribe(items, AdtType(LIST, (whole,))))
+    return as_expr(prelude.fold_pairs(join, ascribe(items, AdtType(LIST, (whole,)))))
