@@ -19,6 +19,11 @@ from twinvm.vm.kernels.formula import Formula, Read
 _MODERATE = 2.0**32
 """A few floats below this can be multiplied without overflow."""
 _TINY = 2.0**-90
+BYTE_HEADROOM = 128
+"""The most that a byte can be multiplied by in 16 signed bits."""
+_SAMPLE_SIZE = 1 << 14
+_SAMPLE_STRIDE = 1_000_003
+_RARE = 0.005
 
 
 @attrs.frozen
@@ -30,6 +35,8 @@ class ConstantFacts:
     """Loose bounds, which are infinite if an element is not finite."""
     may_be_tiny: bool = True
     """Whether an element other than 0 could underflow if it were divided by 2^32."""
+    small_run: int = 0
+    """If they fit in int8, a guess at how many seldom add up to over `BYTE_HEADROOM`."""
 
     @staticmethod
     def of(array: Array, may_be_scales: bool) -> ConstantFacts:
@@ -48,7 +55,18 @@ class ConstantFacts:
         low, high = int(array.min(initial=0)), int(array.max(initial=0))
         narrow = (d for d in dtypes.SIGNED if dtypes.lowest(d) <= low and high <= dtypes.highest(d))
         holding = dtype, next(narrow, dtype)
-        return ConstantFacts(max(map(dtypes.lowest, holding)), min(map(dtypes.highest, holding)))
+        small_run = _small_run(array) if array.size and holding[1] == "int8" else 0
+        limits = max(map(dtypes.lowest, holding)), min(map(dtypes.highest, holding))
+        return ConstantFacts(*limits, small_run=small_run)
+
+
+def _small_run(array: Array) -> int:
+    sample = array.flat[np.arange(_SAMPLE_SIZE) * _SAMPLE_STRIDE % array.size].astype(np.int16)
+    by_sign = np.maximum([sample, -sample], 0)
+    for count in (8, 4, 2):
+        if np.mean(by_sign.reshape(2, count, -1).sum(axis=1).max(axis=0) > BYTE_HEADROOM) < _RARE:
+            return count
+    return 0
 
 
 def _has_tiny(array: Array) -> bool:

@@ -151,9 +151,9 @@ class _Lowering:
         kernel, arguments = self._kernels[group]
         args = tuple(_argument(argument, atoms) for argument in arguments)
         put_back(atom.value for atom in atoms if isinstance(atom, Constant))
-        call = KernelCall(
-            kernel, args, tuple(map(self._tensors.size, symbols)), origins, span=main.span
-        )
+        lengths = (_length(name, kernel, args) for name in kernel.dims[len(symbols) :])
+        sizes = (*map(self._tensors.size, symbols), *lengths)
+        call = KernelCall(kernel, args, sizes, origins, span=main.span)
         if len(outputs) == 1:
             return [Binding(outputs[0], call)]
         _SEVERAL_OUTPUTS.made()
@@ -224,6 +224,12 @@ def _argument(argument: Argument, atoms: list[Atom]) -> Atom:
         return atoms[argument]
     constants = {n: atom.value for n, atom in enumerate(atoms) if isinstance(atom, Constant)}
     return Constant(np.asarray(argument(constants), order="C"))
+
+
+def _length(name: str, kernel: Kernel, args: Sequence[Atom]) -> Dim:
+    """Of the derived list for which the kernel has that symbol."""
+    shapes = [each.shape for each in kernel.inputs]
+    return tensor_type(args[shapes.index((dims.symbol(name),))]).size
 
 
 def _narrow(binding: Binding) -> Iterator[Binding]:

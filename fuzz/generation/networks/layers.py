@@ -110,6 +110,8 @@ class Contraction:
     """The chance that the weights are known at compile time."""
     narrow: float = 0.15
     """The chance that float weights are stored in fewer bits."""
+    small: float = 0.2
+    """The chance that quantised weights are mostly small."""
 
 
 def layer(net: Network, x: Tensor, contraction: Contraction, is_last: bool = True) -> Tensor:
@@ -154,9 +156,13 @@ def _quantised(net: Network, x: Tensor, contraction: Contraction) -> tuple[Tenso
     if stored == "int32":
         low, high = net.choice(*_WEIGHT_RANGES)
     array = random_integers(net.values, contraction.weights, low, high).astype(stored)
+    if net.flag(contraction.small):  # As under one scale for a whole tensor: a few are large.
+        array, low, high = net.random(contraction.weights, net.dtype("int8")), -128, 127
+        is_large = random_integers(net.values, array.shape, 0, 400) == 0
+        array = np.where(is_large, array, array // net.choice(2, 4, 6, 12, 12))
     store = net.constant if net.flag(math.sqrt(contraction.constant)) else net.input
     weights = viewed(net, net.planted(array, low, high), store)
-    left = _less_zero_point(net, x) if net.flag(0.6) else x
+    left = _less_zero_point(net, x, is_known=net.flag(0.6)) if net.flag(0.6) else x
     left = _delayed(net, left) if net.flag(0.2) else left
     right = _less_zero_point(net, weights) if net.flag(0.2) or not low else weights
     sums = net.call(contraction.operator, left, right, **contraction.attributes, out_dtype="int32")
@@ -169,8 +175,9 @@ def _zero_point(net: Network, dtype: DType) -> Tensor:
     return net.constant(middle + net.choice(0, 1, -1, net.size(2, 30), -net.size(2, 30)), "int32")
 
 
-def _less_zero_point(net: Network, x: Tensor) -> Tensor:
-    return net.call("subtract", net.cast(x, "int32"), _zero_point(net, x.dtype))
+def _less_zero_point(net: Network, x: Tensor, is_known: bool = True) -> Tensor:
+    point = _zero_point(net, x.dtype) if is_known else net.cast(net.data((), x.dtype), "int32")
+    return net.call("subtract", net.cast(x, "int32"), point)
 
 
 def _delayed(net: Network, x: Tensor) -> Tensor:

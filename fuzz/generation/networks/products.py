@@ -24,6 +24,7 @@ from twinvm.ir.dtypes import DType
 
 _FLOATS: tuple[DType, ...] = (*["float32"] * 16, "float64", *dtypes.FLOAT)
 _ANY = (*_FLOATS, *_FLOATS, *QUANTISED, "int32", "int64")
+_BYTES: tuple[DType, ...] = ("int8", "uint8")
 # The interpreter multiplies integers ten times as fast as float32, and that as float64.
 _QUICK: tuple[DType, ...] = ("float32", "float32", "int32")
 
@@ -57,6 +58,7 @@ class Product:
     unit: int = 1
     """The columns are counted in these."""
     narrow: float = 0.15
+    small: float = 0.2
     links: int = 1
     """The depth is counted in these."""
     is_sparse: bool = False
@@ -69,7 +71,9 @@ class Product:
         columns = net.length(*self.columns, chance=open_weights) * self.unit
         batch = [net.size(1, 3) for _ in range(net.choice(1, 1, 2) * net.flag(self.batched))]
         product = dense(net, depth, columns, batch[net.choice(0, 0, 1, 2) :], self.across)
-        product = attrs.evolve(product, constant=self.constant, narrow=self.narrow)
+        product = attrs.evolve(
+            product, constant=self.constant, narrow=self.narrow, small=self.small
+        )
         return _around(net, [*batch, rows, depth], net.dtype(*self.dtypes), product, self.is_sparse)
 
 
@@ -290,6 +294,8 @@ PRODUCTS: dict[str, Model] = {
     "small product": Product((1, 20), (1, 40), (1, 70), batched=0.6),
     "quantised product": Product((2, 30), (1, 70), (1, 70), QUANTISED, 1, batched=0.4),
     "quantised token": Product((1, 3), (20, 300), (20, 200), QUANTISED, 1),
+    "small bytes": Product((1, 30), (1, 300), (1, 90), _BYTES, 1, batched=0.3, small=1),
+    "long chains of small bytes": Product((1, 9), (20_500, 23_000), (9, 30), _BYTES, 1, small=1),
     "token": Product((1, 1), (10, 1500), (40, 300), _QUICK, 1),
     "few tokens": Product((1, 3), (10, 200), (40, 700), (*_QUICK, "int8"), 1, dynamic=1),
     "matrix by vector": Product(

@@ -14,8 +14,10 @@ from twinvm.ir.loops.nodes import Local, all_statements
 from twinvm.ir.loops.printer import print_procedure
 from twinvm.vm import compiler
 from twinvm.vm.export.exporter import export_function
+from twinvm.vm.kernels.emit.code import kernel_code
 from twinvm.vm.kernels.lowering import lower_to_kernels
 from twinvm.vm.llvm.machine import host_machine, machine_for
+from twinvm.vm.llvm.objects import assembly_text
 
 NEON = machine_for("aarch64-linux-gnu")
 AVX512 = machine_for("x86_64-linux-gnu", "x86-64-v4")
@@ -196,6 +198,36 @@ def test_int8_products_compile_to_each_machines_best_instruction(cpu, instructio
     (kernel,) = compiler.Compilation(module, target=target).bytecode.kernels
     assert instruction in print_procedure(kernel.procedure)
     assert export_function(module, "layer", target=target).object_code
+
+
+def dynamically_quantised(weights):
+    x = tw.var("x", shape=("rows", len(weights)), dtype="uint8")
+    point = tw.var("point", shape=(), dtype="uint8")
+    left = x.astype("int32") - point.astype("int32")
+    return tw.module(tw.Function([x, point], left @ weights.astype(np.int32)))
+
+
+@pytest.mark.parametrize("divisor", [2, 4, 12])
+def test_the_few_large_weights_among_small_ones_do_not_overflow(divisor):
+    weights = random((203, 75), "int8") // divisor
+    weights[:8, 0], weights[4:6, 17], weights[200:, 74], weights[8:10, 3] = 127, -128, 127, (127, 2)
+    compiled = tw.compile(dynamically_quantised(weights))
+    for rows, point in ((1, 0), (8, 255), (5, 7)):
+        x = random((rows, 203), "uint8")
+        x[0] = 255
+        expected = (x.astype(np.int32) - point) @ weights.astype(np.int32)
+        assert_same_bits(compiled(x, np.uint8(point)), expected)
+
+
+@pytest.mark.parametrize(
+    ("cpu", "instruction"),
+    [("haswell", "vpmaddubsw"), ("x86-64-v4", "vpmaddubsw"), ("alderlake", "vpdpbusd")],
+)
+def test_a_run_time_zero_point_leaves_bytes_as_bytes(cpu, instruction):
+    module = dynamically_quantised(random((64, 32), "int8") // 8)
+    compilation = compiler.Compilation(module, target=tw.Target("host", AVX512.triple, cpu))
+    (kernel,) = compilation.bytecode.kernels
+    assert f"{instruction}\t" in assembly_text(kernel_code(kernel).unit, compilation.machine)
 
 
 def test_one_kernel_serves_every_size():

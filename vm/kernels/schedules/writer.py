@@ -68,6 +68,7 @@ class KernelWriter(LoopBuilder):
             slot: Buffer(f"out{number}", group.slots[slot].type)
             for number, slot in enumerate(group.slots_for("output"))
         }
+        self._lengths: list[str] = []
         self._scratch: list[Buffer] = []
         self._places: dict[int, tuple[Buffer, Dim]] = {}
         self._overwritable: list[int] = []
@@ -80,7 +81,7 @@ class KernelWriter(LoopBuilder):
             inputs,
             outputs,
             tuple(self._scratch),
-            self.group.dims,
+            (*self.group.dims, *self._lengths),
             self.body,
             converts_halves=self.machine.converts_halves,
         )
@@ -96,6 +97,11 @@ class KernelWriter(LoopBuilder):
 
     def derived(self, type_: TensorType, argument: Argument) -> Buffer:
         return self._inputs.setdefault(argument, Buffer(f"in{len(self._inputs)}", type_))
+
+    def derived_list(self, dtype: DType, argument: Argument) -> Buffer:
+        """Its length depends on the constants' values, and so is a further size of the kernel."""
+        self._lengths.append(f"length{len(self._lengths)}")
+        return self.derived(TensorType((dims.symbol(self._lengths[-1]),), dtype), argument)
 
     def scratch(self, shape: Sequence[Dim], dtype: DType) -> Buffer:
         """Uninitialised memory for the length of the call, which all its threads share."""

@@ -70,7 +70,7 @@ def plan_for(product: Product, group: Group, machine: Machine) -> ProductPlan:
         packing = Packing.WIDENED
     _PACKINGS[packing].made()
     blocking = choose_blocking(product, tile, packing)
-    if parts and blocking.pass_steps:
+    if (parts or product.arithmetic.bunch) and blocking.pass_steps:
         whole_groups = math.ceil(blocking.pass_steps / _LONGEST_GROUP) * _LONGEST_GROUP
         blocking = attrs.evolve(blocking, pass_steps=whole_groups)
     return ProductPlan(product, tile, packing, blocking, widest, parts)

@@ -11,6 +11,7 @@ from twinvm.ir.loops.nodes import LANE, Buffer, Lanes, Operand
 from twinvm.vm.decisions import Decision
 from twinvm.vm.kernels.formula import Formula
 from twinvm.vm.kernels.index_algebra import Index
+from twinvm.vm.kernels.schedules.contraction.arithmetic import LONGEST_BUNCH
 from twinvm.vm.kernels.schedules.contraction.plan import Part, ProductPlan
 from twinvm.vm.kernels.schedules.transposition import turned_over
 from twinvm.vm.kernels.schedules.writer import KernelWriter
@@ -38,7 +39,7 @@ class Piece:
 
     def steps_at_once(self, plan: ProductPlan) -> int | None:
         """How many to read together, if that matters."""
-        return None
+        return LONGEST_BUNCH if plan.product.arithmetic.bunch else None
 
     def reader(self, writer: KernelWriter, plan: ProductPlan, panels: Sequence[Dim]) -> Lines:
         arithmetic = plan.product.arithmetic

@@ -133,3 +133,8 @@ def column_totals(writer: KernelWriter, product: Product) -> Buffer:
     """The sum of each column of a constant right operand, by batch and column."""
     type_ = TensorType((*product.batch, product.columns), product.arithmetic.dtype)
     return writer.derived(type_, ConstantMatrices.of(product).column_sums)
+
+
+def outlier_table(writer: KernelWriter, plan: ProductPlan) -> Buffer:
+    make = partial(ConstantMatrices.of(plan.product).outliers, plan.tile.columns)
+    return writer.derived_list("int64", make)

@@ -1,7 +1,7 @@
 """Lays a constant right operand out as panels, at compile time."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import attrs
 import numpy as np
@@ -12,6 +12,7 @@ from twinvm.vm.kernels.formula import Formula
 from twinvm.vm.kernels.schedules.contraction.arithmetic import Arithmetic
 from twinvm.vm.kernels.schedules.contraction.constants import WORD, Box, Stored
 from twinvm.vm.kernels.schedules.contraction.operands import guess
+from twinvm.vm.kernels.schedules.contraction.outliers import outliers_in
 from twinvm.vm.kernels.schedules.contraction.product import Product
 from twinvm.vm.llvm.machine import CACHE_LINE
 
@@ -49,10 +50,10 @@ class ConstantMatrices:
         depth = dtypes.itemsize(WORD) if part.is_packed else self.arithmetic.depth
         batch, count = math.prod(self.batch), math.ceil(self.columns / width)
         panels = _aligned_zeros((batch, count, lines, width, depth), part.dtype)
-        at_once = max(_ELEMENTS_AT_ONCE * part.grain // (batch * self.links * width), 1)
-        at_once = at_once if self.right.shape[-1] == self.columns else count
-        for first in range(0, count, at_once):
-            values = self._values(part, constants, slice(first * width, (first + at_once) * width))
+        for first, values in self._strips(part, width, constants):
+            if self.arithmetic.bunch:
+                values = values.astype(part.dtype)
+                values[outliers_in(values, self.arithmetic.bunch)] = 0
             if part.is_packed:
                 values = _in_bytes(values, part.bits)
             elif depth > 1:  # Each segment starts a step.
@@ -60,14 +61,42 @@ class ConstantMatrices:
             values = _filled_out(values, depth, width)
             split = values.reshape(batch, -1, depth, values.shape[-1] // width, width)
             lined = split.transpose(0, 3, 1, 4, 2)
-            _copy_lines(panels[:, first : first + at_once, : split.shape[1]], lined)
+            _copy_lines(panels[:, first : first + lined.shape[1], : split.shape[1]], lined)
         return panels.reshape(-1).view(WORD if part.is_packed else part.dtype)
+
+    def outliers(self, width: int, constants: Mapping[int, Array]) -> Array:
+        """The weights that the panels leave out.
+
+        First comes the number of each panel's first triple, and of the one after the last. Then
+        come triples of link, column and weight.
+        """
+        whole, count = Stored(len(self.right.steps) - 1, "int8", 8), math.ceil(self.columns / width)
+        found = []
+        for first, values in self._strips(whole, width, constants):
+            batch, link, column = at = outliers_in(values, self.arithmetic.bunch)
+            panel = batch * count + first + column // width
+            found.append(np.stack([panel, link, first * width + column, values[at]], axis=1))
+        entries = np.concatenate(found)
+        entries = entries[entries[:, 0].argsort(kind="stable")]
+        starts = entries[:, 0].searchsorted(np.arange(math.prod(self.batch) * count + 1))
+        return np.concatenate([starts, entries[:, 1:].reshape(-1)]).astype(np.int64)
 
     def column_sums(self, constants: Mapping[int, Array]) -> Array:
         dtype = self.arithmetic.dtype
         whole = Stored(len(self.right.steps) - 1, dtype, dtypes.bits(dtype))
         sums = self._values(whole, constants, slice(None)).sum(axis=1, dtype=dtype)
         return np.asarray(sums.reshape([*self.batch, -1]))
+
+    def _strips(
+        self, part: Stored, width: int, constants: Mapping[int, Array]
+    ) -> Iterator[tuple[int, Array]]:
+        """The values of a few panels at a time, with the number of the first."""
+        batch, count = math.prod(self.batch), math.ceil(self.columns / width)
+        at_once = max(_ELEMENTS_AT_ONCE * part.grain // (batch * self.links * width), 1)
+        at_once = at_once if self.right.shape[-1] == self.columns else count
+        for first in range(0, count, at_once):
+            columns = slice(first * width, (first + at_once) * width)
+            yield first, self._values(part, constants, columns)
 
     def _values(self, part: Stored, constants: Mapping[int, Array], columns: slice) -> Array:
         """By batch, link and column, with only the first link of each grain."""

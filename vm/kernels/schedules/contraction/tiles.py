@@ -6,14 +6,16 @@ panel: a strip of the right operand, as wide as the tile, stored line after line
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 
 import attrs
 
 from twinvm.ir.dims import Dim
+from twinvm.ir.dtypes import DType
 from twinvm.ir.loops.builder import LoopBuilder
 from twinvm.ir.loops.nodes import LANE, Buffer, Lanes, Operand, Variable
 from twinvm.vm.decisions import Decision
-from twinvm.vm.kernels.schedules.contraction.arithmetic import Arithmetic
+from twinvm.vm.kernels.schedules.contraction.arithmetic import Arithmetic, settled
 from twinvm.vm.llvm.machine import Machine
 
 # Each row's address takes a general register.
@@ -60,7 +62,8 @@ def best_tile(
     def fits(tile: Tile) -> bool:
         lefts = tile.rows if arithmetic.by_lane else 1
         rights = tile.vectors if tile.rows > 1 else 1
-        needed = tile.rows * tile.vectors + lefts + rights + arithmetic.temporaries
+        sums = tile.rows * tile.vectors * (2 if arithmetic.bunch else 1)
+        needed = sums + lefts + rights + arithmetic.temporaries
         return needed <= machine.vector_registers
 
     def cost(tile: Tile) -> float:
@@ -71,6 +74,11 @@ def best_tile(
     heights, widths = range(1, _MOST_ROWS + 1), range(1, widest + 1)
     tiles = (Tile(height, vectors, arithmetic.width) for height in heights for vectors in widths)
     return min(filter(fits, tiles), key=cost)
+
+
+def _zeros(loops: LoopBuilder, tile: Tile, dtype: DType, width: int) -> list[list[Variable]]:
+    across = range(tile.vectors)
+    return [[loops.variable(0, dtype, width) for _ in across] for _ in range(tile.rows)]
 
 
 @attrs.frozen
@@ -84,11 +92,7 @@ class Sums:
 
     @staticmethod
     def zeros(loops: LoopBuilder, tile: Tile, arithmetic: Arithmetic) -> "Sums":
-        registers = [
-            [loops.variable(0, arithmetic.dtype, tile.width) for _ in range(tile.vectors)]
-            for _ in range(tile.rows)
-        ]
-        return Sums(loops, tile, arithmetic, registers)
+        return Sums(loops, tile, arithmetic, _zeros(loops, tile, arithmetic.dtype, tile.width))
 
     def load(self, buffer: Buffer, starts: Sequence[Dim]) -> None:
         for register, offset in self._places(starts):
@@ -126,7 +130,7 @@ class Sums:
     ) -> None:
         """A group of `count` steps from each row's start, with the right operand's vectors."""
         loops, tile, arithmetic = self.loops, self.tile, self.arithmetic
-        held = []
+        held, totals = [], self.registers
         for step, line in enumerate(lines):
             # A single row uses each vector as soon as it is made, which saves registers.
             vectors = list(line) if tile.rows > 1 else line
@@ -134,7 +138,9 @@ class Sums:
                 offsets = (at + step * arithmetic.depth + LANE for at in starts)
                 whole = Lanes(tile.width)
                 held = [loops.load(left, at, whole, dtype=arithmetic.dtype) for at in offsets]
-            for row, registers in enumerate(self.registers):
+            if arithmetic.bunch and step % arithmetic.bunch == 0:
+                totals = _zeros(loops, tile, "int16", 2 * tile.width)
+            for row, registers in enumerate(totals):
                 if held:
                     spread = loops.shuffle([step % tile.width] * tile.width, held[row])
                 else:
@@ -145,3 +151,6 @@ class Sums:
                     spread = loops.bitcast(spread, arithmetic.left)
                 for register, vector in zip(registers, vectors, strict=True):
                     loops.assign(register, arithmetic.step(loops, register, spread, vector))
+            if arithmetic.bunch and ((step + 1) % arithmetic.bunch == 0 or step + 1 == count):
+                for register, partial in zip(chain(*self.registers), chain(*totals), strict=True):
+                    loops.assign(register, settled(loops, register, partial))
