@@ -57,6 +57,8 @@ def converted(node: Node, converter: Converter) -> list[Result]:
     known = [each.known for each in node.inputs if each and each.known is not None]
     if len(known) < len(node.exprs) or not all(map(_is_small_index, results)):
         return results
+    if node.operator.subgraphs:  # It may never end, and only a run can be stopped.
+        return results
     try:
         if all(each.dtype != object for each in known):
             return [evaluated(each) if isinstance(each, Expr) else each for each in results]

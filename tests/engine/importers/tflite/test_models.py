@@ -147,6 +147,16 @@ def test_a_slice_by_lengths_may_start_from_the_end(load):
     assert run_everywhere(module, np.float32([1, 2, 3])).tolist() == [2, 3]
 
 
+def test_an_endless_loop_over_constants_loads_and_is_stopped_by_the_run():
+    tested, kept = Tensor("int32"), Tensor("int32")
+    test = Graph([Operator("LESS", [tested, fixed(3)], [Tensor("bool")])], [tested])
+    body = Graph([Operator("ADD", [kept, fixed(0)], [Tensor("int32")])], [kept])
+    options = ("While", {"condSubgraphIndex": 1, "bodySubgraphIndex": 2})
+    main = Graph([Operator("WHILE", [fixed(0)], [Tensor("int32")], options)])
+    with pytest.raises(tw.TimeLimitError):
+        tw.interpret(tw.load(serialized(main, test, body)), limits=tw.Limits(timeout=0.05))()
+
+
 def test_a_subgraph_that_contains_itself_is_refused(load):
     condition = Tensor("bool", is_input=True)
     branch = Operator("IF", [condition, condition], [Tensor("bool")], ("If", {}))
