@@ -74,9 +74,12 @@ class DimExpr:
     terms: tuple[Term, ...]
 
     def __add__(self, other: Dim) -> Dim:
-        if not isinstance(other, int | DimExpr):
+        if isinstance(other, DimExpr):
+            return from_terms(self.terms + other.terms)
+        if not isinstance(other, int):
             return NotImplemented
-        return self if other == 0 else from_terms(self.terms + terms(other))
+        rest, constant = split_constant(self)
+        return DimExpr((*terms(rest), ((), constant + other))) if constant + other else rest
 
     def __mul__(self, other: Dim) -> Dim:
         if isinstance(other, int):
@@ -209,6 +212,14 @@ def terms(dim: Dim) -> tuple[Term, ...]:
     return dim.terms if isinstance(dim, DimExpr) else (((), dim),)
 
 
+def split_constant(dim: Dim) -> tuple[Dim, int]:
+    """Its terms that have symbols, and the one that has none, which comes last."""
+    if isinstance(dim, int):
+        return 0, dim
+    monomial, constant = dim.terms[-1]
+    return (dim, 0) if monomial else (DimExpr(dim.terms[:-1]), constant)
+
+
 def factors(dim: Dim) -> Iterator[Factor]:
     return (factor for monomial, _ in terms(dim) for factor in monomial)
 
@@ -278,7 +289,7 @@ def _divide_by_constant(numerator: Dim, divisor: int) -> Dim:
     whole, rest = _long_division(numerator, divisor)
     if isinstance(rest, int):
         return whole + rest // divisor
-    carried, constant = divmod(dict(rest.terms).get((), 0), divisor)
+    carried, constant = divmod(split_constant(rest)[1], divisor)
     variable = [term for term in rest.terms if term[0]]
     common = math.gcd(divisor, *(coefficient for _, coefficient in variable))
     reduced = from_terms((monomial, c // common) for monomial, c in variable)

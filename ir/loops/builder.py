@@ -37,7 +37,8 @@ _COMPARISONS = (elementwise.equal, elementwise.not_equal, elementwise.less, elem
 class LoopBuilder:
     def __init__(self) -> None:
         self._statements: list[Statement] = []
-        self._serial = count()
+        self._callers: list[Statement] | None = None
+        self._serial = map(str, count())
         self._varying: set[str] = {LANE_NAME}
 
     @property
@@ -105,6 +106,15 @@ class LoopBuilder:
         if isinstance(position, int) or dims.symbol_name(position):
             return position
         return self.bind(self.index(position))
+
+    def passed(self, position: Dim) -> Dim:
+        """Like `named`, but a subroutine leaves it to its caller, even if it is a number."""
+        if self._callers is None:
+            return self.named(position)
+        own, self._statements = self._statements, self._callers
+        symbol = self.bind(self.index(position))
+        self._statements = own
+        return symbol
 
     def variable(self, initial: Number, dtype: DType, width: int = 1) -> Variable:
         variable = Variable(dtype, width)
@@ -218,6 +228,17 @@ class LoopBuilder:
         with self._nested() as body:
             yield
         self.add(attrs.evolve(branch, otherwise=tuple(body)))
+
+    @contextmanager
+    def subroutine(self) -> Iterator[None]:
+        """To be shared, it must get whatever differs between its callers through `passed`."""
+        outer = self._callers, self._serial, set(self._varying)
+        # Names decide the order of a position's terms, so each subroutine starts them afresh.
+        self._callers, self._serial = self._statements, map("r{}".format, count())
+        with self._nested() as body:
+            yield
+        self._callers, self._serial, self._varying = outer
+        self.add(nodes.Subroutine(tuple(body)))
 
     def _name(self, prefix: str) -> str:
         return f"{prefix}.{next(self._serial)}"

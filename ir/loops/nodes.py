@@ -235,6 +235,16 @@ class Leave:
 
 
 @attrs.frozen(eq=False)
+class Subroutine:
+    """Statements that are compiled apart, once for all the kernels that have the same ones.
+
+    They only read outer variables, and do not leave, fail, poll, use threads or nest.
+    """
+
+    body: Body
+
+
+@attrs.frozen(eq=False)
 class Guard:
     """Fail, with failure number `index`, unless `position` lies in `[0, extent)`."""
 
@@ -257,15 +267,16 @@ class Fail:
 
 Definition: TypeAlias = Compute | Index | Bind | Assign | Shuffle | Intrinsic
 Access: TypeAlias = Load | Store | Prefetch | Copy | Local | Table
-Control: TypeAlias = For | While | If | Region | Leave | Guard | Poll | Fail
+Control: TypeAlias = For | While | If | Region | Leave | Subroutine | Guard | Poll | Fail
 Statement: TypeAlias = Definition | Access | Control
 Body: TypeAlias = tuple[Statement, ...]
+WithBody: TypeAlias = For | While | Region | Subroutine
 
 
 def map_bodies(statement: Statement, change: Callable[[Body], Body]) -> Statement:
     if isinstance(statement, If):
         return If(statement.condition, change(statement.then), change(statement.otherwise))
-    if isinstance(statement, For | While | Region):
+    if isinstance(statement, WithBody):
         return attrs.evolve(statement, body=change(statement.body))
     return statement
 
@@ -273,7 +284,7 @@ def map_bodies(statement: Statement, change: Callable[[Body], Body]) -> Statemen
 def all_statements(body: Body) -> Iterator[Statement]:
     for statement in body:
         yield statement
-        if isinstance(statement, For | While | Region):
+        if isinstance(statement, WithBody):
             yield from all_statements(statement.body)
         elif isinstance(statement, If):
             yield from all_statements(statement.then + statement.otherwise)
@@ -296,5 +307,5 @@ class Procedure:
 
     @cached_property
     def is_straight_line(self) -> bool:
-        looping = any(isinstance(each, For | While | If | Region) for each in self.body)
+        looping = any(isinstance(each, WithBody | If) for each in self.body)
         return not (looping or self.dims or len(self.body) > _STRAIGHT_LINE_STATEMENTS)

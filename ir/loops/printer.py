@@ -20,7 +20,7 @@ class _Printer:
     def lines(self, body: Body, indent: str) -> Iterator[str]:
         for statement in body:
             yield indent + self._heading(statement)
-            if isinstance(statement, nodes.For | nodes.While | nodes.Region):
+            if isinstance(statement, nodes.WithBody):
                 yield from self.lines(statement.body, indent + "  ")
             elif isinstance(statement, nodes.If):
                 yield from self.lines(statement.then, indent + "  ")
@@ -68,6 +68,8 @@ class _Printer:
                 return f"{name}:"
             case nodes.Leave(region):
                 return f"leave {region}"
+            case nodes.Subroutine():
+                return "subroutine:"
             case nodes.Guard(position, extent, index):
                 return f"fail {index} unless {position} is in [0, {extent})"
             case nodes.Poll():

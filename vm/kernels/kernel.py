@@ -20,13 +20,13 @@ thread's while and yet far shorter than a second.
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import attrs
 
 from twinvm.base.errors import RunError
 from twinvm.ir.dims import Dim
-from twinvm.ir.loops.nodes import Copy, Procedure
+from twinvm.ir.loops.nodes import Copy, Procedure, Subroutine, all_statements
 from twinvm.ir.nodes import Atom, Expr
 from twinvm.ir.types import TensorType
 from twinvm.vm.llvm.objects import Effort
@@ -34,6 +34,18 @@ from twinvm.vm.llvm.objects import Effort
 FINISHED = 0
 STOPPED = 1
 FIRST_FAILURE = 2
+
+
+class SubroutineText(NamedTuple):
+    declaration: str
+    template: str
+
+
+class KernelText(NamedTuple):
+    """LLVM text, with stand-ins for the kernel's name and for linkages."""
+
+    template: str
+    subroutines: tuple[SubroutineText, ...]
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -55,7 +67,7 @@ class Kernel:
     effort: Effort
     write: Callable[[], Procedure]
     """One that comes from the cache has no procedure until it is asked for."""
-    text: str | None = None
+    text: KernelText | None = None
     """Its procedure as LLVM text, if that has been emitted."""
     in_place: tuple[tuple[int, int], ...] = ()
     """Pairs of an output and an input that may be given the same buffer."""
@@ -77,7 +89,7 @@ class Kernel:
             procedure.failures,
             next(map(procedure.inputs.index, copied), None),
             procedure.is_straight_line,
-            Effort.VECTORIZE if procedure.wants_auto_vectorizer else Effort.LOCAL,
+            _effort_for(procedure),
             lambda: procedure,
             **others,
         )
@@ -85,6 +97,14 @@ class Kernel:
     @cached_property
     def procedure(self) -> Procedure:
         return self.write()
+
+
+def _effort_for(procedure: Procedure) -> Effort:
+    """Where subroutines do the work, optimising the loops around them would not repay its time."""
+    if procedure.wants_auto_vectorizer:
+        return Effort.VECTORIZE
+    delegates = any(isinstance(each, Subroutine) for each in all_statements(procedure.body))
+    return Effort.LIGHT if delegates else Effort.LOCAL
 
 
 @attrs.frozen(eq=False)

@@ -47,7 +47,7 @@ class Operands:
         def opened(step: Step) -> Step:
             if not isinstance(step, Read) or isinstance(self.atoms[step.slot], Constant):
                 return step
-            start = dict(dims.terms(step.offset)).get((), 0)
+            start = dims.split_constant(step.offset)[1]
             if not _OPEN_START.made_if(start > 0):
                 return step
             return attrs.evolve(step, offset=step.offset - start + self._symbol_for(start))

@@ -37,7 +37,7 @@ def kernel_for(name: str, group: Group, machine: Machine) -> tuple[Kernel, tuple
         entry: _Entry = pickle.loads(kept)
     else:
         entry = _written(name, group, machine)
-        if len(entry[0]["text"]) >= _SHORTEST_KEPT:
+        if len(entry[0]["text"].template) >= _SHORTEST_KEPT:
             store.put(key, pickle.dumps(entry))
     fields, arguments, decisions = entry
     made_again(decisions)

@@ -47,8 +47,11 @@ class DimArithmetic:
         return self.text.extract(pair, 0, "i64")
 
     def _combine(self, operation: Callable[[Reg, Reg], Reg], values: list[Reg]) -> Reg:
-        scalars_first = sorted(values, key=lambda value: value.width)
-        return reduce(lambda a, b: operation(self.text.splat(a, b.width), b), scalars_first)
+        """Scalars go first, and so does what can be computed outside a loop."""
+        if len(values) == 1:
+            return values[0]
+        ordered = sorted(values, key=lambda value: (value.width, self.text.depth(value)))
+        return reduce(lambda a, b: operation(self.text.splat(a, b.width), b), ordered)
 
     def _factor(self, factor: Factor) -> Reg:
         if factor not in self._known:

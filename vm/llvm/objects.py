@@ -18,10 +18,12 @@ class Effort(enum.IntEnum):
 
     LEAST = 0
     """Time linear in the text, however large its functions."""
-    LOCAL = 1
+    LIGHT = 1
+    """For code that is written as it should run. Nothing is unrolled, or moved out of a loop."""
+    LOCAL = 2
     """For code that is already vectorised and unrolled, and has no calls to inline."""
-    NORMAL = 2
-    VECTORIZE = 3
+    NORMAL = 3
+    VECTORIZE = 4
 
 
 @attrs.frozen(repr=False)
@@ -84,6 +86,8 @@ def _run_passes(module: Any, target: Any, effort: Effort) -> None:
             if effort is Effort.LOCAL:
                 passes = builder.getFunctionPassManager()
                 parts = [each for each in module.functions if not each.is_declaration]
+            elif effort is Effort.LIGHT:
+                passes, parts = _light_passes(), [module]
             else:
                 passes, parts = builder.getModulePassManager(), [module]
             for part in parts:
@@ -91,6 +95,15 @@ def _run_passes(module: Any, target: Any, effort: Effort) -> None:
             # `close` finds an empty `_dispose` in the other base class, and leaks the pipeline.
             llvm.NewPassManager._dispose(passes)
             passes.detach()
+
+
+def _light_passes() -> Any:
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_always_inliner_pass()
+    passes.add_sroa_pass()
+    passes.add_instruction_combine_pass()
+    passes.add_simplify_cfg_pass()
+    return passes
 
 
 @cache

@@ -86,6 +86,8 @@ class FunctionText:
         self._lines: list[str] = []
         self._serial = 0
         self._computed: dict[str, Reg] | None = None
+        self._preheaders: list[dict[str, Reg]] = []
+        self._depths: dict[str, int] = {}
         self.block = "entry"
 
     @property
@@ -102,10 +104,24 @@ class FunctionText:
     def line(self, text: str) -> None:
         self._lines.append("  " + text)
 
-    def define(self, text: str, element: str, width: int = 1) -> Reg:
-        name = self.fresh("%t")
+    def define(self, text: str, element: str, width: int = 1, name: str | None = None) -> Reg:
+        name = name or self.fresh("%t")
         self._lines.append(f"  {name} = {text}")
+        self._depths[name] = len(self._preheaders)
         return Reg(name, element, width)
+
+    def depth(self, value: Reg) -> int:
+        """How many loops lie around its definition."""
+        return self._depths.get(value.name, 0)
+
+    @contextmanager
+    def loop(self) -> Iterator[None]:
+        """For a loop and the branch into it. Arithmetic that is alike on every trip goes ahead."""
+        start = len(self._lines)
+        self._preheaders.append({})
+        yield
+        ahead = self._preheaders.pop()
+        self._lines[start:start] = [f"  {value.name} = {text}" for text, value in ahead.items()]
 
     @contextmanager
     def scope(self) -> Iterator[None]:
@@ -120,7 +136,14 @@ class FunctionText:
             self._computed.popitem()
         self._computed = outer
 
-    def _pure(self, text: str, element: str, width: int) -> Reg:
+    def _pure(self, text: str, element: str, width: int, *operands: Reg) -> Reg:
+        """An instruction that cannot trap, and so may run where it would have been skipped."""
+        if (depth := max(map(self.depth, operands))) < len(self._preheaders):
+            ahead = self._preheaders[depth]
+            if text not in ahead:
+                ahead[text] = Reg(self.fresh("%t"), element, width)
+                self._depths[ahead[text].name] = depth
+            return ahead[text]
         if self._computed is None:
             return self.define(text, element, width)
         if text not in self._computed:
@@ -140,7 +163,7 @@ class FunctionText:
         if index.name == "0":
             return base
         width = max(base.width, index.width)
-        return self._pure(f"getelementptr {element}, {base}, {index}", "ptr", width)
+        return self._pure(f"getelementptr {element}, {base}, {index}", "ptr", width, base, index)
 
     def load(
         self,
@@ -197,18 +220,20 @@ class FunctionText:
 
     def binary(self, opcode: str, a: Reg, b: Reg | int) -> Reg:
         b = a.constant(b) if isinstance(b, int) else b
-        return self._pure(f"{opcode} {a}, {b.name}", a.element, a.width)
+        return self._pure(f"{opcode} {a}, {b.name}", a.element, a.width, a, b)
 
     def compare(self, predicate: str, a: Reg, b: Reg | int) -> Reg:
         b = a.constant(b) if isinstance(b, int) else b
-        return self.define(f"{predicate} {a}, {b.name}", "i1", a.width)
+        return self._pure(f"{predicate} {a}, {b.name}", "i1", a.width, a, b)
 
     def select(self, condition: Reg, then: Reg, otherwise: Reg) -> Reg:
-        return self.define(f"select {condition}, {then}, {otherwise}", then.element, then.width)
+        text = f"select {condition}, {then}, {otherwise}"
+        return self._pure(text, then.element, then.width, condition, then, otherwise)
 
     def convert(self, opcode: str, value: Reg, element: str, width: int | None = None) -> Reg:
         width = width or value.width
-        return self.define(f"{opcode} {value} to {vector_type(element, width)}", element, width)
+        text = f"{opcode} {value} to {vector_type(element, width)}"
+        return self._pure(text, element, width, value)
 
     def extract(self, structure: Reg, index: int, element: str) -> Reg:
         return self.define(f"extractvalue {structure}, {index}", element)
@@ -232,7 +257,7 @@ class FunctionText:
     def overloaded(self, name: str, *args: Reg) -> Reg:
         """Call an intrinsic whose result has the type of its first argument."""
         text = f"call {args[0].type} @llvm.{name}.{args[0].suffix}({listed(args)})"
-        return self._pure(text, args[0].element, args[0].width)
+        return self._pure(text, args[0].element, args[0].width, *args)
 
     def shuffle(self, picks: Sequence[int], first: Reg, second: Reg | None = None) -> Reg:
         if first.width == 1:
@@ -250,9 +275,9 @@ class FunctionText:
         wide = Reg("poison", value.element, width)
         if not value.name.startswith("%"):
             return wide.constant(value.name)
-        one = self._pure(f"insertelement {wide}, {value}, i32 0", value.element, width)
+        one = self._pure(f"insertelement {wide}, {value}, i32 0", value.element, width, value)
         text = f"shufflevector {one}, {wide}, <{width} x i32> zeroinitializer"
-        return self._pure(text, value.element, width)
+        return self._pure(text, value.element, width, one)
 
 
 def _aligned(alignment: int | None) -> str:

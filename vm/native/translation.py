@@ -9,7 +9,13 @@ from twinvm.vm.boundary.interface import Interface, interface_of
 from twinvm.vm.boundary.tier import StackNeeds
 from twinvm.vm.bytecode import instructions as op
 from twinvm.vm.bytecode.program import Bytecode
-from twinvm.vm.kernels.emit.code import RUNTIME_FOR_KERNELS, KernelCode, kernel_code, kernel_units
+from twinvm.vm.kernels.emit.code import (
+    RUNTIME_FOR_KERNELS,
+    KernelCode,
+    kernel_code,
+    kernel_units,
+    subroutine_definitions,
+)
 from twinvm.vm.llvm.batch import compile_units
 from twinvm.vm.llvm.machine import Machine
 from twinvm.vm.llvm.objects import Effort, Unit
@@ -76,6 +82,7 @@ class Translation:
             *self._data.values(),
             *(each.text("internal") for group in self._definitions.values() for each in group),
             *(code.definitions("internal") for code in self.kernels),
+            *subroutine_definitions(self.kernels, "internal"),
         ]
         return "\n".join(lines)
 

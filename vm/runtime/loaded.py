@@ -13,7 +13,7 @@ from twinvm.base.host import usable_memory
 from twinvm.vm.llvm.batch import compile_units
 from twinvm.vm.llvm.library import Library
 from twinvm.vm.llvm.machine import host_machine, machine_for
-from twinvm.vm.llvm.objects import Unit
+from twinvm.vm.llvm.objects import Effort, Unit
 from twinvm.vm.runtime.source import IN_PYTHON, MOST_SPARE, platform_parts, runtime_text
 
 WORDS: Any = (c_uint64 * (1 << 59)).from_address(0)
@@ -29,7 +29,7 @@ class Runtime:
     def __init__(self) -> None:
         machine = machine_for(host_machine().triple)
         text = runtime_text((*IN_PYTHON, *platform_parts(machine)), machine)
-        objects = compile_units([Unit(text)], machine)
+        objects = compile_units([Unit(text, Effort.LIGHT)], machine)
         self._library = Library(objects, _numpy_api(), _EXPORTED.findall(text))
         self.addresses = self._library.addresses
 

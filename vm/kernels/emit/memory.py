@@ -1,5 +1,7 @@
 """Loads and stores: whole vectors where lanes are adjacent, and masked or gathered otherwise."""
 
+from functools import lru_cache
+
 import attrs
 
 from twinvm.ir import dims, dtypes
@@ -11,11 +13,19 @@ from twinvm.vm.kernels.emit.module import ModuleText
 from twinvm.vm.kernels.emit.positions import Positions
 from twinvm.vm.llvm.text import FunctionText, Reg, constant_vector, memory_type
 
+_DIRECTIONS = {LANE: 1, -LANE: -1}
+
 _SHORT = Decision("tail: a short vector")
 _MASKED = Decision("tail: a masked vector")
 _BACKWARDS = Decision("layout: lanes in reverse")
 _REPEATED = Decision("layout: lanes that repeat an element")
 _APART = Decision("layout: lanes apart")
+
+
+@lru_cache(maxsize=4096)
+def _along_lanes(offset: Dim) -> tuple[Dim, int]:
+    start = dims.substitute(offset, {LANE_NAME: 0})
+    return start, _DIRECTIONS.get(offset - start, 0)
 
 
 @attrs.frozen
@@ -26,8 +36,8 @@ class Memory:
 
     def address(self, base: Reg, dtype: DType, offset: Dim, width: int = 1) -> Reg:
         """Neighbouring elements share all but the last step."""
-        element, last = memory_type(dtype), dict(dims.terms(offset)).get((), 0)
-        near = self.text.at(base, self.positions.evaluate(offset - last, width), element)
+        element, (rest, last) = memory_type(dtype), dims.split_constant(offset)
+        near = self.text.at(base, self.positions.evaluate(rest, width), element)
         return self.text.at(near, self.positions.evaluate(last), element)
 
     def load(self, load: Load, base: Reg, valid: Reg | None) -> Reg:
@@ -41,15 +51,16 @@ class Memory:
         zero = Reg("zeroinitializer", memory_type(load.target.dtype), lanes.width)
         start, direction = self._run(load.offset, lanes)
         is_uniform = valid is None or valid.width == 1
-        if is_uniform and (steps := self._steps(load.offset, lanes)):
+        if is_uniform and (steps := self._steps(load.offset, lanes, start, direction)):
             _BACKWARDS.made_if(direction < 0)
             _REPEATED.made_if(not direction)
-            count = max(steps) - min(steps) + 1
-            address = self.address(base, dtype, start + min(steps))
+            lowest = min(steps)
+            count = max(steps) - lowest + 1
+            address = self.address(base, dtype, start + lowest)
             if valid is not None:
                 address = text.select(valid, address, self.module.zeros())
             loaded = text.load(zero.element, address, count, dtypes.itemsize(dtype), load.is_pinned)
-            picks = [*(n - min(steps) for n in steps), *[count] * (lanes.width - len(steps))]
+            picks = [*(n - lowest for n in steps), *[count] * (lanes.width - len(steps))]
             return loaded if picks == [*range(count)] else text.shuffle(picks, loaded)
         mask = self._mask(lanes)
         if valid is not None:
@@ -84,16 +95,11 @@ class Memory:
 
     def _run(self, offset: Dim, lanes: Lanes) -> tuple[Dim, int]:
         """The first lane's offset, and 1 or -1 if the others adjoin it upward or downward."""
-        start = dims.substitute(offset, {LANE_NAME: 0})
-        if lanes.width == 1:
-            return start, 1
-        if self.positions.varies(start):
-            return start, 0
-        return start, {LANE: 1, -LANE: -1}.get(offset - start, 0)
+        start, direction = _along_lanes(offset)
+        return start, 1 if lanes.width == 1 else 0 if self.positions.varies(start) else direction
 
-    def _steps(self, offset: Dim, lanes: Lanes) -> list[int]:
+    def _steps(self, offset: Dim, lanes: Lanes, start: Dim, direction: int) -> list[int]:
         """How far each lane lies from the first, if they are known to leave no gaps."""
-        start, direction = self._run(offset, lanes)
         if not isinstance(lanes.count, int) or self.positions.varies(start):
             return []
         if direction:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from typing import TypeAlias
 
 from twinvm.ir import dims
@@ -14,10 +14,10 @@ from twinvm.ir.primitives.elementwise import cast
 from twinvm.vm.decisions import Decision
 from twinvm.vm.kernels.emit import elementwise
 from twinvm.vm.kernels.emit.memory import Memory
-from twinvm.vm.kernels.emit.module import ModuleText
+from twinvm.vm.kernels.emit.module import LINKAGE, SYMBOL, ModuleText, symbol_for
 from twinvm.vm.kernels.emit.narrow import narrow_cast
 from twinvm.vm.kernels.emit.positions import Positions
-from twinvm.vm.kernels.kernel import FINISHED, FIRST_FAILURE, STOPPED
+from twinvm.vm.kernels.kernel import FINISHED, FIRST_FAILURE, STOPPED, SubroutineText
 from twinvm.vm.llvm.machine import CACHE_LINE
 from twinvm.vm.llvm.text import (
     CONTEXT,
@@ -58,14 +58,15 @@ class FunctionEmitter:
         return register
 
     def finish(self, name: str, linkage: str) -> None:
+        self._text.ret(integer(FINISHED, "i32"))
+        heading = f"{linkage} i32 @{name}({listed([CONTEXT, *self._signature()])}) nounwind"
+        self._module.definitions.append(self._text.definition(heading))
+
+    def _signature(self) -> Iterator[str]:
         """Buffers are promised apart, save those that may be `shared` by an in-place update."""
-        parameters = ["ptr %context"]
         for named, register in self._parameters.items():
             apart = isinstance(named, Buffer) and named not in self._shared
-            parameters.append(f"ptr noalias {register.name}" if apart else str(register))
-        self._text.ret(integer(FINISHED, "i32"))
-        heading = f"{linkage} i32 @{name}({listed(parameters)}) nounwind"
-        self._module.definitions.append(self._text.definition(heading))
+            yield f"ptr noalias {register.name}" if apart else str(register)
 
     def _read(self, named: Named | Literal) -> Reg:
         if isinstance(named, Literal):
@@ -134,6 +135,8 @@ class FunctionEmitter:
             case nodes.Leave(region):
                 text.jump(self._region_ends[region])
                 text.start(text.fresh("unreachable"))
+            case nodes.Subroutine(body):
+                self._subroutine(body)
             case nodes.Guard(position, extent, index):
                 at, end = map(self._positions.evaluate, (position, extent))
                 outside = text.compare("icmp uge", at, end)
@@ -194,16 +197,32 @@ class FunctionEmitter:
         text = self._text
         inside, latch, after, following = map(text.fresh, ("for", "next", "endfor", "%following"))
         before = text.block
-        text.branch(text.compare("icmp slt", start, stop), inside, after)
-        text.start(inside)
-        counter = text.define(f"phi i64 [{start.name}, %{before}], [{following}, %{latch}]", "i64")
-        self._registers[loop.symbol] = counter
-        self.body(loop.body)
-        text.jump(latch)
-        text.start(latch)
-        text.line(f"{following} = add nuw nsw {counter}, 1")
-        text.branch(text.compare("icmp slt", Reg(following, "i64"), stop), inside, after)
+        is_entered = text.compare("icmp slt", start, stop)
+        with text.loop():
+            text.branch(is_entered, inside, after)
+            text.start(inside)
+            counter = text.define(
+                f"phi i64 [{start.name}, %{before}], [{following}, %{latch}]", "i64"
+            )
+            self._registers[loop.symbol] = counter
+            self.body(loop.body)
+            text.jump(latch)
+            text.start(latch)
+            stepped = text.define(f"add nuw nsw {counter}, 1", "i64", name=following)
+            text.branch(text.compare("icmp slt", stepped, stop), inside, after)
         text.start(after)
+
+    def _subroutine(self, body: Body) -> None:
+        module = ModuleText(self._module.converts_halves)
+        callee = FunctionEmitter(module, self._shared, self)
+        callee.body(body)
+        callee._text.line("ret void")
+        heading = f"void @{SYMBOL}({listed(callee._signature())}) noinline nounwind"
+        module.definitions.append(callee._text.definition(f"{LINKAGE} {heading}"))
+        name = symbol_for("subroutine", module.text)
+        texts = (each.replace(SYMBOL, name) for each in (f"declare {heading}", module.text))
+        self._module.subroutines.append(SubroutineText(*texts))
+        self._text.call(name, [self._read(named) for named in callee._parameters])
 
     def _threaded_loop(self, loop: nodes.For) -> None:
         assert loop.grain is not None
@@ -213,7 +232,7 @@ class FunctionEmitter:
         worker.parameter("#end", "i64")
         first, last = (loop.start + dims.symbol(end) * loop.grain for end in ("#begin", "#end"))
         worker._loop(loop, *map(worker._positions.evaluate, (first, dims.minimum(last, loop.stop))))
-        name = f"{module.symbol}.loop{len(module.definitions)}"
+        name = f"{SYMBOL}.loop{len(module.definitions)}"
         worker.finish(name, "internal")
 
         captured = [self._read(named) for named in list(worker._parameters)[2:]]

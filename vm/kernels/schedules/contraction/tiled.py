@@ -6,7 +6,7 @@ in memory; and since each pass has its own list, a row can skip the passes that 
 """
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 
 import attrs
@@ -19,6 +19,7 @@ from twinvm.vm.kernels.index_algebra import Index
 from twinvm.vm.kernels.schedules.contraction import prefetching
 from twinvm.vm.kernels.schedules.contraction.blocking import plan_for
 from twinvm.vm.kernels.schedules.contraction.finishing import finish_block
+from twinvm.vm.kernels.schedules.contraction.operands import guess
 from twinvm.vm.kernels.schedules.contraction.packer import Piece
 from twinvm.vm.kernels.schedules.contraction.panels import Panels, panels_for
 from twinvm.vm.kernels.schedules.contraction.plan import Packing, Part, ProductPlan
@@ -29,6 +30,10 @@ from twinvm.vm.kernels.schedules.contraction.tiles import Sums, Tile
 from twinvm.vm.kernels.schedules.contraction.widening import NarrowPiece
 from twinvm.vm.kernels.schedules.writer import KernelWriter
 
+_SHORTEST_SHARED = 64
+"""Steps enough to hide the cost of calling a micro-kernel."""
+
+_SHARED = Decision("blocks: a micro-kernel that is shared")
 _LONE_ROW = Decision("tail: a row that may be alone")
 _LONE_AND_NARROW = Decision("tail: a row that may be alone, by narrow weights")
 _LONE_AND_LONG = Decision("tail: a row that may be alone, in passes")
@@ -192,29 +197,42 @@ class _Pass:
     ) -> None:
         """Take tile `number`, whose rows are listed from `entry` on, past `panels` side by side."""
         writer, plan, steps = self.task.writer, self.task.plan, self.steps
-        product, rows = plan.product, range(height)
-        tile = Tile(height, plan.tile.vectors * len(panels), plan.tile.width)
-        sums = Sums.zeros(writer, tile, product.arithmetic)
-        slots: list[Dim] = [row * self.pitch for row in rows]
-        if plan.blocking.pass_steps:
-            column = panels[0] * plan.tile.columns
-            slots = [self.listed.slot(entry + row) * self.pitch + column for row in rows]
-            sums.load(self.held, slots)
-
-        starts = [self.listed.start(entry + row) for row in rows]
         lines = piece.reader(writer, plan, panels)
         if isinstance(piece, NarrowPiece) and plan.parts[0].bits <= 8:
             weights = prefetching.next_panels(writer, plan, piece, panels)
         else:
             weights = prefetching.next_piece(writer, plan, self.stored, panels, steps.count, number)
-        hints = weights, prefetching.next_rows(writer, plan, self.task.batch, starts[0], height)
-        with writer.loop(self.segments.count) as segment:
-            here, origin = (product.run_start(self.task.batch, 0, at) for at in (segment, 0))
-            moved, done = writer.named(here - origin), segment * steps.count
-            for first, count in sums.groups(steps.count, piece.steps_at_once(plan)):
-                for hint in hints if count > 1 else ():
-                    hint(done + first, count)
-                along = moved + (steps.first + first) * product.arithmetic.depth
-                lefts = [start + along for start in starts]
-                sums.advance(product.left, lefts, count, lines(done + first, count))
-        sums.store(self.held, slots)
+        start = self.listed.start(entry)
+        hints = weights, prefetching.next_rows(writer, plan, self.task.batch, start, height)
+        tile = Tile(height, plan.tile.vectors * len(panels), plan.tile.width)
+        length = plan.blocking.pass_steps or guess(plan.product.chain)
+        is_shared = length >= _SHORTEST_SHARED and not plan.parts  # Widening is work too.
+        with writer.subroutine() if _SHARED.made_if(is_shared) else nullcontext():
+            sums = Sums.zeros(writer, tile, plan.product.arithmetic)
+            entry = writer.passed(entry)
+            slots: list[Dim] = [row * self.pitch for row in range(height)]
+            if plan.blocking.pass_steps:
+                pitch, column = map(writer.passed, (self.pitch, panels[0] * plan.tile.columns))
+                slots = [self.listed.slot(entry + row) * pitch + column for row in range(height)]
+                sums.load(self.held, slots)
+            starts = [self.listed.start(entry + row) for row in range(height)]
+            for along, done in self._runs():
+                for first, count in sums.groups(steps.count, piece.steps_at_once(plan)):
+                    for hint in hints if count > 1 else ():
+                        hint(done + first, count)
+                    lefts = [at + along + first * sums.arithmetic.depth for at in starts]
+                    sums.advance(plan.product.left, lefts, count, lines(done + first, count))
+            sums.store(self.held, slots)
+
+    def _runs(self) -> Iterator[tuple[Dim, Dim]]:
+        """Yields inside a loop of segments: how far into a row its steps are, and those done."""
+        writer, plan, batch = self.task.writer, self.task.plan, self.task.batch
+        if self.segments.count == 1:
+            skipped = self.steps.first * plan.product.arithmetic.depth
+            yield writer.passed(skipped) if plan.blocking.pass_steps else 0, 0
+            return
+        with writer.loop(writer.passed(self.segments.count)) as segment:
+            origin, second, here = (plan.product.run_start(batch, 0, n) for n in (0, 1, segment))
+            moved, stride = here - origin, second - origin
+            moved = segment * writer.passed(stride) if moved == segment * stride else moved
+            yield writer.named(moved), writer.named(segment * writer.passed(self.steps.count))

@@ -117,12 +117,12 @@ class Sums:
         choices = self.tile.unrollings
         best = next((n for n in choices if static % n == 0), choices[0])
         size = size or (self.tile.width if self.arithmetic.by_lane else best)
-        count = self.loops.named(steps // size)
-        if count != 0:
-            with self.loops.loop(count) as group:
+        loops, count = self.loops, self.loops.passed(steps // size)
+        if steps // size != 0:
+            with loops.loop(count) as group:
                 yield group * size, size
-        if _ODD_STEPS.made_if(count * size != steps):
-            with self.loops.loop(steps, count * size) as step:
+        if _ODD_STEPS.made_if(steps % size != 0):
+            with loops.loop(loops.passed(steps), count * size) as step:
                 yield step, 1
 
     def advance(
