@@ -19,7 +19,7 @@ from twinvm.ir.types import PRELUDE, AdtType, TensorType, Type
 
 _ZERO, _DENSE = 0, 1
 """Tags in `sums.relay`."""
-_LARGE_MATRIX = 64 * 64
+_LARGE_MATRIX = 2048
 """From where it pays to collect products, as `products.relay` does."""
 
 
@@ -153,8 +153,8 @@ class TensorSums:
             if (name := self._name("with product", type_.dtype)) not in self._additions.functions:
                 self._define(type_.dtype, has_products=True)  # Few modules need its kernels.
             rows = code.op("concatenate", code.make_tuple(product), axis=1)
-            shape = code.zeros(TensorType((*product.shape, 0), "bool"))
-            packed = code.call(name, [packed, rows, shape], packed_type)
+            sizes = code.zeros(TensorType((*product.shape, 0), "bool"))
+            packed = code.call(name, [packed, rows, sizes], packed_type)
         return packed
 
     def unpack(self, packed: Atom) -> Terms:

@@ -29,7 +29,8 @@ def with_views_taken_again(body: Block, code: Code) -> Block:
 
 def _views_down_to_input(var: Var, definitions: Mapping[Atom, Expr]) -> list[Atom]:
     """Empty unless `var` shows much of a tensor that no operator here has computed."""
-    views, source = list[Atom](), var
+    views: list[Atom] = []
+    source: Atom = var
     while _is_view(source, definitions):
         views.append(source)
         source = walk.operands(definitions[source])[0]

@@ -4,7 +4,7 @@ Where the reduced elements lie together, they go through a vector's lanes, just 
 asks. Otherwise each lane works on a result of its own.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import attrs
 
@@ -139,14 +139,7 @@ class _Row:
             writer.fetch_ahead(read.slot, offset + stream_lead(read.dtype), lanes)
 
     def _by_blocks(self, first: Dim, length: Dim, size: int) -> Value:
-        blocks, vectors = block_count(length, size), size // self.lanes.width
-
-        def block(number: Dim) -> Value:
-            self.writer.poll_if_long(length * self.operand.cost)
-            part = None if blocks == 1 else (number * vectors, (number + 1) * vectors)
-            return self._block(first, length, part)
-
-        return self.tree(blocks, block)
+        return _by_blocks([self], first, length, size)[0]
 
     def _element(self, position: Dim, lanes: Lanes) -> Operand:
         element = self.writer.evaluate(self.operand, self._index(position), lanes)
@@ -156,26 +149,7 @@ class _Row:
         return self.kept + delinearise(position, self.operand.shape[len(self.kept) :])
 
     def tree(self, count: Dim, leaf: Callable[[Dim], Value]) -> Value:
-        writer, lanes = self.writer, self.lanes
-
-        def make(stack: Buffer, offset: Dim, number: Dim) -> None:
-            writer.store(stack, offset + LANE, leaf(number), lanes)
-
-        def merge(stack: Buffer, left: Dim, right: Dim) -> None:
-            pair = (writer.load(stack, offset + LANE, lanes) for offset in (left, right))
-            writer.store(stack, left + LANE, self.combiner(*pair), lanes)
-
-        if count == 1:
-            return leaf(0)
-        stack = pairwise(writer, count, lanes.width, self.combiner.dtype, make, merge)
-        return writer.load(stack, LANE, lanes)
-
-    def _block(self, first: Dim, length: Dim, part: tuple[Dim, Dim] | None) -> Value:
-        writer, combiner, width = self.writer, self.combiner, self.lanes.width
-        total = writer.variable(combiner.identity, combiner.dtype, width)
-        for position, lanes in writer.vectors(length, width, part):
-            self.advance(total, first + position, lanes)
-        return total
+        return _trees([self], count, lambda number: [leaf(number)])[0]
 
     def advance(self, total: Variable, position: Dim, lanes: Lanes) -> None:
         writer, element = self.writer, self._element(position, lanes)
@@ -189,6 +163,45 @@ class _Row:
         self.writer.write(self.stage.target, self.operand, self.kept, result)
 
 
+def _by_blocks(rows: Sequence[_Row], first: Dim, length: Dim, size: int) -> Sequence[Value]:
+    """What `combined` gives, for rows that are alike and go side by side."""
+    writer, combiner, width = rows[0].writer, rows[0].combiner, rows[0].lanes.width
+    blocks, vectors = block_count(length, size), size // width
+
+    def block(number: Dim) -> Sequence[Value]:
+        writer.poll_if_long(length * rows[0].operand.cost)
+        part = None if blocks == 1 else (number * vectors, (number + 1) * vectors)
+        totals = [writer.variable(combiner.identity, combiner.dtype, width) for _ in rows]
+        for position, lanes in writer.vectors(length, width, part):
+            for row, total in zip(rows, totals, strict=True):
+                row.advance(total, first + position, lanes)
+        return totals
+
+    return _trees(rows, blocks, block)
+
+
+def _trees(
+    rows: Sequence[_Row], count: Dim, leaves: Callable[[Dim], Sequence[Value]]
+) -> Sequence[Value]:
+    """For each row, the combination of `count` vectors in pairs."""
+    writer, combiner, lanes = rows[0].writer, rows[0].combiner, rows[0].lanes
+    places = [n * lanes.width + LANE for n in range(len(rows))]
+
+    def make(stack: Buffer, offset: Dim, number: Dim) -> None:
+        for place, leaf in zip(places, leaves(number), strict=True):
+            writer.store(stack, offset + place, leaf, lanes)
+
+    def merge(stack: Buffer, left: Dim, right: Dim) -> None:
+        for place in places:
+            pair = (writer.load(stack, offset + place, lanes) for offset in (left, right))
+            writer.store(stack, left + place, combiner(*pair), lanes)
+
+    if count == 1:
+        return leaves(0)
+    stack = pairwise(writer, count, len(rows) * lanes.width, combiner.dtype, make, merge)
+    return [writer.load(stack, place, lanes) for place in places]
+
+
 def along_lanes(writer: KernelWriter, stage: Stage) -> None:
     operand = stage.operands[0].regular()
     kept, reduced = _split_shape(operand)
@@ -197,8 +210,8 @@ def along_lanes(writer: KernelWriter, stage: Stage) -> None:
         row.finish(row.combined(0, row.length))
 
 
-def are_short_dot_products(stage: Stage) -> bool:
-    """Whether its rows are of one block each, and have something in common to read."""
+def are_many_dot_products(stage: Stage) -> bool:
+    """Whether its rows have something in common to read, and are enough to share among threads."""
     if not (is_blocked(stage) and is_along_lanes(stage)):
         return False
     operand = stage.operands[0].regular()
@@ -206,25 +219,21 @@ def are_short_dot_products(stage: Stage) -> bool:
     if not kept or len(reduced) != 1 or operand.cost > _CHEAP:
         return False
     is_shared = any(operand.strides(read.offset)[-2:] == (0, 1) for read in operand.reads)
-    return is_shared and dims.provably_at_most(reduced[0], SUM_BLOCK)
+    return is_shared and not dims.provably_at_most(kept[-1], 4 * _BAND - 1)
 
 
 def rows_side_by_side(writer: KernelWriter, stage: Stage) -> None:
     """They share their loads, and the steps across lanes."""
     operand = stage.operands[0].regular()
     *outer, count, length = operand.shape
-    combiner = Combiner(writer, stage["combine"], operand.dtype)
     bands, cost = dims.ceil_divide(count, _BAND), _BAND * length * operand.cost + SUM_LANES
     with writer.parallel((*outer, bands), cost) as (*leading, band):
         numbers = [band * _BAND + n for n in range(_BAND)]
         if count % _BAND != 0:
             numbers = [writer.named(dims.minimum(each, count - 1)) for each in numbers]
         rows = [_Row(writer, stage, operand, (*leading, each)) for each in numbers]
-        totals = [writer.variable(combiner.identity, combiner.dtype, SUM_LANES) for _ in rows]
-        for position, lanes in writer.vectors(length, SUM_LANES):
-            for row, total in zip(rows, totals, strict=True):
-                row.advance(total, position, lanes)
-        results = combiner.across_lanes_of_each(totals)
+        totals = _by_blocks(rows, 0, length, SUM_BLOCK)
+        results = rows[0].combiner.across_lanes_of_each(totals)
         for place, lanes in writer.vectors(count, _BAND, (band, band + 1)):
             writer.write(stage.target, operand, (*leading, place), results, lanes)
 

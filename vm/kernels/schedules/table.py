@@ -80,7 +80,7 @@ SCHEDULES: tuple[Schedule, ...] = (
     Implementation("scatter", scatter, _is(indexing.scatter)),
     Implementation("merge sort", argsort, _is(indexing.argsort)),
     _reduction(reductions.long_rows, reductions.is_one_long_row, 30),
-    _reduction(reductions.rows_side_by_side, reductions.are_short_dot_products, 25),
+    _reduction(reductions.rows_side_by_side, reductions.are_many_dot_products, 25),
     _reduction(reductions.along_lanes, reductions.is_along_lanes, 20),
     _reduction(column_folds, is_tall_and_wide, 15),
     _reduction(column_sums, reductions.is_blocked, 10),
