@@ -352,7 +352,7 @@ PRODUCTS: dict[str, Model] = {
         (4, 80), (1, 24), (1, 30), (1, 2), (1, 2, 3, 4), is_transposed=True
     ),
     "transposed depthwise": Convolution(
-        (4, 80), (1, 1), (1, 2), (2, 40), (2, 3, 3, 4, 6, 7), is_transposed=True
+        (4, 80), (1, 1), (1, 2), (2, 40), (2, 3, 6, 6, 7, 7), is_transposed=True
     ),
     "mostly padding": Convolution(
         (3, 6), (1, 5), (2, 20), (1, 3), dtypes=_FLOATS, constant=0, growth=40

@@ -136,6 +136,9 @@ LAYERS = {
     "transposed depthwise": conv(
         (2, 4, 5, 11), (3, 4, 11, 1), "_transpose", strides=(2, 3), padding=(1,), groups=11
     ),
+    "wide transposed depthwise": conv(
+        (1, 3, 4, 3), (6, 5, 3, 2), "_transpose", strides=(2,), groups=3, constant=False
+    ),
     "int8 padded": conv((1, 7, 6, 3), (3, 3, 3, 16), padding=(1,), dtype="int8", zero_point=-128),
     "int8 deep": conv((1, 3, 3, 131), (3, 3, 131, 9), padding=(1,), dtype="int8", zero_point=5),
     "int8 depthwise": conv(

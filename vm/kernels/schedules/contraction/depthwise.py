@@ -86,9 +86,8 @@ def long_depthwise(writer: KernelWriter) -> None:
             writer.store(sums, k * width + LANE, total, whole)
         with writer.loop(dims.minimum(count - band * chains, chains)) as chain:
             pixel = delinearise(writer.named(band * chains + chain), pixels)
-            finish_chain(
-                writer, (*pixel, channel), writer.load(sums, chain * width + LANE, whole), lanes
-            )
+            finished = writer.load(sums, chain * width + LANE, whole)
+            finish_chain(writer, (*pixel, channel), finished, lanes)
 
 
 def depthwise(writer: KernelWriter) -> None:
