@@ -8,7 +8,7 @@ import inspect
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cached_property
-from typing import Any, get_type_hints
+from typing import Any, get_origin, get_type_hints
 
 import attrs
 
@@ -57,6 +57,8 @@ class Operator:
     @property
     def attributes_advice(self) -> str | None:
         """For a call that may have taken an attribute for an argument."""
+        if [get_origin(each.annotation) for each in self.arguments] == [tuple]:
+            return self.advice or f"its tensors go in one tuple or list: `{self.name}((a, b))`"
         listed = ", ".join(f"`{name}=`" for name in self.attributes)
         fixed = f"after the arguments come attributes, which cannot be computed: {listed}"
         return self.advice or (fixed if listed else None)

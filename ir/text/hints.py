@@ -1,7 +1,8 @@
 """Advice for habits from other languages. The tests follow each piece, to see that it works."""
 
+from twinvm.base.errors import suggest
 from twinvm.ir import dtypes
-from twinvm.ir.ops.catalogue import known_operators
+from twinvm.ir.ops.catalogue import built_in_operators, known_operators
 from twinvm.ir.text.namespace import Namespace
 from twinvm.ir.types import PRELUDE
 
@@ -45,6 +46,23 @@ FOR_WORDS = {
 """For words that are no operators."""
 
 
+FOR_FUNCTIONS = {
+    "reverse": "write `@rev(%xs)` for a list, or `%x[::-1]` for a tensor",
+    "append": "write `@concat(%xs, [%i])`, or `Cons(%i, %xs)` to add at the front",
+    "reduce": "write `@foldl(add, 0, %xs)`",
+}
+"""For names that the prelude has under others."""
+
+
+def for_unknown_function(name: str, namespace: Namespace) -> str | None:
+    """What may have been meant by `@name`, which is not defined."""
+    if name in FOR_FUNCTIONS:
+        return FOR_FUNCTIONS[name]
+    if name in built_in_operators():
+        return f"operators have no `@`: write `{name}`. To give it a list, pass `stack(%xs)`"
+    return suggest(f"@{name}", (f"@{each}" for each in namespace.functions))
+
+
 def for_unknown_name(name: str, namespace: Namespace) -> str | None:
     """What may have been meant by `name`, which is no operator."""
     known, last = known_operators(), name.rpartition(".")[2]
@@ -69,4 +87,4 @@ def for_method(name: str, namespace: Namespace) -> str | None:
         return f"{_CAST.format('float32')}, with the dtype that you need"
     if name in known_operators():
         return f"write `{name}(%x)`, with any other arguments after `%x`"
-    return FOR_WORDS.get(name)
+    return FOR_WORDS.get(name) or FOR_FUNCTIONS.get(name)

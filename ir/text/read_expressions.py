@@ -10,7 +10,7 @@ from twinvm.base.source import Span
 from twinvm.ir import dims, nodes
 from twinvm.ir.nodes import Pattern, Var
 from twinvm.ir.operator import Operator
-from twinvm.ir.ops.catalogue import advice_for_unknown, built_in_operators, known_operators
+from twinvm.ir.ops.catalogue import advice_for_unknown, known_operators
 from twinvm.ir.syntax import graph
 from twinvm.ir.syntax.derivatives import DERIVATIVES, derivative
 from twinvm.ir.syntax.float_maps import MAP_FLOATS, map_floats
@@ -72,6 +72,8 @@ class ExpressionReader:
                 pattern = self.patterns.irrefutable()
                 type_ = pattern.type if isinstance(pattern, Var) else self.types.annotation(":")
                 written.append((pattern, type_))
+                if self.scanner.text == "=":
+                    self.scanner.fail("a parameter has no default", "pass the value in each call")
         self.variables.declare_together(v for pattern, _ in written for v in pattern_vars(pattern))
         names = {pattern.name for pattern, _ in written if isinstance(pattern, Var)}
         params, steps = [], []
@@ -309,9 +311,7 @@ class ExpressionReader:
         known = self.namespace.functions
         name = self.scanner.take("global", "a function")
         if name not in known:
-            advice = suggest(f"@{name}", (f"@{each}" for each in known))
-            if name in built_in_operators():
-                advice = f"operators have no `@`: write `{name}`"
+            advice = hints.for_unknown_function(name, self.namespace)
             self.scanner.fail(f"there is no function `@{abridged(name)}`", advice, span)
         return nodes.Global(known[name], span=span)
 

@@ -7,7 +7,7 @@ import pytest
 from engines import plain
 
 import twinvm as tw
-from twinvm.ir.text.hints import FOR_WORDS
+from twinvm.ir.text.hints import FOR_FUNCTIONS, FOR_WORDS
 
 PROGRAM = """type P { a: int32, b: int32 }
 def @main(%x: Tensor[(n), float32], %xs: List[int32], %i: int32) {
@@ -74,6 +74,13 @@ CASES = [
         [2, 0],
     ),
     ("^@length(%x)", "@unstack(%x)", "@length(ADVICE)", 2),
+    ("^@reverse(%xs)", "@rev(%xs)", "ADVICE", [5, 4, 3]),
+    ("^@append(%xs, %i)", "@concat(%xs, [%i])", "ADVICE", [3, 4, 5, 1]),
+    ("%xs.^append(%i)", "Cons(%i, %xs)", "ADVICE", [1, 3, 4, 5]),
+    ("^@reduce(add, %xs)", "@foldl(add, 0, %xs)", "ADVICE", 12),
+    ("^@max(%xs)", "stack(%xs)", "max(ADVICE)", 5),
+    ("fn (%k: int32 ^= 1) { %k }", "pass the value", "(fn (%k: int32) { %k })(1)", 1),
+    ("^concatenate(%x, %x)", "concatenate((a, b))", "concatenate((%x, %x))", [1, -2, 1, -2]),
     ("^not True", "!a", "!True", False),
     ("True ^and True", "a && b", "True && True", True),
     ("%x > 0 ^or %x < 0", "a | b", "(%x > 0) | (%x < 0)", [True, True]),
@@ -152,7 +159,7 @@ def test_advice_works_when_it_is_followed(mistake, advice, corrected, value):
 
 def test_every_word_with_advice_is_tried():
     tried = {word for mistake, *_ in CASES for word in re.findall(r"\w+", mistake)}
-    assert FOR_WORDS.keys() - tried == {"import"}  # The tests of imports follow that one.
+    assert {*FOR_WORDS, *FOR_FUNCTIONS} - tried == {"import"}  # The tests of imports follow it.
 
 
 @pytest.mark.parametrize(
