@@ -52,4 +52,5 @@ def _imported(name: str) -> object:
     try:
         return pkgutil.resolve_name(name)
     except Exception as error:
-        raise ArgumentError(f"cannot import the engine `{name}`: {error!r}") from None
+        advice = "for `ENGINE` in `mine.py`, in this folder or on Python's path, write mine:ENGINE"
+        raise ArgumentError(f"cannot import the engine `{name}`: {error!r}", help=advice) from None
