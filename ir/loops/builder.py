@@ -125,6 +125,7 @@ class LoopBuilder:
         self.add(nodes.Assign(variable, self._operand(value, variable.dtype)))
 
     def shuffle(self, picks: Sequence[int], first: Value, second: Value | None = None) -> Value:
+        assert first.width > 1 or second is None, "scalars cannot be shuffled together"
         target = Value(first.dtype, len(picks))
         self.add(nodes.Shuffle(target, first, second or first, tuple(picks)))
         return target

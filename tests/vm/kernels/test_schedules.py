@@ -5,10 +5,13 @@ from stages import stages
 
 import twinvm as tw
 from twinvm.ir import dims
+from twinvm.vm import compiler
 from twinvm.vm.decisions import recording
 from twinvm.vm.executable import poisoned
 from twinvm.vm.kernels.emit.code import kernel_code
+from twinvm.vm.kernels.lowering import lower_to_kernels
 from twinvm.vm.kernels.schedules.contraction.operands import guess
+from twinvm.vm.llvm.machine import machine_for
 
 
 def noise(*shape, dtype="float32"):
@@ -35,6 +38,15 @@ def test_phases_interleave_up_to_any_end(period, size):
         expected = np.zeros((7, x.size + 1), "float32")
         expected[1::2, 1:] = x.T.ravel()
         assert_same_bits(compiled(x), expected)
+
+
+def test_phases_interleave_where_a_register_holds_one_element(monkeypatch):
+    small, x = machine_for("thumbv7em-none-eabi", "cortex-m4"), noise(2, 9, dtype="float64")
+    monkeypatch.setattr(
+        compiler, "lower_to_kernels", lambda module, _, on: lower_to_kernels(module, small, on)
+    )
+    turned = tw.compile(tw.parse("def @main(%x: Tensor[(2, 9), float64]) { %x.T }"))
+    assert_same_bits(turned(x), x.T)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

@@ -68,6 +68,7 @@ def fill_by_phases(
     _UNROLLED.made_if(math.prod(outer) > 1)
     shape = (*map(dims.ceil_divide, sizes, outer), length)
     width = writer.width_for(formula, dims.ceil_divide(length, period), 2 if period == 1 else 1)
+    width = max(width, 2)  # Only vectors can be zipped.
     cost = formula.cost * math.prod(outer)
     for (*turns, column), lanes in writer.sweep(shape, width * period, cost):
         for phases in np.ndindex(*outer):
