@@ -43,7 +43,9 @@ def test_phases_interleave_up_to_any_end(period, size):
 def test_phases_interleave_where_a_register_holds_one_element(monkeypatch):
     small, x = machine_for("thumbv7em-none-eabi", "cortex-m4"), noise(2, 9, dtype="float64")
     monkeypatch.setattr(
-        compiler, "lower_to_kernels", lambda module, _, on: lower_to_kernels(module, small, on)
+        compiler,
+        "lower_to_kernels",
+        lambda module, machine, enabled: lower_to_kernels(module, small, enabled),
     )
     turned = tw.compile(tw.parse("def @main(%x: Tensor[(2, 9), float64]) { %x.T }"))
     assert_same_bits(turned(x), x.T)
