@@ -391,6 +391,14 @@ def test_an_endless_kernel_obeys_the_timeout(build, loop):
         build(program(kernel, floats(1)), tw.Limits(timeout=0.05))(floats(1))
 
 
+def test_a_loop_along_an_axis_of_an_empty_tensor_obeys_the_timeout():
+    body = "for i in range(len(x)):\n    for j in range(len(x)): out[0] = out[0] * 0.5 + 1"
+    module = program(looping(body, "(1,)"), np.empty((1, 0), "float32"), symbolic=True)
+    main = tw.compile(module, limits=tw.Limits(timeout=0.05))
+    with pytest.raises(tw.TimeLimitError):
+        main(np.empty((1 << 45, 0), "float32"))
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [

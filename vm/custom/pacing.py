@@ -50,7 +50,7 @@ class Pacer:
         names = dims.symbols_of(loop.stop)
         if len(names) != 1 or names[0] not in self.sizes or not _at_most(trip, _LITTLE):
             return False
-        return _at_most(loop.stop - dims.symbol(names[0]), _LITTLE)
+        return _at_most(loop.stop - dims.symbol(names[0]), _LITTLE) and _walks_memory(loop)
 
     def _cost(self, body: Body) -> Dim:
         """At least 1, and a formula only in the kernel's sizes."""
@@ -75,6 +75,14 @@ class Pacer:
 
 def _at_most(cost: Dim, limit: int) -> bool:
     return dims.provably_at_most(cost, limit)
+
+
+def _walks_memory(loop: For) -> bool:
+    """Only then does memory bound its trips: an axis of an empty tensor may have any size."""
+    following = {loop.symbol: dims.symbol(loop.symbol) + 1}
+    offsets = (each.offset for each in loop.body if isinstance(each, nodes.Load | nodes.Store))
+    steps = (dims.substitute(offset, following) - offset for offset in offsets)
+    return any(step != 0 and loop.symbol not in dims.symbols_of(step) for step in steps)
 
 
 def _in_stretches(loop: For, trips: int) -> For:
