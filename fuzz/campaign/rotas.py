@@ -9,6 +9,7 @@ class Kind(enum.Enum):
     LANGUAGE = enum.auto()
     NETWORK = enum.auto()
     MINIATURE = enum.auto()
+    QUANTISED = enum.auto()
     THEME = enum.auto()
     FOR_C = enum.auto()
     GRADIENT = enum.auto()
@@ -45,10 +46,11 @@ USUAL = Rota(
     (Kind.LANGUAGE, Kind.NETWORK, Kind.THEME),
     hasty=(
         Kind.LANGUAGE,
-        Kind.THEME,
+        *[Kind.THEME] * 2,
         Kind.FOR_C,
         *[Kind.NETWORK] * 4,
-        *[Kind.MINIATURE] * 5,
+        *[Kind.MINIATURE] * 6,
+        Kind.QUANTISED,
         Kind.GRADIENT,
     ),
 )

@@ -16,6 +16,7 @@ from twinvm.base.host import check_platform
 from twinvm.fuzz.campaign import rotas
 from twinvm.fuzz.campaign.rotas import Kind, Rota
 from twinvm.fuzz.generation.gradients import generate_differentiable
+from twinvm.fuzz.generation.networks.miniatures import MINIATURES, QUANTISED_MINIATURES
 from twinvm.fuzz.generation.networks.models import generate_miniature, generate_network
 from twinvm.fuzz.generation.palette import Palette
 from twinvm.fuzz.generation.programs import Sample, generate
@@ -37,6 +38,8 @@ _MOST_NODES = (150, 150, 20, 20, 20, 20, 20, 20)
 """For each model in turn. A long one is slow to judge, and is mostly arithmetic on indices."""
 _REPEAT_PERIOD = 3
 _MEMORY = 4 << 30
+SECONDS_TO_HANG = 50
+"""For a program of an unfocused campaign: time for a run to reach its timeout twice."""
 _SECONDS_WITH_ENGINES = 3600
 """Other engines have processes and limits of their own, and a program may take many runs."""
 
@@ -98,8 +101,9 @@ class CampaignPlan:
         if kind in (Kind.THEME, Kind.FOR_C):
             themes = THEMES if kind is Kind.THEME else THEMES_FOR_C
             sample = generate_on_a_theme(seed, number, themes) if extensions else None
-        elif kind is Kind.MINIATURE:
-            sample = generate_miniature(seed, number, palette)
+        elif kind in (Kind.MINIATURE, Kind.QUANTISED):
+            models = MINIATURES if kind is Kind.MINIATURE else QUANTISED_MINIATURES
+            sample = generate_miniature(seed, number, palette, models)
         else:
             sample = generate_network(seed, number, turn.like, palette)
         # If the palette suits no such program, it is one that no other turn gives.
@@ -135,7 +139,11 @@ class CampaignPlan:
         if self.rota.is_interpreted(index):
             return ()
         if self.rota.is_hasty(index):
-            return (VmSetup.drawn_hasty(rng, self.rota.kind(index) is Kind.FOR_C),)
+            kind = self.rota.kind(index)
+            setup = VmSetup.drawn_hasty(rng, kind is Kind.FOR_C, kind is Kind.QUANTISED)
+            # Derivatives are long, and slow to translate.
+            twin = kind is not Kind.GRADIENT and setup.native_twin
+            return (setup, twin) if twin else (setup,)
         return VmSetup(), VmSetup.drawn(rng)
 
 
@@ -149,8 +157,8 @@ def judge_all(plan: CampaignPlan, next_turn: NextTurn, jobs: int) -> Generator[J
     check_platform()
     generate(0, 0)  # Loads the operators once, rather than in every child.
     with ExitStack() as stack:
-        work = partial(judge_turn, plan)
-        idle = [stack.enter_context(sandboxed(work, plan.engines)) for _ in range(jobs)]
+        work, seconds = partial(judge_turn, plan), SECONDS_TO_HANG if plan.is_steered else None
+        idle = [stack.enter_context(sandboxed(work, plan.engines, seconds)) for _ in range(jobs)]
         busy: dict[Sandbox[Turn, Verdict], Turn] = {}
         while True:
             while idle and (turn := next_turn()):
@@ -164,7 +172,9 @@ def judge_all(plan: CampaignPlan, next_turn: NextTurn, jobs: int) -> Generator[J
 
 @contextmanager
 def sandboxed(
-    work: Callable[[Sequence[AnySetup], Request], Verdict], setups: Sequence[AnySetup]
+    work: Callable[[Sequence[AnySetup], Request], Verdict],
+    setups: Sequence[AnySetup],
+    seconds: float | None = None,
 ) -> Iterator[Sandbox[Request, Verdict]]:
     """A sandbox with a compile cache of its own, so that it does not flush the user's.
 
@@ -178,7 +188,8 @@ def sandboxed(
             os.environ.update(TWINVM_CACHE_DIR=cache, TWINVM_CACHE_SIZE=str(_CACHE_BYTES))
             return work(safe, request)
 
-        seconds = None if all(isinstance(s, VmSetup) for s in setups) else _SECONDS_WITH_ENGINES
+        if not all(isinstance(each, VmSetup) for each in setups):
+            seconds = _SECONDS_WITH_ENGINES
         yield stack.enter_context(closing(Sandbox(work_apart, seconds=seconds)))
 
 

@@ -101,6 +101,9 @@ class _Place:
     """In a parallel loop, the only row of `out` that may be touched."""
     may_break: bool = False
 
+    def counters_below(self, size: str) -> list[str]:
+        return [name for name, bound in self.counters.items() if bound == size]
+
     def inner(self, **changes: Any) -> "_Place":
         deeper = attrs.evolve(self, depth=self.depth + 1, variables=list(self.variables))
         return attrs.evolve(deeper, **changes)
@@ -114,13 +117,15 @@ class _Writer:
     _lines: list[str] = attrs.field(factory=list)
     _serial: int = 0
     _is_careless: bool = False
+    _is_straight: bool = False
+    """Whether values are written without branches or checks, which would keep them out of lanes."""
 
     def kernel(self) -> str:
         self._is_careless = self.rng.random() < 0.2
         self._lines += ["def kernel(x, y, at, *, shift):"]
         place = _Place()
         self._write(place, "n, m = x.shape")
-        if self.rng.random() < 0.5:
+        if self.rng.random() < 0.7:
             self._write(place, "assert y.shape[0] == m and at.shape == (n,)")
         self._write(place, "out = tw.output_tensor((n, m), x.dtype)")
         self._write(place, "side = tw.output_tensor((m + shift,), x.dtype)")
@@ -128,6 +133,9 @@ class _Writer:
         self._declare(place)
         for _ in range(self.rng.randint(1, 3)):
             self._pick(self._loop, self._loop, self._parallel, self._sweep)(place)
+        if self.rng.random() < 0.6:
+            self._is_straight = True
+            self._sweep(place)
         self._write(place, "return out, side")
         body = "\n".join(self._lines) + "\n"
         return _HELPER * ("pick(" in body) + body
@@ -223,7 +231,7 @@ class _Writer:
         if self.rng.random() < 0.25:
             self._write(cell, f"if {self._condition(cell)}:")
             cell = cell.inner()
-        self._write(cell, f"out[{i}, {j}] = {total}")
+        self._write(cell, f"out[{i}, {j}] {self._pick('=', '+=', '+=')} {total}")
 
     def _branch(self, place: _Place) -> None:
         self._write(place, f"if {self._condition(place)}:")
@@ -252,7 +260,7 @@ class _Writer:
 
     def _index(self, place: _Place, size: str) -> str:
         """In bounds if `size` is not 0, unless the kernel is careless."""
-        own = [name for name, bound in place.counters.items() if bound == size]
+        own = place.counters_below(size)
         i = self.rng.choice(own) if own else "0"
         if self._is_careless and self.rng.random() < 0.15:
             return self._pick(
@@ -260,7 +268,7 @@ class _Writer:
             )
         choices = [i] * 6 + [f"{size} - 1 - {i}", f"{i} // 2", f"{i} - {i} % 3"]
         choices += [f"max({i} - 1, 0)", f"min({i} + 2, {size} - 1)"]
-        rows = [name for name, bound in place.counters.items() if bound == "n"]
+        rows = place.counters_below("n")
         if own:
             choices += [f"({i} + shift) % {size}"] + [
                 f"int(at[{row}])" for row in rows * (size == "m")
@@ -272,6 +280,8 @@ class _Writer:
             return self._leaf(place, is_nonempty)
         a, b = (self._value(place, is_nonempty, depth - 1) for _ in "ab")
         forms = [f"({a} + {b})", f"({a} - {b})", f"({a} * {b})", f"({a} * 3)", f"abs({a})"]
+        if self._is_straight:
+            return self.rng.choice(forms)
         forms += [f"({a} if {self._condition(place, 0)} else {b})", f"pick({a}, {b}, shift + 1)"]
         if not self.plain:
             forms += [
@@ -290,6 +300,10 @@ class _Writer:
     def _leaf(self, place: _Place, is_nonempty: bool) -> str:
         sizes = {"n", "m"} if is_nonempty else set(place.counters.values())
         leaves = [f"(zero + {self.rng.randint(0, 9)})", *place.variables, *place.fixed]
+        if self._is_straight:
+            row, column = (self.rng.choice(place.counters_below(size)) for size in "nm")
+            reads = [f"x[{row}, {column}]", f"x[{row}, m - 1 - {column}]", f"(zero + y[{column}])"]
+            return self.rng.choice([*leaves, *reads * 2])
         leaves += [f"(zero + (1, 5, 2)[{name} % 3])" for name in place.counters]
         if not self.plain:
             # A counter is often 0, where Python would raise.

@@ -20,6 +20,9 @@ from twinvm.ir.text.metadata import metadata_text
 from twinvm.ir.types import FunctionType, TypeParam, leaves
 from twinvm.ir.values.data import Value
 
+FUEL = "fuel"
+"""A parameter of `@main` by this name bounds its work and its depth, and may be any `int32`."""
+
 _DEEPEST_BLOCK = 3
 _PRINT_PERIOD = 29
 _EDGES = (Edges.NONE, Edges.MILD, Edges.MILD, Edges.NONFINITE, Edges.ALL)

@@ -13,8 +13,9 @@ from twinvm.fuzz.generation.draft import Draft, Local, Scope, Style, listed, tup
 from twinvm.fuzz.generation.extensions import exchange
 from twinvm.fuzz.generation.flow import static_flow
 from twinvm.fuzz.generation.loops import kernel_program
+from twinvm.fuzz.generation.marathons import marathon
 from twinvm.fuzz.generation.palette import Palette
-from twinvm.fuzz.generation.programs import Sample, any_step, finished
+from twinvm.fuzz.generation.programs import FUEL, Sample, any_step, finished
 from twinvm.fuzz.generation.sizes import hidden, is_plain_data
 from twinvm.fuzz.generation.slips import slipping_kernel
 from twinvm.fuzz.generation.stateful import stateful_program
@@ -22,9 +23,6 @@ from twinvm.fuzz.generation.supply import make, parameter, random_data_type, ran
 from twinvm.fuzz.operators.values import Edges, random_values
 from twinvm.ir.ops.catalogue import find_operator
 from twinvm.ir.types import LIST, AdtType, FunctionType, TensorType, TupleType
-
-FUEL = "fuel"
-"""A parameter of `@main` by this name bounds its turns and its depth, and may be any `int32`."""
 
 _CHEAP_OPERATORS = ("add", "negative", "reshape", "concatenate", "take", "shape_of", "split")
 _SCALARS = ("int32", "int64", "uint8", "float32", "float32", "float64", "float64", "float16")
@@ -190,10 +188,10 @@ def stateful(rng: Random) -> Sample:
 
 Theme: TypeAlias = Callable[[Random], Sample]
 
-# An odd number, so that each gets both of the places that themes have in a campaign's rota.
+# A prime number, so that each gets all of the places that themes have in a campaign's rota.
 THEMES: tuple[Theme, ...] = (
     *(control, custom_kernel, closures_for_the_host, sizes, externals, stateful),
-    *(data_for_the_host, custom_kernel, recursion, slipping_kernel, stateful),
+    *(data_for_the_host, custom_kernel, recursion, slipping_kernel, marathon),
 )
 THEMES_FOR_C: tuple[Theme, ...] = (static_flow, data_for_the_host, static_flow, stateful, control)
 

@@ -91,7 +91,9 @@ class Driver:
         folder: Path,
         compiler: Sequence[str] = ("cc", "-Werror"),
         seconds: float = 60,
+        more: str = "",
     ) -> "Driver":
+        """`more` is further C, which may use the headers and this program's own functions."""
         by_name = {export.name: export for export in exports}
         for name, export in by_name.items():
             (folder / f"{name}.h").write_text(export.header)
@@ -102,7 +104,7 @@ class Driver:
             for number, export in enumerate(by_name.values())
         )
         loop = f"while (fread(&which, 8, 1, stdin)) switch (which) {{\n{cases}default: abort(); }}"
-        support = _SUPPORT + "".join(map(readers_and_writers, by_name.values()))
+        support = _SUPPORT + "".join(map(readers_and_writers, by_name.values())) + more
         source = f"{includes}{support}\nint main(void) {{\nint64_t which;\n{loop}\n}}\n"
         (folder / "driver.c").write_text(source)
         driver, objects = Driver(list(by_name), folder, seconds), [f"{n}.o" for n in by_name]

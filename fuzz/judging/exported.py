@@ -1,5 +1,6 @@
 """Runs exported functions as their users do: linked into a C program."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import attrs
@@ -21,13 +22,16 @@ from twinvm.fuzz.judging.c_values import (
     spread_out,
 )
 from twinvm.fuzz.judging.setups import VmSetup
+from twinvm.interp.interpreter import Interpreter
 from twinvm.ir import dims
-from twinvm.ir.module import Module
+from twinvm.ir.dtypes import Array
+from twinvm.ir.module import INITIAL_STATE, Module
 from twinvm.ir.nodes import holds_function
 from twinvm.ir.ops.custom_calls import ExternalCall
 from twinvm.ir.types import TensorType, TupleType, components, type_symbols
-from twinvm.ir.values.data import Value
+from twinvm.ir.values.data import Value, tensors
 from twinvm.ir.values.program import Callee, Program
+from twinvm.ir.values.routes import keeps_state
 from twinvm.ir.values.signature import Arguments, Signature
 from twinvm.ir.walk import all_bindings
 from twinvm.vm.export.exporter import Export, export_function
@@ -68,6 +72,7 @@ class ExportedProgram(Program):
 
     def _callee(self, name: str, signature: Signature) -> Callee:
         options, is_hasty = self._setup.options, self._setup.hasty
+        first = tensors(Interpreter(self.module)[INITIAL_STATE]()) if keeps_state(signature) else []
         export = export_function(
             self.module,
             "fuzzed",
@@ -75,10 +80,11 @@ class ExportedProgram(Program):
             target=options.target,
             opt_level=options.opt_level,
             threads=options.threads or 1,
+            initial_state=first,
             most_effort=Effort.LEAST if is_hasty else Effort.VECTORIZE,
             allows_flow=options.threads == 1,  # As for a microcontroller.
         )
-        driver = Driver.built([export], self._folder)
+        driver = Driver.built([export], self._folder, more=_state_check(export, first))
 
         def invoke(arguments: Arguments) -> Value:
             ((status, outputs),) = driver.run([(export, port_values(export, signature, arguments))])
@@ -87,6 +93,21 @@ class ExportedProgram(Program):
             return assembled(export.spreader, signature.result, iter(outputs))
 
         return Callee(_left_to_c(signature, export), invoke)
+
+
+def _state_check(export: Export, first: Sequence[Array]) -> str:
+    """C that aborts before `main` unless the header gives `first`, where that is static."""
+    ports = export.outputs[-len(first) :]
+    if not first or not all(port.is_static for port in ports):
+        return ""
+    names = [f"state{number}" for number in range(len(first))]
+    lines = [f"void *{name} = fresh({x.nbytes});" for name, x in zip(names, first, strict=True)]
+    lines.append(f"{export.name}_initial_state({', '.join(names)});")
+    for name, x in zip(names, first, strict=True):
+        wanted = "".join(f"\\x{byte:02x}" for byte in x.tobytes())
+        lines += [f'if (memcmp({name}, "{wanted}", {x.nbytes})) abort();']
+        lines += [f"release({name}, {x.nbytes});"]
+    return "\n".join(["__attribute__((constructor)) static void check_state(void) {", *lines, "}"])
 
 
 def _left_to_c(signature: Signature, export: Export) -> Signature:

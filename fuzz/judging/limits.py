@@ -1,7 +1,7 @@
 """Holds the VM's limits to what a run truly uses."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
 import attrs
@@ -9,13 +9,15 @@ import numpy as np
 
 from twinvm.base.errors import DepthLimitError, LimitError, MemoryLimitError, RunError
 from twinvm.base.source import NOWHERE
-from twinvm.fuzz.generation.themes import FUEL
+from twinvm.fuzz.generation.programs import FUEL, Sample
 from twinvm.fuzz.judging.machines import Machines
 from twinvm.fuzz.judging.setups import VmSetup
 from twinvm.ir.module import Module
 from twinvm.ir.ops.printing import silenced
 from twinvm.ir.values.data import Value
 from twinvm.ir.values.limits import DEFAULT_DEPTH, Limits
+from twinvm.vm.bytecode import instructions as op
+from twinvm.vm.bytecode.program import Bytecode
 from twinvm.vm.executable import Executable
 from twinvm.vm.step.stepper import Step
 from twinvm.vm.step.tier import StepTier
@@ -27,6 +29,11 @@ _DEEP = DEFAULT_DEPTH - 100
 _ENDLESS = 1 << 30
 _BRIEF = Limits(timeout=0.001, memory=64 << 20)
 _SECONDS_TO_STOP = 1
+_MAY_END_A_RUN = (
+    *(op.Allocate, op.Recycle, op.Append, op.Compact),
+    *(op.CallKernel, op.CallExternal, op.Call, op.CallClosure, op.TailCall, op.TailCallClosure),
+    *(op.Require, op.Check, op.Fail),
+)
 
 
 def far_within(limits: Limits) -> Limits:
@@ -36,14 +43,30 @@ def far_within(limits: Limits) -> Limits:
 
 
 @silenced()
-def complaint_about_limits(
-    vms: Machines, setup: VmSetup, inputs: Mapping[str, Value]
-) -> str | None:
-    """For inputs that `setup` has already run within the limits."""
-    if setup.native:
-        return _strained(vms.executable(setup), inputs, vms.limits) if FUEL in inputs else None
-    natives = [vms.executable(twin)] if (twin := setup.native_twin) else []
-    return _misplaced(vms.module, vms.step_tier(setup), natives, inputs)
+def complaint_about_limits(vms: Machines, setup: VmSetup, sample: Sample) -> str | None:
+    """For a program that `setup` has already run within the limits."""
+    return next(filter(None, _complaints(vms, setup, sample)), None)
+
+
+def _complaints(vms: Machines, setup: VmSetup, sample: Sample) -> Iterator[str | None]:
+    yield _unplaced(vms.compilation(setup).bytecode)
+    if not setup.native:
+        natives = [vms.executable(twin)] if (twin := vms.native_twin(setup)) else []
+        yield _misplaced(vms.module, vms.step_tier(setup), natives, sample.inputs)
+    elif FUEL in sample.inputs:
+        # Stacks are sized for optimised code.
+        yield None if setup.hasty else _shallow(vms.executable(setup), sample.inputs, vms.limits)
+        for inputs in (sample.inputs, *sample.further_inputs):
+            yield _unstoppable(vms.executable(setup), inputs)
+
+
+def _unplaced(program: Bytecode) -> str | None:
+    """A limit may be reached at any of these, which is too many places to make it happen."""
+    for function in program.functions.values():
+        for each in function.code:
+            if isinstance(each, _MAY_END_A_RUN) and each.span == NOWHERE:
+                return f"a run that ends at `{op.mnemonic(type(each))}` cannot say where it was"
+    return None
 
 
 def _misplaced(
@@ -81,20 +104,23 @@ def _misplaced(
     return None
 
 
-def _strained(executable: Executable, inputs: Mapping[str, Value], limits: Limits) -> str | None:
+def _shallow(executable: Executable, inputs: Mapping[str, Value], limits: Limits) -> str | None:
     """Gives a program far more fuel than the interpreter could get through."""
-
-    def fuelled(amount: int) -> Mapping[str, Value]:
-        return {**inputs, FUEL: np.array(amount, "int32")}
-
     deep = attrs.evolve(limits, depth=DEFAULT_DEPTH, timeout=None)
-    if error := _limit_reached(executable, deep, fuelled(_DEEP)):
-        return f"with %{FUEL} at {_DEEP:,}, {error.message}"
+    error = _limit_reached(executable, deep, _fuelled(inputs, _DEEP))
+    return error and f"with %{FUEL} at {_DEEP:,}, {error.message}"
+
+
+def _unstoppable(executable: Executable, inputs: Mapping[str, Value]) -> str | None:
     start = time.thread_time()
-    _limit_reached(executable, _BRIEF, fuelled(_ENDLESS))
+    _limit_reached(executable, _BRIEF, _fuelled(inputs, _ENDLESS))
     if time.thread_time() - start > _SECONDS_TO_STOP:
         return f"with %{FUEL} at {_ENDLESS:,}, the run goes on long past its timeout"
     return None
+
+
+def _fuelled(inputs: Mapping[str, Value], amount: int) -> Mapping[str, Value]:
+    return {**inputs, FUEL: np.array(amount, "int32")}
 
 
 def _limit_reached(

@@ -10,16 +10,22 @@ from twinvm.fuzz.compare.engines import Engine
 from twinvm.fuzz.judging.exported import ExportedProgram, can_export
 from twinvm.fuzz.judging.saving import reloaded
 from twinvm.fuzz.judging.setups import VmSetup
-from twinvm.fuzz.judging.stepping import hasty_tier, watched
 from twinvm.fuzz.judging.tally import Tally
+from twinvm.fuzz.judging.tiers import hasty_tier, watched
 from twinvm.ir.module import Module
 from twinvm.ir.target import Target
 from twinvm.ir.values.limits import Limits
 from twinvm.vm.boundary.settings import RunOptions
+from twinvm.vm.bytecode import instructions as op
 from twinvm.vm.compiler import Compilation
 from twinvm.vm.executable import Executable, executable_of
 from twinvm.vm.passes.check import check_after_pass
 from twinvm.vm.step.tier import StepTier
+
+_AROUND_KERNELS = (
+    *(op.LoadConstant, op.Allocate, op.Recycle, op.View, op.CallKernel, op.Retain, op.Release),
+    *(op.Check, op.Require, op.Pack, op.Return),
+)
 
 
 @attrs.frozen
@@ -58,13 +64,28 @@ class Machines:
         """As users have it, with nothing watching."""
         if setup not in self._step_tiers:
             compilation = self.compilation(setup)
-            tier = hasty_tier(compilation.bytecode) if setup.hasty else compilation.tier(False)
+            tier = (
+                hasty_tier(compilation.bytecode, False) if setup.hasty else compilation.tier(False)
+            )
             assert isinstance(tier, StepTier)
             self._step_tiers[setup] = tier
         return self._step_tiers[setup]
 
-    def exports(self, function: str) -> bool:
-        return function == "main" and can_export(self.compilation(VmSetup()).optimized)
+    def runs(self, setup: VmSetup, function: str = "main") -> bool:
+        """Hasty machine code is not made for a mere row of kernels: it would show nothing new."""
+        if setup.exported:
+            return function == "main" and can_export(self.compilation(VmSetup()).optimized)
+        if not (setup.hasty and setup.native):
+            return True
+        program = self.compilation(setup).bytecode
+        code = (each for function in program.functions.values() for each in function.code)
+        may_fail = any(kernel.failures for kernel in program.kernels)
+        return may_fail or not all(isinstance(each, _AROUND_KERNELS) for each in code)
+
+    def native_twin(self, setup: VmSetup) -> VmSetup | None:
+        """If `setup` is the step tier, what runs its bytecode as machine code."""
+        twin = setup.native_twin
+        return twin if twin and self.runs(twin) else None
 
     def _exported(self, setup: VmSetup) -> ExportedProgram:
         if setup not in self._exports:
@@ -76,5 +97,9 @@ class Machines:
         options = RunOptions(threads=setup.threads, limits=self.limits)
         if not setup.native:
             return Executable(self.module, watched(self.step_tier(setup)), options)
+        if setup.hasty:
+            return Executable(
+                self.module, hasty_tier(self.compilation(setup).bytecode, True), options
+            )
         executable = executable_of(self.compilation(setup), True, options)
         return reloaded(executable) if setup.saved else executable

@@ -11,6 +11,7 @@ from random import Random
 
 import attrs
 
+from twinvm.base.collector import collector_paused
 from twinvm.base.errors import (
     ArgumentError,
     Error,
@@ -25,8 +26,7 @@ from twinvm.fuzz.compare.audits import POISONS, as_result, printing_mismatch, ty
 from twinvm.fuzz.compare.engines import INTERPRETER, Engine, Outcome
 from twinvm.fuzz.compare.locating import locate
 from twinvm.fuzz.generation.extensions import extensions_registered
-from twinvm.fuzz.generation.programs import Sample
-from twinvm.fuzz.generation.themes import FUEL
+from twinvm.fuzz.generation.programs import FUEL, Sample
 from twinvm.fuzz.judging.bad_options import bad_option_accepted
 from twinvm.fuzz.judging.calls import Call, made_up_calls
 from twinvm.fuzz.judging.derivatives import assess_derivatives, derivatives_sample, derivatives_text
@@ -60,6 +60,8 @@ from twinvm.vm.executable import poisoned
 PROGRAM_FILE = "program.relay"
 LIMITS = Limits(timeout=20, memory=512 << 20, depth=10_000)
 _FORMULA_CHECKS_PER_CALL = 2
+_LONGEST_HASTILY_PRINTED = 4000
+"""Characters. A longer text is mostly weights."""
 _HASTY_STREAMS = 0.4
 _INTERPRETED_STREAMS = 0.1
 
@@ -99,6 +101,7 @@ class Verdict:
 
 
 @room_to_nest()
+@collector_paused()
 @ieee_environment()
 def judge(
     sample: Sample,
@@ -161,7 +164,8 @@ class _Trial:
                     return fault
             self.sample, module = self._derived or (self.sample, module)
         with self.tally.timing("print and parse"):
-            if difference := printing_mismatch(module):
+            is_spared = _is_hasty(setups) and len(self.sample.text) > _LONGEST_HASTILY_PRINTED
+            if not is_spared and (difference := printing_mismatch(module)):
                 return Fault("printer", "", str(difference))
         with closing(Machines(module, self.limits, self.tally)) as vms:
             return next((f for f in self._faults(vms, setups) if f or self.inconclusive), None)
@@ -180,11 +184,11 @@ class _Trial:
             yield self._main(vms, inputs, own)
         for call in made_up_calls(vms.module):
             yield self._made_up(vms, call, own)
-        loaded = [each for each in own if not each.exported]
+        loaded = [each for each in own if not each.exported and vms.runs(each)]
         for setup in loaded:
             self.engine = setup.name
             with self.tally.timing("limits"):
-                if complaint := complaint_about_limits(vms, setup, self.sample.inputs):
+                if complaint := complaint_about_limits(vms, setup, self.sample):
                     yield Fault("limit", "", f"{setup.name}: {complaint}", setup.name)
             if setup.saved and (complaint := bad_option_accepted(vms.executable(setup))):
                 yield Fault("error", "", complaint, setup.name)
@@ -240,8 +244,7 @@ class _Trial:
         call = Call(vms.module, "main", arrange_arguments(signature, (), inputs))
         with self.tally.timing("interpret"):
             # Formulas would take a fifth of the time of a program that is only tried hastily.
-            is_hasty = bool(setups) and isinstance(setups[0], VmSetup) and setups[0].hasty
-            observer = partial(self._observe, with_formulas=not is_hasty)
+            observer = partial(self._observe, with_formulas=not _is_hasty(setups))
             interpreter = Engine("interp", partial(Interpreter, observer=observer))
             reference = call.on(interpreter, self.limits)
         if not isinstance(reference.error, RunError | LimitError | None):
@@ -304,7 +307,7 @@ class _Trial:
             return None
         self.engine = setup.name
         is_exported = isinstance(setup, VmSetup) and setup.exported
-        if is_exported and not vms.exports(call.function):
+        if isinstance(setup, VmSetup) and not vms.runs(setup, call.function):
             return None
         engine = as_engine(setup) if isinstance(setup, ExternalEngine) else vms.engine(setup)
         with self.tally.timing("export" if is_exported else "run"):
@@ -344,7 +347,7 @@ class _Trial:
 
     def _misworded(self, vms: Machines, call: Call, setup: Setup, error: Error) -> Fault | None:
         """Both tiers word a failure alike. The interpreter may name its sizes in another order."""
-        twin = setup.native_twin if isinstance(setup, VmSetup) else None
+        twin = vms.native_twin(setup) if isinstance(setup, VmSetup) else None
         other = twin and call.on(vms.engine(twin), self.limits).error
         if not isinstance(other, RunError) or other.message == error.message:
             return None
@@ -355,6 +358,10 @@ class _Trial:
         """Of a limit that `engine` reached. It tries again, as the process may have been paused."""
         is_easy = not call.on(INTERPRETER, far_within(self.limits)).is_inconclusive
         return is_easy and call.on(engine, self.limits).is_inconclusive
+
+
+def _is_hasty(setups: Sequence[Setup]) -> bool:
+    return bool(setups) and isinstance(setups[0], VmSetup) and setups[0].hasty
 
 
 def _checked(text: str) -> Module:

@@ -27,6 +27,9 @@ _OTHER_TRIPLES = {
     "cortex-m4": "thumbv7em-none-eabi",
 }
 """CPUs that between them have each width of vector, and each kind of dot product."""
+_WITH_DOT_PRODUCTS = ("alderlake", "cascadelake", "neoverse-n1")
+_BASELINES = ("x86-64", "generic")
+"""What a bare triple stands for."""
 _OTHER_CPU = 0.45
 _THREADS = (1, 3, 4, 7)
 _EXPORTED = 0.05
@@ -47,7 +50,7 @@ class VmSetup:
     exported: bool = False
     """Whether it is exported, and called from C. A program that C cannot call is let off."""
     hasty: bool = False
-    """Whether LLVM leaves the code unoptimised. The step tier's is only scheduled for `cpu`."""
+    """Whether LLVM leaves the code unoptimised. Unless exported, it is only scheduled for `cpu`."""
 
     @staticmethod
     def drawn(rng: Random) -> VmSetup:
@@ -62,16 +65,13 @@ class VmSetup:
         return VmSetup(opt_level, threads, native, cpu, hasty=not native)
 
     @staticmethod
-    def drawn_hasty(rng: Random, is_for_c: bool) -> VmSetup:
+    def drawn_hasty(rng: Random, is_for_c: bool, is_quantised: bool) -> VmSetup:
         if is_for_c and has_c_compiler():
             return VmSetup(
                 rng.choice((0, 2, 2, 2)), rng.choice((1, 1, 3)), exported=True, hasty=True
             )
-        cpu = (
-            rng.choice([*_OTHER_TRIPLES, "cascadelake", "neoverse-n1"])
-            if rng.random() < _OTHER_CPU
-            else None
-        )
+        others = _WITH_DOT_PRODUCTS if is_quantised else [*_OTHER_TRIPLES, "neoverse-n1"]
+        cpu = rng.choice(others) if rng.random() < (0.7 if is_quantised else _OTHER_CPU) else None
         return VmSetup(rng.choice((0, 1, *[2] * 10)), rng.choice(_THREADS), False, cpu, hasty=True)
 
     @property
@@ -86,16 +86,18 @@ class VmSetup:
 
     @property
     def native_twin(self) -> VmSetup | None:
-        """If this is the step tier as users have it, what runs its bytecode as machine code."""
-        return None if self.native or self.hasty else VmSetup(self.opt_level, cpu=self.cpu)
+        if self.native:
+            return None
+        if self.hasty:
+            return attrs.evolve(self, native=True)
+        return VmSetup(self.opt_level, cpu=self.cpu)
 
     @property
     def target(self) -> Target:
         """What its kernels are scheduled for."""
         if self.hasty and self.cpu:
-            return Target(
-                triple=_OTHER_TRIPLES.get(self.cpu, _OTHER_TRIPLES["x86-64"]), cpu=self.cpu
-            )
+            triple = _OTHER_TRIPLES.get(self.cpu, _OTHER_TRIPLES["x86-64"])
+            return Target(triple=triple, cpu=None if self.cpu in _BASELINES else self.cpu)
         return self.options.target
 
     @property

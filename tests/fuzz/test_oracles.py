@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from twinvm.fuzz.campaign.workers import sandboxed, verdict_of
-from twinvm.fuzz.generation.networks.miniatures import MINIATURES
+from twinvm.fuzz.generation.networks.miniatures import MINIATURES, QUANTISED_MINIATURES
 from twinvm.fuzz.generation.networks.models import generate_miniature
 from twinvm.fuzz.generation.programs import Sample
 from twinvm.fuzz.generation.themes import THEMES, THEMES_FOR_C, generate_on_a_theme
@@ -107,6 +107,7 @@ def test_every_theme_and_miniature_runs_on_the_interpreter():
     samples = [generate_on_a_theme(1, number) for number in range(len(THEMES))]
     samples.append(generate_on_a_theme(1, 0, THEMES_FOR_C))
     samples += [generate_miniature(1, number) for number in range(len(MINIATURES))]
+    samples += [generate_miniature(1, n, models=QUANTISED_MINIATURES) for n in range(3)]
     for sample in samples:
         verdict = judge(sample, ())
         assert (verdict.fault, verdict.inconclusive) == (None, None), sample.text

@@ -1,6 +1,6 @@
 """A whole program as LLVM text: in units to compile apart, or in one piece."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 import attrs
 
@@ -71,8 +71,8 @@ class Translation:
         groups = [effort for effort, group in self._definitions.items() if group]
         return [*map(self._unit, groups), *kernel_units(called)]
 
-    def compile(self) -> Image:
-        objects = tuple(compile_units(self.units(), self.machine))
+    def compile(self, adapt: Callable[[Unit], Unit] = lambda unit: unit) -> Image:
+        objects = tuple(compile_units(list(map(adapt, self.units())), self.machine))
         entries = {tag: entry_symbol(tag) for tag in self.interface.entries}
         return Image(objects, entries, self.interface, self.sites, self.stack_needs)
 

@@ -4,12 +4,14 @@ that nothing saturates or dies away.
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import attrs
 import numpy as np
 
 from twinvm.fuzz.generation.networks.network import Network, Tensor
+from twinvm.fuzz.generation.networks.ranges import at_an_edge, off_centre
 from twinvm.fuzz.generation.networks.weights import narrow_weights
 from twinvm.fuzz.operators.cases import Sizes
 from twinvm.fuzz.operators.values import random_integers
@@ -162,8 +164,9 @@ def _quantised(net: Network, x: Tensor, contraction: Contraction) -> tuple[Tenso
         array = np.where(is_large, array, array // net.choice(2, 4, 6, 12, 12))
     store = net.constant if net.flag(math.sqrt(contraction.constant)) else net.input
     weights = viewed(net, net.planted(array, low, high), store)
-    left = _less_zero_point(net, x, is_known=net.flag(0.6)) if net.flag(0.6) else x
-    left = _delayed(net, left) if net.flag(0.2) else left
+    centred = partial(_less_zero_point, is_known=net.flag(0.6))
+    left = net.choice(centred, centred, centred, off_centre, unchanged, unchanged)(net, x)
+    left = _delayed(net, left) if net.flag(0.3) else left
     right = _less_zero_point(net, weights) if net.flag(0.2) or not low else weights
     sums = net.call(contraction.operator, left, right, **contraction.attributes, out_dtype="int32")
     terms = 2 ** dtypes.bits(x.dtype) * (high - low) / 12
@@ -182,8 +185,8 @@ def _less_zero_point(net: Network, x: Tensor, is_known: bool = True) -> Tensor:
 
 def _delayed(net: Network, x: Tensor) -> Tensor:
     """Moved one place along an axis, behind a value that may not fit where the others do."""
-    axis, fills = net.choice(*range(x.rank)), (7, 300, -40_000, 40_000)
-    fill = net.constant(net.choice(*fills) if x.dtype == "int32" else fills[0], x.dtype)
+    axis, far = net.choice(*range(x.rank)), at_an_edge(net, net.choice(8, 16, 17))
+    fill = net.constant(far if x.dtype == "int32" else 7, x.dtype)
     widths = [[int(each == axis), 0] for each in range(x.rank)]
     padded = net.call("nn.pad", x, fill, pad_width=widths)
     return net.call("strided_slice", padded, begin=[0], end=[-1], axes=[axis])

@@ -1,5 +1,6 @@
 """Every kind of network, and the program that each number gets."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from random import Random
 
@@ -38,9 +39,11 @@ def generate_network(
 
 
 @ieee_environment()
-def generate_miniature(seed: int, number: int, palette: Palette | None = None) -> Sample | None:
+def generate_miniature(
+    seed: int, number: int, palette: Palette | None = None, models: Sequence[Model] = MINIATURES
+) -> Sample | None:
     """Their models take turns too. None if the palette does not suit this one."""
-    model, name = MINIATURES[number % len(MINIATURES)], f"{seed}/miniature {number}"
+    model, name = models[number % len(models)], f"{seed}/miniature {number} of {len(models)}"
     with suppress(Unfit):
         return _written(model, palette or Palette(), f"{name}/plan", name)
     return None

@@ -32,6 +32,9 @@ T = TypeVar("T")
 Span: TypeAlias = tuple[int, int]
 """The least and the greatest size."""
 
+TINY: tuple[Span, ...] = ((1, 1), (2, 2), (2, 2), (1, 3), (3, 9))
+SMALL = (*TINY, (7, 20), (15, 70))
+
 DYNAMIC = 0.45
 """The usual chance that a network has symbolic sizes."""
 

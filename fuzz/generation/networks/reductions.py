@@ -28,7 +28,7 @@ class Normalisation:
 
     def __call__(self, net: Network) -> Tensor:
         shape = [net.size(2, 3)] * net.flag(0.3)
-        shape += [net.length(*self.rows), net.length(*self.columns, chance=0.5)]
+        shape += [net.length(*self.rows), net.length(*self.columns, chance=0.7)]
         x = viewed(net, net.random(shape, net.dtype(*_FLOATS)), net.input)
         if net.flag():
             x = net.call("add", x, net.data(shape, x.dtype))

@@ -6,6 +6,7 @@ from typing import TypeAlias
 import numpy as np
 
 from twinvm.fuzz.generation.networks.network import Network, Tensor
+from twinvm.fuzz.generation.networks.ranges import decoded
 from twinvm.fuzz.operators.cases import Sizes
 from twinvm.fuzz.operators.values import random_integers
 from twinvm.ir import dtypes
@@ -16,7 +17,7 @@ Store: TypeAlias = Callable[[Array], Tensor]
 
 def narrow_weights(net: Network, shape: Sizes, deviation: float, store: Store) -> Tensor:
     """Floats of some dtype, with about that `deviation`."""
-    return net.choice(_small_floats, _scaled, packed_weights, packed_weights)(
+    return net.choice(_small_floats, _scaled, coded_weights, packed_weights, packed_weights)(
         net, shape, deviation, store
     )
 
@@ -38,6 +39,12 @@ def _scaled(net: Network, shape: Sizes, deviation: float, store: Store) -> Tenso
     zero_point = net.constant(points, "int32")
     real = net.call("qnn.dequantize", codes, scale, zero_point, axis=axis)
     return net.call("divide", real, net.constant(3, "float32")) if net.flag(0.1) else real
+
+
+def coded_weights(net: Network, shape: Sizes, deviation: float, store: Store) -> Tensor:
+    integers = decoded(net, store(net.random(shape, net.dtype("int8", "uint8", "uint8"))))
+    scale = net.random(net.choice((), shape[-1:]), "float32", deviation / 16)
+    return net.call("multiply", net.cast(integers, "float32"), net.constant(scale))
 
 
 def packed_weights(

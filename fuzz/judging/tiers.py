@@ -1,4 +1,4 @@
-"""The step tier as the fuzzer runs it: watched, and often with kernels that are quick to make."""
+"""The tiers as the fuzzer runs them: watched, and often with code that is quick to make."""
 
 import re
 
@@ -7,30 +7,37 @@ import attrs
 from twinvm.base.errors import InternalError
 from twinvm.fuzz.compare.bits import first_difference
 from twinvm.fuzz.judging.fences import FencedKernels
+from twinvm.vm.boundary.tier import Tier
 from twinvm.vm.bytecode.instructions import CallKernel, LoadConstant
 from twinvm.vm.bytecode.program import Bytecode
+from twinvm.vm.export.rounding import without_libm_rounding
 from twinvm.vm.llvm.machine import host_machine
 from twinvm.vm.llvm.objects import Effort, Unit
 from twinvm.vm.llvm.text import FunctionText, Reg, listed
+from twinvm.vm.native.tier import NativeTier
+from twinvm.vm.native.translation import translate
 from twinvm.vm.step.stepper import Step
 from twinvm.vm.step.tier import StepTier
 
 _DOT_PRODUCT = re.compile(r"call <(\d+) x i32> @(llvm\.(?:x86|aarch64)\.[\w.]+)\(")
 
 
-def hasty_tier(program: Bytecode) -> StepTier:
+def hasty_tier(program: Bytecode, native: bool) -> Tier:
     """Its kernels run here whatever CPU they were scheduled for, and LLVM does not optimise them.
 
     That takes a quarter of the time, and still runs all that our own compiler decided.
     """
+    if native:
+        return NativeTier(translate(program, host_machine()).compile(_portable))
+    return StepTier.load(program, host_machine(), adapt=_portable)
 
-    def adapt(unit: Unit) -> Unit:
-        wanted = dict.fromkeys(_DOT_PRODUCT.findall(unit.text))
-        text = _DOT_PRODUCT.sub(r"call <\1 x i32> @portable.\2(", unit.text)
-        routines = (_dot_product(name, int(lanes)) for lanes, name in wanted)
-        return Unit("\n".join([text, *routines]), Effort.LEAST)
 
-    return StepTier.load(program, host_machine(), adapt=adapt)
+def _portable(unit: Unit) -> Unit:
+    """It also rounds as an export for a microcontroller does, which could not be run here."""
+    wanted = dict.fromkeys(_DOT_PRODUCT.findall(unit.text))
+    text = _DOT_PRODUCT.sub(r"call <\1 x i32> @portable.\2(", unit.text)
+    routines = (_dot_product(name, int(lanes)) for lanes, name in wanted)
+    return Unit("\n".join([without_libm_rounding(text), *routines]), Effort.LEAST)
 
 
 def _dot_product(name: str, lanes: int) -> str:
