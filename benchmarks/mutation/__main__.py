@@ -16,7 +16,6 @@ import twinvm
 from benchmarks.mutation import mutants, runs
 
 _SECONDS_TO_KILL = 90
-_SECONDS_TO_COVER = 600
 
 
 @attrs.frozen
@@ -30,10 +29,10 @@ class Workshop:
     def package(self) -> Path:
         return self.folder / "twinvm"
 
-    def run(self, name: str, *args: object) -> subprocess.CompletedProcess[str]:
+    def run(self, name: str, cache: Path, *args: object) -> subprocess.CompletedProcess[str]:
         environment = {
             "PYTHONPATH": str(self.folder),
-            "TWINVM_CACHE_DIR": str(self.folder / "cache"),
+            "TWINVM_CACHE_DIR": str(cache),
             # A mutant's bytecode could pass for that of the next one.
             "PYTHONDONTWRITEBYTECODE": "1" if name == "hunt" else "",
         }
@@ -46,9 +45,11 @@ class Workshop:
         )
 
     def recorded(self, name: str, *args: object):
-        path = self.folder / f"{name}-{self.seed}.json"
+        """It starts from an empty cache, as a kernel that is found there runs no schedule."""
+        path, cache = self.folder / f"{name}-{self.seed}.json", self.folder / f"{name}-cache"
         if not path.exists():
-            if (done := self.run(name, *args)).returncode:
+            shutil.rmtree(cache, ignore_errors=True)
+            if (done := self.run(name, cache, *args)).returncode:
                 raise click.ClickException(done.stderr)
             path.write_text(done.stdout)
         return json.loads(path.read_text())
@@ -59,18 +60,25 @@ class Workshop:
             return None
         path = self.package / mutant.file
         original = path.rename(path.with_suffix(".original"))
+        start = sum(os.times()[2:4])
         try:
             path.write_bytes(mutant.applied_to(original.read_bytes()))
-            done = self.run("hunt", turns, _SECONDS_TO_KILL)
+            with tempfile.TemporaryDirectory() as empty:
+                # Kernels are kept by the compiler's source, and object code by its LLVM text.
+                is_below = mutant.file.startswith("vm/llvm")
+                cache = Path(empty) if is_below else self.folder / "timed-cache"
+                done = self.run("hunt", cache, turns, _SECONDS_TO_KILL)
         finally:
             original.replace(path)
         if done.returncode == -signal.SIGXCPU:
             return None
         printed = [json.loads(line) for line in done.stdout.splitlines()]
         # A damaged heap may crash the process only after it has printed its answer.
-        places = [each for each in printed if isinstance(each, int)]
-        oracle = "crash" if done.returncode else printed[-1]
-        return oracle and (oracle, turns[places[-1]][-1] if places else 0)
+        place, begun = [(0, 0), *(each for each in printed if isinstance(each, list))][-1]
+        death = "hang" if done.returncode == -signal.SIGPROF else "crash"
+        oracle = death if done.returncode else printed[-1]
+        seconds = turns[place][-1] + sum(os.times()[2:4]) - start - begun
+        return (oracle, seconds) if oracle and seconds <= _SECONDS_TO_KILL else None
 
 
 def reaching(mutant: mutants.Mutant, turns: list, reach: dict) -> list:
@@ -86,6 +94,7 @@ def reaching(mutant: mutants.Mutant, turns: list, reach: dict) -> list:
 @click.option("--campaign", default=0, help="The campaign's seed.")
 @click.option("--under", default="vm", help="The folder to mutate.")
 @click.option("--only", type=int, multiple=True, help="Hunt only the mutants of these numbers.")
+@click.option("--cover", default=600, help="The most seconds to spend on reaching every decision.")
 @click.option("--list", "only_lists", is_flag=True, help="Print the mutants, and run nothing.")
 @click.option(
     "--keep",
@@ -98,6 +107,7 @@ def main(
     campaign: int,
     under: str,
     only: tuple[int, ...],
+    cover: int,
     only_lists: bool,
     keep: Path | None,
 ) -> None:
@@ -112,7 +122,7 @@ def main(
             return
         turns = shop.recorded("timed", _SECONDS_TO_KILL)
         print(f"{len(turns)} programs in {_SECONDS_TO_KILL} s of CPU time", flush=True)
-        trace = shop.recorded("traced", len(turns), _SECONDS_TO_KILL, _SECONDS_TO_COVER)
+        trace = shop.recorded("traced", len(turns), _SECONDS_TO_KILL, cover)
         _print_coverage(trace)
         drawn, killed = [each for each in drawn if not only or each[0] in only], 0
         for number, mutant in drawn:

@@ -6,6 +6,7 @@ import itertools
 import json
 import os
 import resource
+import signal
 import sys
 from pathlib import Path
 
@@ -88,17 +89,20 @@ def traced(seed: int, programs: int, already: float, seconds: float) -> dict:
 
 
 def hunt(seed: int, turns: list, seconds: float) -> str | None:
-    """The oracle that first objects. Each turn's place is printed first, in case of a crash."""
+    """The oracle that first objects. In case of a crash, each turn prints its place and time."""
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     resource.setrlimit(resource.RLIMIT_DATA, (_MEMORY, _MEMORY))
     resource.setrlimit(resource.RLIMIT_CPU, (round(seconds), resource.RLIM_INFINITY))
-    from twinvm.fuzz.campaign.workers import CampaignPlan, Turn
+    from twinvm.fuzz.campaign.rotas import Kind
+    from twinvm.fuzz.campaign.workers import SECONDS_TO_HANG, CampaignPlan, Turn
     from twinvm.fuzz.judging.oracles import judge
 
     plan = CampaignPlan(seed)
     for place, (index, like, _) in enumerate(turns):
-        print(place, flush=True)
-        if fault := judge(plan.sample(Turn(index, like)), plan.setups(index), explain=False).fault:
+        print([place, _cpu_seconds()], flush=True)
+        signal.setitimer(signal.ITIMER_PROF, SECONDS_TO_HANG)
+        sample, is_gradient = plan.sample(Turn(index, like)), plan.rota.kind(index) is Kind.GRADIENT
+        if fault := judge(sample, plan.setups(index), False, differentiated=is_gradient).fault:
             return fault.oracle
     return None
 
