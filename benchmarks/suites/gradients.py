@@ -53,11 +53,21 @@ LAYERS = {
         ("a first convolution, 7x7", "nn.conv2d(%p.0, %p.1, 2, 3)", PHOTOS, (64, 3, 7, 7)),
         ("a first convolution, 3x3", "nn.conv2d(%p.0, %p.1, 2, 1)", PHOTOS, (32, 3, 3, 3)),
         ("a depthwise convolution", "nn.conv2d(%p.0, %p.1, 1, 1, groups=64)", MAPS, (64, 1, 3, 3)),
-        ("a strided depthwise one", "nn.conv2d(%p.0, %p.1, 2, 1, groups=64)", MAPS, (64, 1, 3, 3)),
+        (
+            "a strided depthwise convolution",
+            "nn.conv2d(%p.0, %p.1, 2, 1, groups=64)",
+            MAPS,
+            (64, 1, 3, 3),
+        ),
         ("a grouped convolution", "nn.conv2d(%p.0, %p.1, 1, 1, groups=16)", MAPS, (64, 4, 3, 3)),
         ("a transposed convolution", "nn.conv2d_transpose(%p.0, %p.1, 2, 1)", MAPS, (64, 32, 4, 4)),
         ("a max pool, 2x2", "nn.max_pool2d(%p.0, pool_size=2, strides=2)", IMAGES),
         ("a max pool, 3x3", "nn.max_pool2d(%p.0, pool_size=3, strides=2, padding=1)", IMAGES),
+        (
+            "a max pool, 3x3, channels last",
+            'nn.max_pool2d(%p.0, pool_size=3, strides=2, padding=1, layout="NHWC")',
+            (4, 56, 56, 64),
+        ),
         ("an average pool", "nn.avg_pool2d(%p.0, pool_size=3, strides=2, padding=1)", IMAGES),
         (
             "a batch norm in training",
