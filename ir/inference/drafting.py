@@ -267,7 +267,9 @@ class Drafter:
         if isinstance(value, nodes.Ascribe):
             self._vars[var] = self._bind_as(Var(var.name, span=value.span), value.type, value, body)
             return self._vars[var] if written == value.type else self._restate(var, body)
-        if not isinstance(written, Hole):
+        # Text cannot state a type for a nameless branch in tail position, so nor may other code.
+        is_aimed = expected and not var.name and isinstance(value, nodes.If | nodes.Match)
+        if not isinstance(written, Hole) and not is_aimed:
             return self._bind_as(var, written, value, body)
         value, type_ = self._expr(value, body, expected)
         return body.bind(Var(var.name, type_, span=var.span), value)
