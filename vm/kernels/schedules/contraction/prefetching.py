@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from typing import TypeAlias
 
-from twinvm.ir import dtypes
+from twinvm.ir import dims, dtypes
 from twinvm.ir.dims import Dim
 from twinvm.ir.loops.nodes import Buffer
 from twinvm.ir.primitives import elementwise as prim
@@ -21,10 +21,8 @@ Hint: TypeAlias = Callable[[Dim, int], None]
 _STAYS_CACHED = 128 << 10
 _STAYS_NEARBY = 2 << 20
 _FEW_SHARES = 3
-"""Where the rows are counted at run time: a share that has no tile is never fetched."""
-_USUAL_SHARES = 4
-_MOST_PER_STEP = 8
-"""A wide panel is shared further, so that no tile fetches more columns than this in a step."""
+"""Where the rows are counted at run time, the code is written to serve so few tiles."""
+_MOST_SHARES = 8
 _SHORT_RUN = 512
 
 
@@ -39,27 +37,31 @@ def next_piece(
     panels: list[Dim],
     steps: Dim,
     tile_number: Dim,
+    rows: Dim,
 ) -> Hint:
-    """The first few tiles to pass a ready-packed panel each fetch a share of the next one."""
+    """The tiles that take `rows` past a ready-packed panel each fetch a share of the next one.
+
+    The more of them share it, the less memory's latency holds up any one.
+    """
     product, blocking = plan.product, plan.blocking
-    wanted = _FEW_SHARES
-    if isinstance(product.rows, int):
-        wanted = max(_USUAL_SHARES, plan.tile.columns // _MOST_PER_STEP)
-    shares = min(math.ceil(guess(product.rows) / plan.tile.rows), wanted)
+    tiles = dims.ceil_divide(rows, plan.tile.rows)
+    fewest = min(math.ceil(guess(product.rows) / plan.tile.rows), _FEW_SHARES)
+    fewest = min(tiles, _MOST_SHARES) if isinstance(tiles, int) else fewest
     if not ((plan.packing.is_whole or plan.packing.is_constant) and _is_large(piece.buffer)):
         return lambda *_: None
     tops = [writer.named(piece.start + panel * piece.pitch) for panel in panels]
-    if shares == 1 or len(tops) > 1:
+    if fewest == 1 or len(tops) > 1:
         return _streams(writer, piece, tops)
     (start,) = tops
-    size = steps * piece.line if blocking.pass_steps else piece.pitch
-    following = start + (size if blocking.pass_steps else blocking.panels * size)
-    is_early = writer.apply(prim.less, tile_number, shares)
-    share = writer.bind(writer.select(is_early, following + tile_number * (size // shares), start))
-    pace = max(guess(piece.line) // shares, 1)
+    line, length = guess(piece.line), steps if blocking.pass_steps else product.chain
+    following = start + (steps * line if blocking.pass_steps else blocking.panels * piece.pitch)
+    shares = dims.maximum(dims.minimum(tiles, _MOST_SHARES), fewest)
+    pace = writer.named(dims.ceil_divide(line, writer.named(shares)))
+    is_early = writer.apply(prim.less, tile_number * pace, line)
+    share = writer.bind(writer.select(is_early, following + tile_number * pace * length, start))
 
     def hint(step: Dim, count: int) -> None:
-        writer.prefetch(piece.buffer, share + step * pace, count * pace)
+        writer.prefetch(piece.buffer, share + step * pace, count * math.ceil(line / fewest))
 
     return hint
 

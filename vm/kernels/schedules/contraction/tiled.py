@@ -201,7 +201,9 @@ class _Pass:
         if isinstance(piece, NarrowPiece) and plan.parts[0].bits <= 8:
             weights = prefetching.next_panels(writer, plan, piece, panels)
         else:
-            weights = prefetching.next_piece(writer, plan, self.stored, panels, steps.count, number)
+            weights = prefetching.next_piece(
+                writer, plan, self.stored, panels, steps.count, number, self.listed.count
+            )
         start = self.listed.start(entry)
         hints = weights, prefetching.next_rows(writer, plan, self.task.batch, start, height)
         tile = Tile(height, plan.tile.vectors * len(panels), plan.tile.width)
