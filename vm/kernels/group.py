@@ -39,7 +39,7 @@ class ConstantFacts:
     """If they fit in int8, a guess at how many seldom add up to over `BYTE_HEADROOM`."""
 
     @staticmethod
-    def of(array: Array, may_be_scales: bool) -> ConstantFacts:
+    def of(array: Array, may_be_scales: bool, may_be_bunched: bool) -> ConstantFacts:
         dtype = dtype_of(array)
         if dtype in dtypes.FLOAT:
             format_ = dtypes.FLOAT_FORMATS[dtype]
@@ -55,9 +55,9 @@ class ConstantFacts:
         low, high = int(array.min(initial=0)), int(array.max(initial=0))
         narrow = (d for d in dtypes.SIGNED if dtypes.lowest(d) <= low and high <= dtypes.highest(d))
         holding = dtype, next(narrow, dtype)
-        small_run = _small_run(array) if array.size and holding[1] == "int8" else 0
+        is_sampled = may_be_bunched and array.size and holding[1] == "int8"
         limits = max(map(dtypes.lowest, holding)), min(map(dtypes.highest, holding))
-        return ConstantFacts(*limits, small_run=small_run)
+        return ConstantFacts(*limits, small_run=_small_run(array) if is_sampled else 0)
 
 
 def _small_run(array: Array) -> int:

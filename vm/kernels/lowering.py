@@ -13,6 +13,7 @@ from twinvm.ir.dims import Dim
 from twinvm.ir.module import Module
 from twinvm.ir.nodes import Atom, Binding, Block, Constant, PrimCall, Project, Var, tensor_type
 from twinvm.ir.primitives import movement
+from twinvm.ir.primitives.contraction import matmul
 from twinvm.ir.symbol_names import PositionName
 from twinvm.ir.types import TensorType, TupleType
 from twinvm.ir.walk import atoms_read, map_blocks
@@ -191,6 +192,7 @@ class _Lowering:
             return attrs.evolve(formula, steps=steps)
 
         has_bytes = any(isinstance(x, Constant) and x.type.dtype == "uint8" for x in atoms)
+        is_int_matmul = stages[0].primitive is matmul and stages[0].operands[0].dtype == "int32"
         factors = (read.slot for read in stages[0].operands[0].reads)
         rectified = {self._tensors.atoms[n] for n in factors if n in self._rectified}
 
@@ -202,7 +204,7 @@ class _Lowering:
             if stages[0].epilogue is None:
                 return Slot(type_, "input")
             if isinstance(atom, Constant):
-                return Slot(type_, "input", ConstantFacts.of(atom.value, has_bytes))
+                return Slot(type_, "input", ConstantFacts.of(atom.value, has_bytes, is_int_matmul))
             return Slot(type_, "input", is_rectified=atom in rectified)
 
         slots = tuple(map(slot, atoms))

@@ -164,7 +164,7 @@ def _quantised(net: Network, x: Tensor, contraction: Contraction) -> tuple[Tenso
         array = np.where(is_large, array, array // net.choice(2, 4, 6, 12, 12))
     store = net.constant if net.flag(math.sqrt(contraction.constant)) else net.input
     weights = viewed(net, net.planted(array, low, high), store)
-    centred = partial(_less_zero_point, is_known=net.flag(0.6))
+    centred = partial(_less_zero_point, is_known=net.flag())
     left = net.choice(centred, centred, centred, off_centre, unchanged, unchanged)(net, x)
     left = _delayed(net, left) if net.flag(0.3) else left
     right = _less_zero_point(net, weights) if net.flag(0.2) or not low else weights
