@@ -27,6 +27,7 @@ from twinvm.vm.native.translation import translate
 from twinvm.vm.optimizations import AT_LEVEL, Optimization, Optimizations
 from twinvm.vm.passes.closures import lift_closures
 from twinvm.vm.passes.pipeline import Pass, optimization_passes
+from twinvm.vm.runtime.loaded import runtime_loading
 from twinvm.vm.step.tier import StepTier
 
 
@@ -99,9 +100,11 @@ class Compilation:
     def tier(self, native: bool) -> Tier:
         """The bytecode, loaded to run as machine code or a step at a time."""
         check_runs_here(self.machine)
+        with runtime_loading():
+            program = self.bytecode
         if native:
-            return NativeTier(translate(self.bytecode, self.machine).compile())
-        return StepTier.load(self.bytecode, self.machine)
+            return NativeTier(translate(program, self.machine).compile())
+        return StepTier.load(program, self.machine)
 
     @room_to_nest()
     @collector_paused()

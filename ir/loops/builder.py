@@ -116,6 +116,14 @@ class LoopBuilder:
         self._statements = own
         return symbol
 
+    def passed_along(self, position: Dim, counter: Dim) -> Dim:
+        """`position`, with its start and stride `passed` if it moves evenly with `counter`."""
+        names = dims.symbols_of(counter)
+        start, second = (dims.substitute(position, dict.fromkeys(names, n)) for n in (0, 1))
+        if position != start + counter * (second - start):
+            return position
+        return self.passed(start) + counter * self.passed(second - start)
+
     def variable(self, initial: Number, dtype: DType, width: int = 1) -> Variable:
         variable = Variable(dtype, width)
         self.assign(variable, initial)

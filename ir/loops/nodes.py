@@ -304,6 +304,8 @@ class Procedure:
     """Whether its loops are scalar ones that LLVM should try to vectorise."""
     converts_halves: bool = False
     """Whether it is for a machine that converts between float16 and float32 by itself."""
+    is_tuned: bool = False
+    """Whether its hot loops are subroutines, or so plain that LLVM has nothing to gain in them."""
 
     @cached_property
     def is_straight_line(self) -> bool:

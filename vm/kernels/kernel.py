@@ -26,7 +26,7 @@ import attrs
 
 from twinvm.base.errors import RunError
 from twinvm.ir.dims import Dim
-from twinvm.ir.loops.nodes import Copy, Procedure, Subroutine, all_statements
+from twinvm.ir.loops.nodes import Copy, Procedure
 from twinvm.ir.nodes import Atom, Expr
 from twinvm.ir.types import TensorType
 from twinvm.vm.llvm.objects import Effort
@@ -100,11 +100,9 @@ class Kernel:
 
 
 def _effort_for(procedure: Procedure) -> Effort:
-    """Where subroutines do the work, optimising the loops around them would not repay its time."""
     if procedure.wants_auto_vectorizer:
         return Effort.VECTORIZE
-    delegates = any(isinstance(each, Subroutine) for each in all_statements(procedure.body))
-    return Effort.LIGHT if delegates else Effort.LOCAL
+    return Effort.LIGHT if procedure.is_tuned else Effort.LOCAL
 
 
 @attrs.frozen(eq=False)

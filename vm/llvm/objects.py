@@ -98,10 +98,12 @@ def _run_passes(module: Any, target: Any, effort: Effort) -> None:
 
 
 def _light_passes() -> Any:
+    """Combining instructions would move address arithmetic back into loops, so it is left out."""
     passes = llvm.create_new_module_pass_manager()
     passes.add_always_inliner_pass()
     passes.add_sroa_pass()
-    passes.add_instruction_combine_pass()
+    passes.add_sccp_pass()
+    passes.add_dead_code_elimination_pass()
     passes.add_simplify_cfg_pass()
     return passes
 

@@ -4,12 +4,15 @@ import ctypes
 import os
 import re
 import threading
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from ctypes import PYFUNCTYPE, c_int32, c_int64, c_uint64, c_void_p, py_object
 from importlib import import_module
 from typing import Any
 
 from twinvm.base import cancellation
-from twinvm.base.host import usable_memory
+from twinvm.base.host import usable_cpus, usable_memory
 from twinvm.vm.llvm.batch import compile_units
 from twinvm.vm.llvm.library import Library
 from twinvm.vm.llvm.machine import host_machine, machine_for
@@ -89,6 +92,19 @@ def runtime() -> Runtime:
                 # Its threads, and the arrays that it made, may outlive every module.
                 ctypes.pythonapi.Py_IncRef(py_object(_runtime))
     return _runtime
+
+
+@contextmanager
+def runtime_loading() -> Iterator[None]:
+    """Meanwhile, load the runtime on another core: LLVM does not hold the interpreter's lock.
+
+    Whatever goes wrong there goes wrong again, and is reported, when `runtime` is next called.
+    """
+    with ThreadPoolExecutor(1) as pool:
+        if _runtime is None and usable_cpus() > 1:
+            with suppress(RuntimeError):  # No thread could be started.
+                pool.submit(runtime)
+        yield
 
 
 def _after_fork() -> None:

@@ -185,12 +185,13 @@ class FunctionEmitter:
     def _while(self, condition: Variable, body: Body) -> None:
         text = self._text
         test, inside, after = map(text.fresh, ("while", "do", "endwhile"))
-        text.jump(test)
-        text.start(test)
-        text.branch(self._read(condition), inside, after)
-        text.start(inside)
-        self.body(body)
-        text.jump(test)
+        with text.loop():
+            text.jump(test)
+            text.start(test)
+            text.branch(self._read(condition), inside, after)
+            text.start(inside)
+            self.body(body)
+            text.jump(test)
         text.start(after)
 
     def _loop(self, loop: nodes.For, start: Reg, stop: Reg) -> None:

@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import TypeAlias
 
+import attrs
+
 from twinvm.ir import dims, dtypes
 from twinvm.ir.dims import Dim, Shape
 from twinvm.ir.dtypes import Array, DType
@@ -12,13 +14,17 @@ from twinvm.ir.loops.nodes import (
     LANE,
     LANE_NAME,
     SCALAR,
+    Bind,
     Buffer,
+    For,
     Lanes,
     Literal,
+    Load,
     Operand,
     Poll,
     Prefetch,
     Procedure,
+    Statement,
 )
 from twinvm.ir.primitives import elementwise
 from twinvm.ir.types import TensorType
@@ -63,6 +69,7 @@ class KernelWriter(LoopBuilder):
         super().__init__()
         self.group = group
         self.machine = machine
+        self.is_tuned = False
         self._inputs: dict[Argument, Buffer] = {}
         self._outputs = {
             slot: Buffer(f"out{number}", group.slots[slot].type)
@@ -84,6 +91,7 @@ class KernelWriter(LoopBuilder):
             (*self.group.dims, *self._lengths),
             self.body,
             converts_halves=self.machine.converts_halves,
+            is_tuned=self.is_tuned,
         )
         arguments = tuple(self._inputs)
         in_place = tuple((0, n) for n, each in enumerate(arguments) if each in self._overwritable)
@@ -234,6 +242,28 @@ class KernelWriter(LoopBuilder):
     def nest(self, shape: Sequence[Dim]) -> Iterator[Index]:
         with ExitStack() as loops:
             yield tuple(loops.enter_context(self.loop(size)) for size in shape)
+
+    @contextmanager
+    def loading_ahead(self, count: Dim) -> Iterator[Dim]:
+        """A loop. What every trip would load alike from the inputs is loaded once, before it."""
+        with self.when_positive(count):
+            with self.loop(count) as trip:
+                yield trip
+            if count == 1:
+                return
+            loop = self._statements.pop()
+            assert isinstance(loop, For)
+            inner = {loop.symbol, *(each.symbol for each in loop.body if isinstance(each, Bind))}
+            rest: list[Statement] = []
+            for each in loop.body:
+                is_steady = (
+                    isinstance(each, Load)
+                    and each.valid is None
+                    and each.buffer in self._inputs.values()
+                    and inner.isdisjoint(dims.symbols_of(each.offset, each.count))
+                )
+                (self._statements if is_steady else rest).append(each)
+            self.add(attrs.evolve(loop, body=tuple(rest)))
 
     @contextmanager
     def parallel(self, shape: Sequence[Dim], cost: Dim) -> Iterator[Index]:

@@ -28,7 +28,7 @@ def finish_block(
     if point := arithmetic.zero_point:
         shift = writer.apply(prim.add, writer.evaluate(point, [0] * point.rank), shift)
     for column, lanes in plan.columns_of(writer, panels):
-        with writer.loop(rows.count) as row:
+        with writer.loading_ahead(rows.count) as row:
             held = row * pitch + column - panels.first * plan.tile.columns
             total: Operand = writer.load(sums, held, Lanes(lanes.width))
             if arithmetic.shift or point:

@@ -116,15 +116,21 @@ def next_rows(
 
 
 def results(writer: KernelWriter, plan: ProductPlan, batch: Index, rows: Part, panel: Dim) -> None:
-    """Fetch what a tile's epilogue will write, and what it will read that is as large."""
+    if _is_large(writer.buffer(writer.group.stage.target)):
+        with writer.loop(rows.count) as row:
+            for buffer, offset in result_places(writer, plan, batch, rows.first + row, panel):
+                writer.prefetch(buffer, offset, plan.tile.columns)
+
+
+def result_places(
+    writer: KernelWriter, plan: ProductPlan, batch: Index, row: Dim, panel: Dim
+) -> list[tuple[Buffer, Dim]]:
+    """What a row's epilogue will write, and what it will read that is as large, if that is much."""
     stage = writer.group.stage
     epilogue = stage.epilogue
     assert epilogue is not None
-    places = [(stage.target, epilogue.destination)]
-    places += [(r.slot, r.offset) for r in epilogue.reads if r.offset == epilogue.destination]
     if not _is_large(writer.buffer(stage.target)):
-        return
-    with writer.loop(rows.count) as row:
-        index = plan.product.result_index(batch, rows.first + row, panel * plan.tile.columns)
-        for slot, offset in places:
-            writer.prefetch(writer.buffer(slot), writer.at(offset, index), plan.tile.columns)
+        return []
+    slots = [stage.target, *(r.slot for r in epilogue.reads if r.offset == epilogue.destination)]
+    index = plan.product.result_index(batch, row, panel * plan.tile.columns)
+    return [(writer.buffer(slot), writer.at(epilogue.destination, index)) for slot in slots]

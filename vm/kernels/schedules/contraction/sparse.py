@@ -80,6 +80,7 @@ def _suits_flags(x: Formula, group: Group) -> bool:
 
 def multiply_sparsely(writer: KernelWriter, product: Product) -> None:
     _SPARSE.made()
+    writer.is_tuned = True
     stage, plan = writer.group.stage, _plan_for(product)
     assert stage.epilogue is not None
     writer.allow_in_place(stage.epilogue, but_not=stage.operands)
@@ -143,21 +144,31 @@ class _Task:
         writer, plan, product = self.writer, self.plan, self.plan.product
         chain = Part(segment * product.run + links.first, links.count)
         piece = self.pieces(self.batch, self.panel, chain)
-        lines, size = piece.reader(writer, plan, [0]), writer.named(links.count * piece.line)
-        following = writer.named(piece.start + size)
         rows = min(plan.blocking.rows, product.fewest_rows)
         share = min(math.ceil(_WORD / rows * plan.tile.columns), _MOST_FETCHED)
-        with writer.loop(listed.count) as entry:
-            slot = listed.slot(entry)
-            writer.prefetch(piece.buffer, following + dims.minimum(entry * share, size), share)
-            writer.prefetch(product.left, listed.start(entry + _ROWS_AHEAD) + links.first, _WORD)
-            with writer.when_positive(chain.end + 1 - product.chain):
-                row = Part(self.rows.first + slot, 1)
-                prefetching.results(writer, plan, self.batch, row, self.panel.first)
-            sums = Sums.zeros(writer, plan.tile, product.arithmetic)
-            sums.load(self.sums, [slot * plan.tile.columns])
-            self._advance(sums, Part(listed.start(entry) + links.first, links.count), lines)
-            sums.store(self.sums, [slot * plan.tile.columns])
+        is_last = writer.apply(prim.less_equal, product.chain, chain.end)
+        with writer.subroutine():
+            passed = writer.passed
+            piece = attrs.evolve(piece, start=passed(piece.start))
+            links, pace = Part(passed(links.first), passed(links.count)), passed(share)
+            lines, size = piece.reader(writer, plan, [0]), links.count * piece.line
+            with writer.loop(passed(listed.count)) as entry:
+                slot, left = listed.slot(entry), product.left
+                following = piece.start + size + dims.minimum(entry * pace, size)
+                writer.prefetch(piece.buffer, following, share)
+                writer.prefetch(left, listed.start(entry + _ROWS_AHEAD) + links.first, _WORD)
+                with writer.when(is_last):
+                    self._fetch_results(slot)
+                sums = Sums.zeros(writer, plan.tile, product.arithmetic)
+                sums.load(self.sums, [slot * plan.tile.columns])
+                self._advance(sums, Part(listed.start(entry) + links.first, links.count), lines)
+                sums.store(self.sums, [slot * plan.tile.columns])
+
+    def _fetch_results(self, slot: Dim) -> None:
+        writer, plan, row = self.writer, self.plan, self.rows.first + slot
+        places = prefetching.result_places(writer, plan, self.batch, row, self.panel.first)
+        for buffer, at in places:
+            writer.prefetch(buffer, writer.passed_along(at, slot), plan.tile.columns)
 
     def _advance(self, sums: Sums, elements: Part, lines: Lines) -> None:
         """Take a link for each of these `elements` of the left operand that is not zero."""

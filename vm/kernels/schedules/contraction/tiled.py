@@ -208,8 +208,8 @@ class _Pass:
         hints = weights, prefetching.next_rows(writer, plan, self.task.batch, start, height)
         tile = Tile(height, plan.tile.vectors * len(panels), plan.tile.width)
         length = plan.blocking.pass_steps or guess(plan.product.chain)
-        is_shared = length >= _SHORTEST_SHARED and not plan.parts  # Widening is work too.
-        with writer.subroutine() if _SHARED.made_if(is_shared) else nullcontext():
+        writer.is_tuned = _SHARED.made_if(length >= _SHORTEST_SHARED and not plan.parts)
+        with writer.subroutine() if writer.is_tuned else nullcontext():
             sums = Sums.zeros(writer, tile, plan.product.arithmetic)
             entry = writer.passed(entry)
             slots: list[Dim] = [row * self.pitch for row in range(height)]
@@ -234,7 +234,6 @@ class _Pass:
             yield writer.passed(skipped) if plan.blocking.pass_steps else 0, 0
             return
         with writer.loop(writer.passed(self.segments.count)) as segment:
-            origin, second, here = (plan.product.run_start(batch, 0, n) for n in (0, 1, segment))
-            moved, stride = here - origin, second - origin
-            moved = segment * writer.passed(stride) if moved == segment * stride else moved
+            here, origin = (plan.product.run_start(batch, 0, at) for at in (segment, 0))
+            moved = writer.passed_along(here - origin, segment)
             yield writer.named(moved), writer.named(segment * writer.passed(self.steps.count))
