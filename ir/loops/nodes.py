@@ -305,7 +305,7 @@ class Procedure:
     converts_halves: bool = False
     """Whether it is for a machine that converts between float16 and float32 by itself."""
     is_tuned: bool = False
-    """Whether its hot loops are subroutines, or so plain that LLVM has nothing to gain in them."""
+    """Whether its hot loops are all in subroutines, so that the rest is not worth optimising."""
 
     @cached_property
     def is_straight_line(self) -> bool:

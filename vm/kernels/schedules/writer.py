@@ -25,6 +25,8 @@ from twinvm.ir.loops.nodes import (
     Prefetch,
     Procedure,
     Statement,
+    Subroutine,
+    all_statements,
 )
 from twinvm.ir.primitives import elementwise
 from twinvm.ir.types import TensorType
@@ -69,7 +71,6 @@ class KernelWriter(LoopBuilder):
         super().__init__()
         self.group = group
         self.machine = machine
-        self.is_tuned = False
         self._inputs: dict[Argument, Buffer] = {}
         self._outputs = {
             slot: Buffer(f"out{number}", group.slots[slot].type)
@@ -91,11 +92,17 @@ class KernelWriter(LoopBuilder):
             (*self.group.dims, *self._lengths),
             self.body,
             converts_halves=self.machine.converts_halves,
-            is_tuned=self.is_tuned,
+            is_tuned=self._leaves_work_to_subroutines(),
         )
         arguments = tuple(self._inputs)
         in_place = tuple((0, n) for n, each in enumerate(arguments) if each in self._overwritable)
         return procedure, in_place, arguments
+
+    def _leaves_work_to_subroutines(self) -> bool:
+        """An operand that must first be computed is work too."""
+        if not any(isinstance(each, Subroutine) for each in all_statements(self.body)):
+            return False
+        return not any(isinstance(s, Apply) for x in self.group.stage.operands for s in x.steps)
 
     # Buffers
 

@@ -80,7 +80,6 @@ def _suits_flags(x: Formula, group: Group) -> bool:
 
 def multiply_sparsely(writer: KernelWriter, product: Product) -> None:
     _SPARSE.made()
-    writer.is_tuned = True
     stage, plan = writer.group.stage, _plan_for(product)
     assert stage.epilogue is not None
     writer.allow_in_place(stage.epilogue, but_not=stage.operands)

@@ -208,8 +208,8 @@ class _Pass:
         hints = weights, prefetching.next_rows(writer, plan, self.task.batch, start, height)
         tile = Tile(height, plan.tile.vectors * len(panels), plan.tile.width)
         length = plan.blocking.pass_steps or guess(plan.product.chain)
-        writer.is_tuned = _SHARED.made_if(length >= _SHORTEST_SHARED and not plan.parts)
-        with writer.subroutine() if writer.is_tuned else nullcontext():
+        is_shared = length >= _SHORTEST_SHARED and not plan.parts
+        with writer.subroutine() if _SHARED.made_if(is_shared) else nullcontext():
             sums = Sums.zeros(writer, tile, plan.product.arithmetic)
             entry = writer.passed(entry)
             slots: list[Dim] = [row * self.pitch for row in range(height)]
