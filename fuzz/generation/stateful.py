@@ -80,8 +80,8 @@ def stateful_program(rng: Random) -> tuple[str, dict[str, Value]]:
         ),
     ]
     parts = rng.sample(kinds, rng.randint(1, 3))
-    if rng.random() < 0.4:
-        parts.append(_paired(rng, parts.pop(), rng.choice(kinds)))
+    for _ in range(rng.choice((0, 0, 1, 2, 2))):
+        parts.append(_paired(rng, *rng.sample([parts.pop(), rng.choice((kinds[0], *kinds))], 2)))
     inputs: dict[str, Value] = {"i": np.array(rng.randrange(rows), "int32"), "row": values(width)}
     params, lines, results = ["%i: int32", f"%row: {row}"], [], []
     for number, part in enumerate(parts):

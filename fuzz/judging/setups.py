@@ -27,7 +27,7 @@ _OTHER_TRIPLES = {
     "cortex-m4": "thumbv7em-none-eabi",
 }
 """CPUs that between them have each width of vector, and each kind of dot product."""
-_WITH_DOT_PRODUCTS = ("alderlake", "cascadelake", "neoverse-n1")
+_WITH_DOT_PRODUCTS = ("alderlake", "cascadelake", "neoverse-n1", "neoverse-n1", "x86-64-v4")
 _BASELINES = ("x86-64", "generic")
 """What a bare triple stands for."""
 _OTHER_CPU = 0.45

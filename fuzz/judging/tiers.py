@@ -19,7 +19,7 @@ from twinvm.vm.native.translation import translate
 from twinvm.vm.step.stepper import Step
 from twinvm.vm.step.tier import StepTier
 
-_DOT_PRODUCT = re.compile(r"call <(\d+) x i32> @(llvm\.(?:x86|aarch64)\.[\w.]+)\(")
+_DOT_PRODUCT = re.compile(r"call <(\d+) x (i16|i32)> @(llvm\.(?:x86|aarch64)\.[\w.]+)\(")
 
 
 def hasty_tier(program: Bytecode, native: bool) -> Tier:
@@ -35,22 +35,26 @@ def hasty_tier(program: Bytecode, native: bool) -> Tier:
 def _portable(unit: Unit) -> Unit:
     """It also rounds as an export for a microcontroller does, which could not be run here."""
     wanted = dict.fromkeys(_DOT_PRODUCT.findall(unit.text))
-    text = _DOT_PRODUCT.sub(r"call <\1 x i32> @portable.\2(", unit.text)
-    routines = (_dot_product(name, int(lanes)) for lanes, name in wanted)
+    text = _DOT_PRODUCT.sub(r"call <\1 x \2> @portable.\3(", unit.text)
+    routines = (_dot_product(name, int(lanes), result) for lanes, result, name in wanted)
     return Unit("\n".join([without_libm_rounding(text), *routines]), Effort.LEAST)
 
 
-def _dot_product(name: str, lanes: int) -> str:
+def _dot_product(name: str, lanes: int, result: str) -> str:
     """What one CPU's instruction does: each lane adds up the products of a few narrow integers."""
-    text, adds_to_total = FunctionText(), "pmadd" not in name
-    links, element = (4, "i8") if adds_to_total else (2, "i16")
+    text, adds_to_total, saturates = FunctionText(), "pmadd" not in name, result == "i16"
+    links, element = (4, "i8") if adds_to_total else (2, "i8" if saturates else "i16")
     total = Reg("%total" if adds_to_total else "zeroinitializer", "i32", lanes)
     a, b = (Reg(each, element, lanes * links) for each in ("%a", "%b"))
-    heading = f"{total.type} @portable.{name}({listed([total] * adds_to_total + [a, b])})"
-    left = text.convert("zext" if "vpdpbusd" in name else "sext", a, "i32")
+    heading = f"<{lanes} x {result}> @portable.{name}({listed([total] * adds_to_total + [a, b])})"
+    left = text.convert("zext" if saturates or "vpdpbusd" in name else "sext", a, "i32")
     products = text.binary("mul", left, text.convert("sext", b, "i32"))
     for link in range(links):
         total = text.binary("add", total, text.shuffle(range(link, a.width, links), products))
+    if saturates:
+        total = text.overloaded("smax", total, total.constant(-(1 << 15)))
+        total = text.overloaded("smin", total, total.constant((1 << 15) - 1))
+        total = text.convert("trunc", total, result)
     text.ret(total)
     return text.definition(f"internal {heading}")
 

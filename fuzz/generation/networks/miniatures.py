@@ -195,6 +195,6 @@ MINIATURES: tuple[Model, ...] = (
 QUANTISED_MINIATURES: tuple[Model, ...] = (
     Several(_TOKEN, 3, views=0.1),
     Several(partial(convolution, is_quantised=True), 3, views=0.1),
-    Several(attrs.evolve(_TOKEN, rows=(2, 20), batched=0.3), 2, views=0.2),
+    Several(attrs.evolve(_TOKEN, rows=(2, 20), batched=0.3, small=0.5), 2, views=0.2),
 )
 """They run on CPUs with dot products more often than the others."""
