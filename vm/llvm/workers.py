@@ -17,7 +17,7 @@ from twinvm.vm.llvm.machine import Machine
 from twinvm.vm.llvm.objects import Unit, compile_unit
 from twinvm.vm.llvm.support import python_command
 
-_TEXT_PER_HELPER = 300_000
+_TEXT_PER_HELPER = 150_000
 """So many characters take about twice as long to compile as a helper takes to start."""
 _MOST_HELPERS = 7
 _START = "import sys; sys.path[:] = sys.argv[1:]; from twinvm.vm.llvm.workers import serve; serve()"
