@@ -21,7 +21,8 @@ def is_rectified(formula: Formula, rectified_slots: Container[int]) -> bool:
             case Apply(prim.maximum, args):
                 bounds = (formula.steps[arg] for arg in args)
                 found.append(any(isinstance(x, Literal) and x.value == 0 for x in bounds))
-            case Apply(prim.minimum | prim.multiply | prim.cast | prim.select, args):
+            case Apply(prim.minimum | prim.cast | prim.select, args):
+                # Not a product: hard swish, `x * relu6(x + 3) / 6`, has few zeros.
                 found.append(any(found[arg] for arg in args if formula.steps[arg].dtype != "bool"))
             case _:
                 found.append(False)
