@@ -45,8 +45,11 @@ class _Writer:
         first = listed([f"{each} = {self.rng.choice(names)}" for each in own])
         visible, made = [*own, *own, *names], f"%t{next(self._numbers)}"
         before = self.value(visible, depth)
-        following = tupled([self.value([*visible, made, made], depth) for _ in own])
-        body = f"{{\nlet {made} = {before};\n{following} }}"
+        following = [self.value([*visible, made, made], depth) for _ in own]
+        if self.rng.random() < 0.4:  # One could be updated in place, but another is to keep it.
+            updated, delayed = self.rng.sample(range(len(own)), 2)
+            following[updated], following[delayed] = f"{own[updated]} * 3 - {made}", own[updated]
+        body = f"{{\nlet {made} = {before};\n{tupled(following)} }}"
         turns = f"for %i{next(self._numbers)} in range(%n)"
         return f"{{ let %last = loop ({first}) {turns} {body}; (%last.1, %last.0) }}"
 

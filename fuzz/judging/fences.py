@@ -6,6 +6,7 @@ So a read outside a buffer ends the process, even if its value would have been d
 import ctypes
 import itertools
 import mmap
+import re
 from collections.abc import Sequence
 from functools import lru_cache
 
@@ -25,6 +26,25 @@ _FENCE = 1 << 20
 """Bytes on each side, so that a stray row lands there too."""
 _NO_ACCESS = 0
 _KEPT = 32
+
+_FUNCTION = re.compile(r"^define .*?^}", re.MULTILINE | re.DOTALL)
+_LOCAL_ARRAY = re.compile(r"(%\w+) = alloca (\[\d+ x \w+\]), align 64")
+_GUARD = 0x5AFE_5AFE_5AFE_5AFE
+_WITH_A_GUARD = rf"""\1 = alloca <{{\2, i64}}>, align 64
+  \1.end = getelementptr \2, ptr \1, i64 1
+  store i64 {_GUARD}, ptr \1.end, align 1"""
+_GUARD_CHECK = f"""
+define internal void @guard.check(ptr %end) nounwind {{
+  %found = load i64, ptr %end, align 1
+  %is_intact = icmp eq i64 %found, {_GUARD}
+  br i1 %is_intact, label %intact, label %overrun
+overrun:
+  call void @llvm.trap()
+  unreachable
+intact:
+  ret void
+}}
+"""
 
 
 class FencedKernels(LoadedKernels):
@@ -104,3 +124,14 @@ def _pages_between_fences(slot: int, size: int) -> Array:
         if ctypes.pythonapi.mprotect(start, length, _NO_ACCESS):
             raise MemoryError("cannot protect the pages around a buffer")
     return memory[_FENCE:-_FENCE]
+
+
+def with_guarded_arrays(text: str) -> str:
+    """LLVM text whose kernels trap as they return, if they wrote past an array on their stack."""
+
+    def guarded(function: re.Match[str]) -> str:
+        names = [name for name, _ in _LOCAL_ARRAY.findall(function[0])]
+        checks = "".join(f"  call void @guard.check(ptr {name}.end)\n" for name in names)
+        return _LOCAL_ARRAY.sub(_WITH_A_GUARD, function[0]).replace("\n  ret ", f"\n{checks}  ret ")
+
+    return _FUNCTION.sub(guarded, text) + _GUARD_CHECK if _LOCAL_ARRAY.search(text) else text

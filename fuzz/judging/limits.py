@@ -108,7 +108,7 @@ def _shallow(executable: Executable, inputs: Mapping[str, Value], limits: Limits
     """Gives a program far more fuel than the interpreter could get through."""
     deep = attrs.evolve(limits, depth=DEFAULT_DEPTH, timeout=None)
     error = _limit_reached(executable, deep, _fuelled(inputs, _DEEP))
-    return error and f"with %{FUEL} at {_DEEP:,}, {error.message}"
+    return f"with %{FUEL} at {_DEEP:,}, {error.message}" if error else None
 
 
 def _unstoppable(executable: Executable, inputs: Mapping[str, Value]) -> str | None:

@@ -6,7 +6,7 @@ import attrs
 
 from twinvm.base.errors import InternalError
 from twinvm.fuzz.compare.bits import first_difference
-from twinvm.fuzz.judging.fences import FencedKernels
+from twinvm.fuzz.judging.fences import FencedKernels, with_guarded_arrays
 from twinvm.vm.boundary.tier import Tier
 from twinvm.vm.bytecode.instructions import CallKernel, LoadConstant
 from twinvm.vm.bytecode.program import Bytecode
@@ -37,7 +37,8 @@ def _portable(unit: Unit) -> Unit:
     wanted = dict.fromkeys(_DOT_PRODUCT.findall(unit.text))
     text = _DOT_PRODUCT.sub(r"call <\1 x \2> @portable.\3(", unit.text)
     routines = (_dot_product(name, int(lanes), result) for lanes, result, name in wanted)
-    return Unit("\n".join([without_libm_rounding(text), *routines]), Effort.LEAST)
+    text = without_libm_rounding(with_guarded_arrays(text))
+    return Unit("\n".join([text, *routines]), Effort.LEAST)
 
 
 def _dot_product(name: str, lanes: int, result: str) -> str:

@@ -33,6 +33,10 @@ def whole_vectors(load):
     return lambda self, buffer, at, lanes, *rest: load(self, buffer, at, Lanes(lanes.width), *rest)
 
 
+def one_short(local):
+    return lambda self, size, dtype: local(self, size - 1, dtype)
+
+
 def blind_to_order(allow):
     def allow_in_place(self, formula, but_not=()):
         self._overwritable += [read.slot for read in formula.reads]
@@ -65,7 +69,11 @@ SHALLOW = changed(depth_limit=1_000_000)
 BACKWARDS = Sample(
     "def @main(%x: Tensor[(99), int32]) { reverse(%x) }", {"x": np.arange(99, dtype="int32")}
 )
+TURNED = Sample(
+    "def @main(%x: Tensor[(64, 64), int32]) { transpose(%x) }", {"x": np.eye(64, dtype="int32")}
+)
 FAULTS = {
+    "stack": (TURNED, HASTY, LoopBuilder, "local", one_short, "crash"),
     "discarded read": (main("%x + 1"), HASTY, LoopBuilder, "load", whole_vectors, "crash"),
     "untrue offer": (BACKWARDS, HASTY, KernelWriter, "allow_in_place", blind_to_order, "error"),
     "closure": (main("fn () { %x }"), NATIVE, frozen.Frozen, "__init__", frozen_as_zeros, "result"),

@@ -90,6 +90,18 @@ def coded_product(net: Network) -> Tensor:
     return net.call("matmul", net.data((net.length(1, 8), depth), weights.dtype), weights)
 
 
+def scalar_results(net: Network) -> Tensor:
+    """A product or a reduction that gives one number, which then meets a larger tensor."""
+    dtype, depth = net.dtype("float32", "int32"), net.length(2, 20)
+    row, column = net.data((1, depth), dtype), net.data((depth, 1), dtype)
+    one = net.call("matmul", row, column) if net.flag(0.7) else net.call("sum", row)
+    one = net.call("reshape", one, newshape=net.choice([], [], [1], [1, 1]))
+    x = net.data((net.length(1, 5), net.size(2, 20)), dtype)
+    if net.flag(0.3):
+        x = net.call("matmul", x, net.parameter((x.shape[1], 3), dtype))
+    return net.call(net.operator(dtype, "multiply", "subtract"), x, one)
+
+
 def shared_batches(net: Network) -> Tensor:
     """A few rows, by a batch of matrices of which some may be the same one."""
     batch = [net.choice(1, 2, 2, 3) for _ in range(net.choice(1, 2))]
@@ -184,7 +196,7 @@ MINIATURES: tuple[Model, ...] = (
     *[Several(product, 2), Several(convolution, 2), Several(index_maps, 5)] * 3,
     *[Several(narrow_product, 2, views=0.2), Several(shared_batches, 2, views=0.2)] * 2,
     *(Several(each, 2, views=0.1) for each in (depthwise, _BY_VECTOR, _BY_WIDE_MATRIX)),
-    *(Several(each, 2) for each in (packed_product, reduction, rows, folded)),
+    *(Several(each, 2) for each in (packed_product, reduction, rows, folded, scalar_results)),
     Several(coded_product, 3),
     Several(_SOFTMAX, 2, views=0.2, dynamic=1),
     Several(quantised_activations, 2, views=0.2),
