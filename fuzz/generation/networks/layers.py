@@ -4,7 +4,6 @@ that nothing saturates or dies away.
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import attrs
@@ -164,8 +163,10 @@ def _quantised(net: Network, x: Tensor, contraction: Contraction) -> tuple[Tenso
         array = np.where(is_large, array, array // net.choice(2, 4, 6, 12, 12))
     store = net.constant if net.flag(math.sqrt(contraction.constant)) else net.input
     weights = viewed(net, net.planted(array, low, high), store)
-    centred = partial(_less_zero_point, is_known=net.flag())
-    left = net.choice(centred, centred, centred, off_centre, unchanged, unchanged)(net, x)
+    if net.flag():
+        left = _less_zero_point(net, x, is_known=net.flag())
+    else:
+        left = off_centre(net, x) if net.flag(0.35) else x
     left = _delayed(net, left) if net.flag(0.3) else left
     right = _less_zero_point(net, weights) if net.flag(0.2) or not low else weights
     sums = net.call(contraction.operator, left, right, **contraction.attributes, out_dtype="int32")
