@@ -139,10 +139,10 @@ def convolution(net: Network, is_quantised: bool = False) -> Tensor:
     taps = [net.length(1, 3, chance=is_open) for _ in range(rank)]
     gaps, strides = ([net.choice(1, 1, 2, 3) for _ in taps] for _ in range(2))
     padding = [net.choice(0, 0, 1, 1, 2, 3) * (not is_transposed or net.flag()) for _ in taps * 2]
-    space = []
+    space, most_spare = [], net.choice(0, 6, 6)
     for count, gap, *ends in zip(taps, gaps, padding[:rank], padding[rank:], strict=True):
         least = 1 + sum(ends) if is_transposed else max((count - 1) * gap + 1 - sum(ends), 1)
-        space.append(least + net.length(0, 6, chance=0.6))
+        space.append(least + net.length(0, most_spare, chance=0.6))
     attributes = {"strides": strides, "dilation": gaps, "padding": padding, "groups": groups}
     name, weights = f"nn.conv{rank}d", (groups * outputs, inputs, *taps)
     if is_transposed:

@@ -147,5 +147,8 @@ def buffers(net: Network) -> Tensor:
                 )
         made.append(x)
     last = net.cast(made[-1], net.dtype(x.dtype, *dtypes.NARROW))
+    if net.flag():  # An update that is rounded at once, though its table was never narrow.
+        places = net.input(random_integers(net.values, x.shape, 0, x.shape[0] - 1))
+        net.output(net.cast(net.call("scatter_elements", x, places, x), net.dtype(*dtypes.NARROW)))
     net.output(made[-2])
     return last
