@@ -109,6 +109,14 @@ def _shift(signed: str, unsigned: str) -> Lowering:
     return lowering
 
 
+def _select(text: FunctionText, dtype: DType, args: Sequence[Reg]) -> Reg:
+    condition, then, otherwise = args
+    if dtype in dtypes.FLOAT and then.width == 1:
+        # Unoptimised, LLVM 22 would fold a load of it into a blend, which reads 16 bytes.
+        then = text.define(f"freeze {then}", then.element)
+    return text.select(condition, then, otherwise)
+
+
 def _clamp(text: FunctionText, name: str, x: Reg, bound: Reg, known: Literal) -> Reg:
     """An extremum with a number known now is one comparison, which a NaN fails and so survives."""
     is_maximum = name == "maximum"
@@ -173,5 +181,5 @@ _LOWERINGS: dict[str, Lowering] = {
     "bit_not": lambda text, _, args: text.binary("xor", args[0], -1),
     "shift_left": _shift("shl", "shl"),
     "shift_right": _shift("ashr", "lshr"),
-    "select": lambda text, _, args: text.select(*args),
+    "select": _select,
 }
