@@ -12,7 +12,7 @@ from twinvm.fuzz.campaign.collector import Collector, kinds_saved_in
 from twinvm.fuzz.campaign.refusals import Refusals
 from twinvm.fuzz.campaign.steering import Steering
 from twinvm.fuzz.campaign.summary import Campaign
-from twinvm.fuzz.campaign.workers import CampaignPlan, Turn, judge_all
+from twinvm.fuzz.campaign.workers import CampaignPlan, Turn, judge_all, sample_run_in
 from twinvm.fuzz.judging.tally import Tally
 
 
@@ -59,7 +59,7 @@ def conduct(
                 campaign.programs += 1
                 tally.add(verdict.tally)
                 if verdict.fault:
-                    sample = verdict.sample or plan.sample(turn)
+                    sample = verdict.sample or sample_run_in(plan, turn)
                     campaign.known += collector.investigate(turn.index, verdict.fault, sample)
                 elif verdict.inconclusive:
                     counts = campaign.unsupported if verdict.is_unsupported else campaign.reasons

@@ -22,7 +22,7 @@ from twinvm.fuzz.generation.palette import Palette
 from twinvm.fuzz.generation.programs import Sample, generate
 from twinvm.fuzz.generation.themes import THEMES, THEMES_FOR_C, generate_on_a_theme
 from twinvm.fuzz.judging.against import AnySetup, judge_any
-from twinvm.fuzz.judging.oracles import Fault, Verdict, judge
+from twinvm.fuzz.judging.oracles import Fault, Verdict, judge, with_derivatives
 from twinvm.fuzz.judging.setups import VmSetup
 from twinvm.fuzz.judging.survey import ModelWanted, is_fit
 from twinvm.fuzz.judging.tally import Tally
@@ -217,6 +217,19 @@ def verdict_of(answer: Verdict | Death) -> Verdict:
     if answer.cause == "hang":
         return Verdict(Fault("hang", "", f"the process hung\n{answer.last_words}"))
     return Verdict(Fault("crash", "", f"the process died ({answer.cause})\n{answer.last_words}"))
+
+
+def sample_run_in(plan: CampaignPlan, turn: Turn) -> Sample:
+    """For a process that died or hung, and so could not say."""
+    sample = plan.sample(turn)
+    if plan.rota.kind(turn.index) is not Kind.GRADIENT:
+        return sample
+
+    def work(_: object, sample: Sample) -> Verdict:
+        return Verdict(None, sample=with_derivatives(sample))
+
+    with sandboxed(work, ()) as sandbox:
+        return verdict_of(sandbox.ask(sample)).sample or sample
 
 
 def judge_turn(plan: CampaignPlan, engines: Sequence[AnySetup], turn: Turn) -> Verdict:

@@ -132,6 +132,15 @@ def judge(
     )
 
 
+@room_to_nest()
+@ieee_environment()
+def with_derivatives(sample: Sample) -> Sample:
+    """What `judge` gives the engines, if they are to run `sample` differentiated."""
+    trial = _Trial(sample, explain=False, limits=LIMITS)
+    trial.run((), differentiated=True)
+    return trial.derived[0] if trial.derived else sample
+
+
 def fault_from(error: Exception, engine: str | None = None) -> Fault:
     if isinstance(error, Error):
         return Fault("error", _without_particulars(error.message), str(error), engine)
@@ -151,7 +160,7 @@ class _Trial:
     engine: str | None = None
     inconclusive: str | None = None
     expected: str | None = None
-    _derived: tuple[Sample, Module] | None = None
+    derived: tuple[Sample, Module] | None = None
     _seen: Counter[OpCall] = attrs.field(factory=Counter)
     _departure: Fault | None = None
 
@@ -162,7 +171,7 @@ class _Trial:
             with self.tally.timing("derivatives"):
                 if (fault := self._derivatives(module)) or not setups:
                     return fault
-            self.sample, module = self._derived or (self.sample, module)
+            self.sample, module = self.derived or (self.sample, module)
         with self.tally.timing("print and parse"):
             is_spared = _is_hasty(setups) and len(self.sample.text) > _LONGEST_HASTILY_PRINTED
             if not is_spared and (difference := printing_mismatch(module)):
@@ -192,7 +201,7 @@ class _Trial:
                     yield Fault("limit", "", f"{setup.name}: {complaint}", setup.name)
             if setup.saved and (complaint := bad_option_accepted(vms.executable(setup))):
                 yield Fault("error", "", complaint, setup.name)
-        if loaded and FUEL not in self.sample.inputs and not self._derived:
+        if loaded and FUEL not in self.sample.inputs and not self.derived:
             yield self._stream(vms, loaded)
 
     def _derivatives(self, module: Module) -> Fault | None:
@@ -211,7 +220,7 @@ class _Trial:
                 return None
             self.sample = derived
             raise
-        self._derived = derived, both
+        self.derived = derived, both
         found = assess_derivatives(both, x, self.limits, stops_gradient="stop_gradient" in text)
         self.tally.events["differentiated programs"] += 1
         self.tally.events["confirmed derivatives"] += found.is_confirmed

@@ -1,5 +1,6 @@
 """The oracle finds wrong rules, and is not misled by kinks, jumps or rounding."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -8,7 +9,9 @@ import numpy as np
 import pytest
 
 import twinvm as tw
+from twinvm.fuzz.campaign import collector
 from twinvm.fuzz.generation.programs import Sample
+from twinvm.fuzz.judging.machines import Machines
 from twinvm.fuzz.judging.oracles import judge
 
 X = np.array([0, 0.5, 0.5, -1.5])
@@ -69,3 +72,13 @@ def test_a_campaign_confirms_most_derivatives():
     assert report.ok and report.as_json()["shares"]["confirmed"] > 0.5
     with pytest.raises(tw.ArgumentError, match="VM alone"):
         tw.run_campaign(count=1, gradients=True, engines=["onnxruntime"])
+
+
+def test_a_crash_in_a_derivative_is_kept_with_that_derivative(monkeypatch):
+    def die(*_):
+        os._exit(3)
+
+    monkeypatch.setattr(Machines, "executable", die)
+    monkeypatch.setattr(collector, "_SHRINKING_SECONDS", 0)
+    [finding] = tw.run_campaign(gradients=True, count=1, jobs=1, out=None).findings
+    assert finding.oracle == "crash" and "vjp(" in finding.program
