@@ -11,7 +11,7 @@ from twinvm.fuzz.generation.programs import generate
 from twinvm.ir import dims
 from twinvm.ir.loops.nodes import LANE
 from twinvm.ir.primitives import elementwise as prim
-from twinvm.vm.kernels.schedules.contraction import tiled
+from twinvm.vm.kernels.schedules.contraction import finishing
 
 LAYER = """def @main(%x: Tensor[(m, 5), float32], %w: Tensor[(5, 37), float32]) {
   let %y = (%x + 1) @ %w;
@@ -28,7 +28,7 @@ def small_samples(monkeypatch):
 
 def plant(monkeypatch, where, only_with_constants=False):
     """Tiled products are a last bit or so too large wherever `where(index, lanes)` is positive."""
-    finish = tiled.finish_chain
+    finish = finishing.finish_chain
 
     def faulty(writer, index, total, lanes):
         finish(writer, index, total, lanes)
@@ -37,7 +37,7 @@ def plant(monkeypatch, where, only_with_constants=False):
             with writer.when_positive(where(first_lane, lanes)):
                 finish(writer, index, writer.apply(prim.multiply, total, 1 + 2**-23), lanes)
 
-    monkeypatch.setattr(tiled, "finish_chain", faulty)
+    monkeypatch.setattr(finishing, "finish_chain", faulty)
     monkeypatch.setenv("TWINVM_CACHE_SIZE", "0")  # It would serve the true kernels.
 
 
