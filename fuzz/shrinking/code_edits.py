@@ -125,6 +125,29 @@ def bodies_in_place(subject: Subject) -> Iterator[Subject]:
                 yield subject.replacing(var, _applied(function, arguments))
 
 
+def first_turns(subject: Subject) -> Iterator[Subject]:
+    """A loop replaced by one turn, which gives the states before it and after it."""
+    closures = {b.var: b.value for b in subject.bindings() if isinstance(b.value, Function)}
+    for var, call in ((b.var, b.value) for b in subject.bindings()):
+        if isinstance(call, nodes.Call) and isinstance(call.callee, Var):
+            loop = closures.get(call.callee)
+            if loop and var not in _variables_of(loop):
+                arguments = dict(zip(loop.params, call.args, strict=True))
+                for turn in _turns(call.callee, loop):
+                    yield subject.replacing(var, _applied(turn, arguments)).without({call.callee})
+
+
+def _turns(name: Var, loop: Function) -> Iterator[Function]:
+    """For each branch that ends by calling `name`."""
+    for index, binding in enumerate(loop.body.bindings):
+        for arm in walk.blocks(binding.value):
+            match arm.bindings:
+                case (*work, Binding(var, nodes.Call(callee, following))) if callee is name:
+                    states = Binding(var, nodes.MakeTuple((*loop.params, *following)))
+                    before = loop.body.bindings[:index]
+                    yield Function(loop.params, Block((*before, *work, states), var))
+
+
 def _applied(function: Function, arguments: Mapping[Var, Atom]) -> Block:
     alone = Subject(Module({"main": function}), {})
     return alone.substituting(arguments).main.body

@@ -30,6 +30,7 @@ _EDITS: tuple[Edits, ...] = (
     code_edits.earlier_results,
     code_edits.no_unused_bindings,
     code_edits.bodies_in_place,
+    code_edits.first_turns,
     code_edits.fewer_parts,
     code_edits.matches_as_ifs,
     code_edits.values_as_inputs,

@@ -36,3 +36,9 @@ def test_a_match_becomes_an_if_where_any_branch_will_do():
     small = shrunk(text, {"xs": []}, lambda text, _: "5" in text and "6" in text)
     assert "List" not in small.text
     assert "if" in small.text
+
+
+def test_a_loop_becomes_its_first_turn():
+    text = "def @main(%x: int32) { loop (%y = %x) while (%y < 90) { %y * 7 } }"
+    small = shrunk(text, {"x": np.array(2, "int32")}, lambda text, _: " * " in text)
+    assert "fn" not in small.text and "loop" not in small.text
