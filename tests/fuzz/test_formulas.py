@@ -47,3 +47,14 @@ def test_a_long_sum_down_a_column_is_no_finding(call):
     verdict = judge(Sample(f"def @main(%x: Tensor[(8000, 3), float64]) {{ {call} }}", {"x": x}), ())
     assert verdict.fault is None, verdict.fault.summary
     assert verdict.tally.events["formula checks"] == 1
+
+
+@pytest.mark.parametrize("corner", [0, 3])
+def test_a_region_that_is_nowhere_is_no_finding(corner):
+    regions = np.float32([[0, 0, 0, 1, 1]] * 2)
+    regions[0, corner] = np.nan
+    text = """def @main(%x: Tensor[(1, 1, 2, 2), float32], %r: Tensor[(2, 5), float32]) {
+      vision.roi_pool(%x, %r, pooled_size=[1, 1], spatial_scale=1.0) }"""
+    verdict = judge(Sample(text, {"x": np.ones((1, 1, 2, 2), "float32"), "r": regions}), ())
+    assert verdict.fault is None, verdict.fault.summary
+    assert verdict.tally.events["formula checks"] == 1
