@@ -2,7 +2,10 @@ import numpy as np
 
 import twinvm as tw
 from twinvm.fuzz.generation.programs import Sample
+from twinvm.fuzz.shrinking import code_edits
 from twinvm.fuzz.shrinking.shrinker import shrink
+from twinvm.fuzz.shrinking.subject import Subject
+from twinvm.ir.text.printer import print_module
 
 
 def shrunk(text, inputs, shows_fault):
@@ -39,6 +42,7 @@ def test_a_match_becomes_an_if_where_any_branch_will_do():
 
 
 def test_a_loop_becomes_its_first_turn():
-    text = "def @main(%x: int32) { loop (%y = %x) while (%y < 90) { %y * 7 } }"
-    small = shrunk(text, {"x": np.array(2, "int32")}, lambda text, _: " * " in text)
-    assert "fn" not in small.text and "loop" not in small.text
+    module = tw.parse("def @main(%x: int32) { loop (%y = %x) while (%y < 90) { %y * 7 } }")
+    [turn] = code_edits.first_turns(Subject(module, {"x": np.array(2, "int32")}))
+    text = print_module(turn.module, inferred=False)
+    assert tw.interpret(tw.parse(text))(2) == (2, 14)
