@@ -77,7 +77,7 @@ def _as_factors(net: Network, x: Tensor) -> Tensor:
 
 def dot_products(net: Network) -> Tensor:
     shape = [net.size(2, 3)] * net.flag(0.3) + [net.length(14, 200), net.length(2, 1300, 0.5)]
-    rows = viewed(net, net.random(shape, net.dtype(*_FLOATS)), net.input)
+    rows = viewed(net, net.random(shape, net.dtype("float32", "float64")), net.input)
     return net.call("sum", net.call("multiply", rows, net.data(shape[-1:], rows.dtype)), axis=[-1])
 
 
