@@ -19,6 +19,7 @@ from twinvm.ir.values.limits import DEFAULT_DEPTH, Limits
 from twinvm.vm.bytecode import instructions as op
 from twinvm.vm.bytecode.program import Bytecode
 from twinvm.vm.executable import Executable
+from twinvm.vm.native.heat import repeating_functions
 from twinvm.vm.step.stepper import Step
 from twinvm.vm.step.tier import StepTier
 
@@ -54,8 +55,9 @@ def _complaints(vms: Machines, setup: VmSetup, sample: Sample) -> Iterator[str |
         natives = [vms.executable(twin)] if (twin := vms.native_twin(setup)) else []
         yield _misplaced(vms.module, vms.step_tier(setup), natives, sample.inputs)
     elif FUEL in sample.inputs:
-        # Stacks are sized for optimised code.
-        yield None if setup.hasty else _shallow(vms.executable(setup), sample.inputs, vms.limits)
+        # Stacks are sized for optimised code. Without recursion, fuel only makes kernels long.
+        if not setup.hasty and repeating_functions(vms.compilation(setup).bytecode):
+            yield _shallow(vms.executable(setup), sample.inputs, vms.limits)
         for inputs in (sample.inputs, *sample.further_inputs):
             yield _unstoppable(vms.executable(setup), inputs)
 
