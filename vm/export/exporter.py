@@ -101,7 +101,7 @@ def export_function(
         codes, constants = translation.kernels, compilation.bytecode.constants
         pieces = HostedWriter(flat, translation).pieces(threads)
 
-    large = (each.symbol for each in codes if not each.kernel.is_small)
+    large = {each.symbol for each in codes if not each.kernel.is_small}
     effort = min(max([Effort.NORMAL, *(each.effort for each in codes)]), most_effort)
     endings = {ENTRY: "run", **(SYMBOLS if flat.data_types else {})}
     symbols = {own: f"{name}_{ending}" for own, ending in endings.items()}

@@ -1,6 +1,6 @@
 """Joins pieces of LLVM text into one module that defines only the symbols that C is to see."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 
 import llvmlite.binding as llvm
 
@@ -25,7 +25,7 @@ def link(
     constants: Sequence[Array],
     alignment: int,
     symbols: Mapping[str, str],
-    kept_apart: Iterable[str],
+    kept_apart: Container[str],
 ) -> str:
     """All but `symbols`, which are renamed, becomes internal, so exports can share a program.
 
@@ -37,8 +37,9 @@ def link(
                 module.link_in(llvm.parse_assembly(piece, context))
         except RuntimeError as error:
             raise InternalError(f"the exported LLVM text is malformed: {error}") from None
-        for name in kept_apart:
-            module.get_function(name).add_function_attribute("noinline")
+        for function in module.functions:
+            if function.name in kept_apart:
+                function.add_function_attribute("noinline")
         public = {symbol: module.get_function(name) for name, symbol in symbols.items()}
         for value in (*module.functions, *module.global_variables):
             if not value.is_declaration and value.name not in symbols:
