@@ -301,7 +301,7 @@ PRODUCTS: dict[str, Model] = {
     "matrix by vector": Product(
         (1, 1), (9, 600), (9, 300), (*_FLOATS, "int32"), 0, batched=0.3, across=0
     ),
-    "vector by matrix": attrs.evolve(_BY_VECTOR, columns=(100, 2600), batched=0.2, across=1),
+    "vector by matrix": attrs.evolve(_BY_VECTOR, columns=(100, 6200), batched=0.2, across=1),
     "crowded matrix by vector": attrs.evolve(_BY_VECTOR, depth=(511, 512), dynamic=1, across=0),
     "single column": Product((9, 400), (9, 600), (1, 1), constant=0.2, batched=0.3),
     "single tile": _ONE_TILE,
