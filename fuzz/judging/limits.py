@@ -26,6 +26,8 @@ from twinvm.vm.step.tier import StepTier
 _MARGIN = 16
 _SMALL_OBJECTS = 8192
 """Bytes by which the tiers may differ, since machine code keeps some objects as static data."""
+_MOST_ROOM = 4
+"""How many times its size a growing tensor may take, unless the limit cannot afford that."""
 _DEEP = DEFAULT_DEPTH - 100
 _ENDLESS = 1 << 30
 _BRIEF = Limits(timeout=0.001, memory=64 << 20)
@@ -91,8 +93,10 @@ def _misplaced(
     }
     if depth > 1:
         trials[Limits(depth=depth - 1)] = DepthLimitError
-    if growth > 2 * _SMALL_OBJECTS:
-        trials[Limits(memory=growth // 2)] = MemoryLimitError
+    code = (each for function in tier.program.functions.values() for each in function.code)
+    needed = growth // _MOST_ROOM if any(isinstance(x, op.Append) for x in code) else growth
+    if needed > 2 * _SMALL_OBJECTS:
+        trials[Limits(memory=needed // 2)] = MemoryLimitError
     for executable in (Executable(module, tier), *natives):
         for limits, wanted in trials.items():
             error = _limit_reached(executable, limits, inputs)
