@@ -60,7 +60,8 @@ class Geometry:
 
 def convolved(x: Atom, weights: Atom, geometry: Geometry, code: Code) -> Atom:
     space = tensor_type(x).shape[1:-1]
-    after = [end - n for end, n in zip(geometry.reach(geometry.size, weights), space, strict=True)]
+    fitting = tuple(dims.maximum(size, 1) for size in geometry.size)  # One window always must.
+    after = [end - n for end, n in zip(geometry.reach(fitting, weights), space, strict=True)]
     result = code.opened(geometry.call("", x, weights, after, code))
     found = tensor_type(result).shape[1:-1]
     # More windows may fit than are wanted.

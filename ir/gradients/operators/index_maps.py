@@ -218,6 +218,8 @@ def _rows(dy: Atom, source: Shape, has_fill: bool, index: Sequence[Dim], code: C
         source, shape, index = source[:-1], shape[:-1], index[:-1]
     places, inside = _places(source, shape, index, has_fill, code)
     count = dims.product(shape)
+    if dims.is_large(count):  # Text might not be able to state it.
+        (count,) = tensor_type(code.opened(code.op("reshape", places, newshape=[-1]))).shape
     values = code.reshape(dy, [count, dims.product(whole)])
     if inside:
         zero = code.number(0, tensor_type(dy).dtype)

@@ -143,6 +143,9 @@ def _of_convolution(
         return convolutions.convolved(dy, weights, back, code)
     if is_plain:
         return convolutions.of_weights(other, dy, own.shape[:-2], geometry, code)
+    # It becomes a window, which cannot be empty.
+    widths = [(0, dims.maximum(1 - size, 0)) for size in tensor_type(other).shape[1:-1]]
+    other = index_maps.padded(other, [(0, 0), *widths, (0, 0)], None, code)
     plain = convolutions.of_weights(dy, other, own.shape[:-2], geometry, code)
     return swapped(convolutions.by_input(plain, groups, code), code)
 

@@ -36,3 +36,22 @@ def test_a_layer_has_the_derivative_that_differences_show(layer, shapes):
     )
     dx = direction(x, rng)
     assert_derivatives_fit(program["f"], x, dx, *program(x, dx))
+
+
+@pytest.mark.parametrize("length", ["0", "n"])
+@pytest.mark.parametrize("strides", [1, 2])
+def test_a_transposed_convolution_of_nothing_has_a_gradient_of_zeros(length, strides):
+    module = tw.parse(f"""
+      def @main(%x: Tensor[(2, 4, {length}), float64], %w: Tensor[(4, 3, 7), float64]) {{
+        grad(fn ((%x, %w)) {{ sum(exp(nn.conv1d_transpose(%x, %w, {strides}))) }})((%x, %w))
+      }}""")
+    x, w = np.ones((2, 4, 0)), np.ones((4, 3, 7))
+    by_x, by_w = tw.interpret(module)(x, w)
+    assert by_x.shape == x.shape and np.array_equal(by_w, np.zeros_like(w))
+
+
+def test_the_derivative_of_a_pool_with_open_sizes_prints_as_text_that_parses():
+    module = tw.parse("""def @main(%x: Tensor[(a, b, c, d, e), float64]) {
+      grad(fn (%x) { sum(nn.adaptive_max_pool3d(%x)) })(%x) }""")
+    x = np.ones((1, 2, 1, 3, 2))
+    assert np.array_equal(tw.interpret(tw.parse(str(module)))(x), x)
