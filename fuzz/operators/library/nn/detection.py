@@ -38,14 +38,14 @@ def _pooled(x: Array, regions: Array, bins: Any, scale: float, layout: str, pool
     """`pool` takes an image, and for each axis a region's start and end, a bin and their number."""
     x = rearranged(x, layout, "NCHW")
     result = np.zeros((len(regions), x.shape[1], *bins))
-    is_nowhere = ~np.isfinite(regions).all(1)
-    regions = np.where(is_nowhere[:, None], 0, regions)
+    is_nowhere = ~np.isfinite(regions).all(1, keepdims=True)
+    regions = np.where(is_nowhere, 0, regions)
     for n, i, j in np.ndindex(len(regions), *bins):
         left, top, right, bottom = regions[n, 1:] * scale
         axes = (top, bottom, i, bins[0]), (left, right, j, bins[1])
         result[n, :, i, j] = pool(x[int(regions[n, 0])], *axes)
     found = np.ma.array(rearranged(result, "NCHW", layout))
-    found[is_nowhere] = np.ma.masked
+    found[np.ravel(is_nowhere)] = np.ma.masked
     return found
 
 
