@@ -108,7 +108,15 @@ def map_blocks(expr: E, change: Callable[[Block], Block]) -> E:
 
 def substitute_dims(expr: E, values: Mapping[str, Dim]) -> E:
     """Replace symbols in the attributes, arguments and messages of `expr`, but not in types."""
-    return _map_parts(expr, DimExpr, lambda dim: dims.substitute(dim, values))
+    # In a `newshape` the numbers up to 0 are codes, which a size must never turn into.
+    has_codes = isinstance(expr, OpCall) and "newshape" in expr.attributes
+
+    def substituted(dim: DimExpr) -> Dim:
+        size = dims.substitute(dim, values)
+        is_like_a_code = has_codes and isinstance(size, int) and size <= 0
+        return DimExpr(dims.terms(size)) if is_like_a_code else size
+
+    return _map_parts(expr, DimExpr, substituted)
 
 
 def formulas_read(expr: Expr) -> list[DimExpr]:

@@ -60,8 +60,8 @@ def reshape(x: Tensor, *, newshape: tuple[Dim, ...], allowzero: bool = False) ->
             inferred_at = len(shape)
             shape.append(1)
         else:
-            stated.append(code)
-            shape.append(code)
+            stated.append(_as_size(code))
+            shape.append(stated[-1])
         cursor += count
     if stated:
         require_sizes(shape)
@@ -74,13 +74,18 @@ def reshape(x: Tensor, *, newshape: tuple[Dim, ...], allowzero: bool = False) ->
 
 def _split(size: Dim, codes: Iterator[Dim]) -> Shape:
     parts = [code for _, code in zip(range(2), codes, strict=False)]
-    given = [part for part in parts if part != _INFER]
+    given = [_as_size(part) for part in parts if part != _INFER]
     if len(parts) < 2 or not given:
         refuse("needs two sizes after -4 in `newshape`, of which one may be -1")
     require_sizes(given)
-    shape = tuple(_quotient(size, given[0]) if part == _INFER else part for part in parts)
+    shape = tuple(_quotient(size, given[0]) if x == _INFER else _as_size(x) for x in parts)
     require([dims.product(shape) - size], "cannot split size ", size, f" into {parts}")
     return shape
+
+
+def _as_size(entry: Dim) -> Dim:
+    """A formula whose value became known is kept as one, if it would read as a code."""
+    return dims.total([entry])
 
 
 def _quotient(whole: Dim, part: Dim) -> Dim:
