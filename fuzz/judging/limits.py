@@ -66,10 +66,9 @@ def _complaints(vms: Machines, setup: VmSetup, sample: Sample) -> Iterator[str |
 
 def _unplaced(program: Bytecode) -> str | None:
     """A limit may be reached at any of these, which is too many places to make it happen."""
-    for function in program.functions.values():
-        for each in function.code:
-            if isinstance(each, _MAY_END_A_RUN) and each.span == NOWHERE:
-                return f"a run that ends at `{op.mnemonic(type(each))}` cannot say where it was"
+    for each in program.instructions():
+        if isinstance(each, _MAY_END_A_RUN) and each.span == NOWHERE:
+            return f"a run that ends at `{op.mnemonic(type(each))}` cannot say where it was"
     return None
 
 
@@ -93,7 +92,7 @@ def _misplaced(
     }
     if depth > 1:
         trials[Limits(depth=depth - 1)] = DepthLimitError
-    code = (each for function in tier.program.functions.values() for each in function.code)
+    code = tier.program.instructions()
     needed = growth // _MOST_ROOM if any(isinstance(x, op.Append) for x in code) else growth
     if needed > 2 * _SMALL_OBJECTS:
         trials[Limits(memory=needed // 2)] = MemoryLimitError

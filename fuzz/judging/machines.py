@@ -78,7 +78,7 @@ class Machines:
         if not (setup.hasty and setup.native):
             return True
         program = self.compilation(setup).bytecode
-        code = (each for function in program.functions.values() for each in function.code)
+        code = program.instructions()
         may_fail = any(kernel.failures for kernel in program.kernels)
         return may_fail or not all(isinstance(each, _AROUND_KERNELS) for each in code)
 

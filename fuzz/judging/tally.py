@@ -63,7 +63,7 @@ class Tally:
         self.events["open elements"] += judgement.open
 
     def note_bytecode(self, program: Bytecode, is_default: bool) -> None:
-        code = [each for function in program.functions.values() for each in function.code]
+        code = program.instructions()
         self.instructions.update({mnemonic(type(each)) for each in code})
         if is_default:
             ran = {operator for operator, _ in self.calls}

@@ -37,3 +37,7 @@ class Bytecode:
     constants: tuple[Array, ...] = ()
     kernels: tuple[Kernel, ...] = ()
     externals: tuple[External, ...] = ()
+
+    def instructions(self) -> list[Instruction]:
+        """Those of every function."""
+        return [each for function in self.functions.values() for each in function.code]

@@ -37,7 +37,7 @@ class StepTier:
         adapt: Adapter = lambda unit: unit,
     ) -> StepTier:
         routines = {name: Routine(function) for name, function in program.functions.items()}
-        code = (each for function in program.functions.values() for each in function.code)
+        code = program.instructions()
         needs = StackNeeds(argument_words=max(map(_argument_words, code), default=0))
         kernels = LoadedKernels(program.kernels, machine, adapt)
         return cls(program, interface_of(program), kernels, routines, needs, observer)
@@ -48,7 +48,7 @@ class StepTier:
 
     def site(self, number: int) -> Site:
         """Sites number the instructions of all the functions in turn."""
-        code = [each for function in self.program.functions.values() for each in function.code]
+        code = self.program.instructions()
         return Site(code[number].span)
 
 
