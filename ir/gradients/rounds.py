@@ -12,6 +12,7 @@ from twinvm.ir.gradients.additions import Additions
 from twinvm.ir.gradients.code import Code
 from twinvm.ir.gradients.deltas import Deltas
 from twinvm.ir.gradients.forward import Forward
+from twinvm.ir.gradients.hoisting import hoist_slices
 from twinvm.ir.gradients.reverse import Reverse
 from twinvm.ir.gradients.specialiser import Site, Specialiser
 from twinvm.ir.gradients.survey import Survey, first_derivative
@@ -75,7 +76,10 @@ def _with_innermost_taken(function: Function, survey: Survey, deltas: Deltas) ->
 def _take(site: Site, deltas: Deltas) -> None:
     additions = deltas.additions
     function = additions.functions[site.name]
-    root = Analysis(additions).of(site.name, function.params[-1 if site.mode == VJP else -2])
+    x = function.params[-1 if site.mode == VJP else -2]
+    root = Analysis(additions).of(site.name, x)
+    if site.mode == VJP and hoist_slices(root, additions):
+        root = Analysis(additions).of(site.name, x)
     (Reverse if site.mode == VJP else Forward)(deltas).write(root, site.result)
 
 

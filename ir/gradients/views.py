@@ -7,10 +7,9 @@ from twinvm.ir.gradients.code import Code
 from twinvm.ir.nodes import Atom, Binding, Block, Expr, Var, tensor_type
 from twinvm.ir.types import TensorType
 
-_VIEWS = {
-    *("transpose", "reshape", "expand_dims", "squeeze", "broadcast_to", "cast"),
-    *("subscript", "strided_slice", "split"),
-}
+SLICINGS = {"subscript", "strided_slice", "split"}
+SHAPINGS = {"transpose", "reshape", "expand_dims", "squeeze", "cast"}
+_VIEWS = {*SLICINGS, *SHAPINGS, "broadcast_to"}
 _SMALLEST_PART = 8
 """A small part must not hold on to its whole, which a loop may be about to update in place."""
 
