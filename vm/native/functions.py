@@ -5,7 +5,6 @@ On failure a function just returns, whatever it holds: the run's heap is swept a
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Mapping, Sequence
 from ctypes import sizeof
 from typing import Any
@@ -73,9 +72,7 @@ def translate_entry(tag: int, around: Surroundings) -> Definition:
     params = around.program.functions[entry.function].params[captured:]
     args = calls.get_arguments([value_type(param.type) for param in params])
     sizes = [word("i64", position) for position, _ in enumerate(entry.symbols, captured)]
-    for capture in itertools.compress(captures, map(is_counted, entry.captures)):
-        writer.call("retain", [capture])
-    writer.call("release", [CONTEXT, closure])
+    writer.call("tw_take_apart", [CONTEXT, closure])
     calls.tail_call(writer.use(around.symbols[entry.function]), captures + args + sizes)
     return writer.finish(entry_symbol(tag), [closure])
 

@@ -1,5 +1,6 @@
 """A whole program as LLVM text: in units to compile apart, or in one piece."""
 
+import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 import attrs
@@ -33,19 +34,20 @@ from twinvm.vm.runtime.source import INLINED, runtime_text
 _MOST_OPTIMIZED = 3000
 """Instructions in a function. Beyond this, LLVM's optimiser would take more than linear time."""
 
+_EXPORTED = re.compile(r"^define (\w+ @tw_.*) \{$", re.MULTILINE)
 _RUNTIME = (
     *RUNTIME_FOR_KERNELS,
-    "declare noalias ptr @tw_new(ptr, i64, i32, i32) nounwind",
-    "declare noalias ptr @tw_new_tensor(ptr, i64, ptr, i64) nounwind",
-    "declare ptr @tw_alias(ptr, i64, ptr, i64, ptr) nounwind",
+    "declare noalias ptr @tw_allocate_fresh(ptr, i64, i64) cold nounwind",
+    "declare void @tw_free_large(ptr, ptr) cold nounwind",
+    "declare void @tw_free_all(ptr, ptr) nounwind",
+    "declare void @tw_share_children(ptr, ptr) nounwind",
+    "declare ptr @tw_new_alias(ptr, i64, ptr, i64, ptr) nounwind",
     "declare ptr @tw_recall(ptr, ptr, ptr) nounwind",
     "declare ptr @tw_begin_once(ptr, ptr) nounwind",
     "declare ptr @tw_end_once(ptr, ptr, ptr, ptr) nounwind",
-    "declare ptr @tw_recycle(ptr, i64, i64, ptr) nounwind",
     "declare ptr @tw_append(ptr, i64, ptr, i64, i64, ptr, ptr) nounwind",
     "declare ptr @tw_compact(ptr, i64, i64, ptr) nounwind",
     "declare i64 @tw_extent(ptr, i64) nounwind",
-    "declare void @tw_free(ptr, ptr) nounwind",
     "declare void @tw_fail(ptr, i32, i64) cold nounwind",
     "declare i32 @tw_check_entry(ptr, i64, ptr) cold nounwind",
     "declare i32 @tw_host_external(ptr, i64) nounwind",
@@ -94,12 +96,21 @@ class Translation:
         lines = [
             *_RUNTIME,
             runtime_text(INLINED, self.machine),
+            _making(self.machine, effort),
             *(each.declaration for each in others if each.symbol in used),
             *(text for symbol, text in self._data.items() if symbol in used),
             *(each.text("" if each.symbol in exported else "internal") for each in own),
             *(_inlined_if_small(code) for code in self.kernels if code.symbol in used),
         ]
         return Unit("\n".join(lines), effort)
+
+
+def _making(machine: Machine, effort: Effort) -> str:
+    """The runtime's functions that make and free values: to inline if LLVM optimises, or to call."""
+    text = runtime_text(("making",), machine)
+    if effort is Effort.LEAST:
+        return "\n".join(f"declare {heading}" for heading in _EXPORTED.findall(text))
+    return _EXPORTED.sub(r"define available_externally \1 alwaysinline {", text)
 
 
 def _inlined_if_small(code: KernelCode) -> str:

@@ -264,12 +264,6 @@ done:
   ret void
 }
 
-define internal i1 @has_gaps(ptr %tensor) alwaysinline nounwind {
-  %tag = load i32, ptr %tensor->tag
-  %has_gaps = icmp slt i32 %tag, $GROWN
-  ret i1 %has_gaps
-}
-
 ; The bytes from the start of one run to that of the next.
 define internal i64 @pitch_of(ptr %room) alwaysinline nounwind {
   %places = load i64, ptr %room->places

@@ -1,7 +1,7 @@
 ; A run's heap: a list of blocks, each one large object or a chunk of small ones.
 ; With poison on, every object is large, so that each has guard bytes and a leak leaves a block.
 
-define internal ptr @allocate_fresh(ptr %context, i64 %bytes, i64 %alignment) nounwind {
+define ptr @tw_allocate_fresh(ptr %context, i64 %bytes, i64 %alignment) nounwind {
 entry:
   %size = call i64 @round_up(i64 %bytes, i64 %alignment)
   %small = icmp ule i64 %bytes, $LARGEST_SMALL
@@ -79,7 +79,7 @@ done:
   ret ptr %object
 }
 
-define internal void @free_large(ptr %context, ptr %object) nounwind {
+define void @tw_free_large(ptr %context, ptr %object) nounwind {
   %block = call ptr @detach(ptr %context, ptr %object)
   %bytes = load i64, ptr %block->size
   call void @poison(ptr %context, ptr %object, i64 %bytes)

@@ -21,7 +21,7 @@ from twinvm.vm.runtime import layout
 
 INLINED = ("counts", "polls")
 """The parts of which each module of generated code has its own copy."""
-PORTABLE = (*INLINED, "objects", "growth", "once", "serial", "externals")
+PORTABLE = (*INLINED, "making", "objects", "growth", "once", "serial", "externals")
 """The parts that need no operating system."""
 HOSTED = (*PORTABLE, "heap", "blocks", "threads", "runs")
 """A whole runtime, given `platform_parts` too."""

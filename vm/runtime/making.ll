@@ -1,0 +1,238 @@
+; Making and freeing values, in the usual cases. Code that repeats has its own copy, to inline.
+; A function that returns null has set the context's status.
+
+; A tuple, constructor value or closure of `%bytes` bytes, header included.
+define ptr @tw_new(ptr %context, i64 %bytes, i32 %tag, i32 %children) nounwind {
+  %object = call ptr @allocate(ptr %context, i64 %bytes, i64 $GRANULE)
+  %failed = icmp eq ptr %object, null
+  br i1 %failed, label %done, label %fill
+fill:
+  store i32 1, ptr %object->count
+  store i32 %tag, ptr %object->tag
+  store i32 %children, ptr %object->children
+  br label %done
+done:
+  ret ptr %object
+}
+
+; A tensor whose elements are uninitialised.
+define ptr @tw_new_tensor(ptr %context, i64 %rank, ptr %shape, i64 %item_size) nounwind {
+entry:
+  %bytes = call i64 @bytes_of(ptr %context, i64 %rank, ptr %shape, i64 %item_size)
+  %impossible = icmp slt i64 %bytes, 0
+  br i1 %impossible, label %refuse, label %measure
+refuse:
+  ret ptr null
+measure:
+  %poison = load i64, ptr %context->poison
+  %guarded = icmp ne i64 %poison, $NO_POISON
+  %guard = select i1 %guarded, i64 $GUARD, i64 0
+  %bare_header = call i64 @tensor_header_bytes(i64 %rank)
+  %aligned_header = call i64 @round_up(i64 %bare_header, i64 $ALIGNMENT)
+  %header = add i64 %aligned_header, %guard
+  %total = add i64 %header, %bytes
+  %tensor = call ptr @allocate(ptr %context, i64 %total, i64 $ALIGNMENT)
+  %failed = icmp eq ptr %tensor, null
+  br i1 %failed, label %refuse, label %fill
+fill:
+  store i32 1, ptr %tensor->count
+  store i32 $OWNS_ELEMENTS, ptr %tensor->tag
+  store i32 0, ptr %tensor->children
+  %data = getelementptr i8, ptr %tensor, i64 %header
+  store ptr %data, ptr %tensor->data
+  call void @set_shape(ptr %tensor, i64 %rank, ptr %shape)
+  ret ptr %tensor
+}
+
+; Trade a reference to `%source` for a tensor of another shape over the same elements.
+define ptr @tw_alias(ptr %context, i64 %rank, ptr %shape, i64 %item_size, ptr %source) nounwind {
+entry:
+  %bytes = call i64 @bytes_of(ptr %context, i64 %rank, ptr %shape, i64 %item_size)
+  %impossible = icmp slt i64 %bytes, 0
+  br i1 %impossible, label %refuse, label %look
+refuse:
+  ret ptr null
+look:
+  %count = load i32, ptr %source->count
+  %is_alone = icmp eq i32 %count, 1
+  %has_gaps = call i1 @has_gaps(ptr %source)
+  %fits_any_header = icmp ule i64 %rank, 2
+  %is_plain = select i1 %has_gaps, i1 false, i1 %fits_any_header
+  %reusable = and i1 %is_alone, %is_plain
+  br i1 %reusable, label %restate, label %make
+restate:
+  call void @set_shape(ptr %source, i64 %rank, ptr %shape)
+  ret ptr %source
+make:
+  %alias = call ptr @tw_new_alias(ptr %context, i64 %rank, ptr %shape, i64 %item_size, ptr %source)
+  ret ptr %alias
+}
+
+; `%donor` once more if no one else can see its elements change, and otherwise a fresh one like it.
+define ptr @tw_recycle(ptr %context, i64 %rank, i64 %item_size, ptr %donor) nounwind {
+  %root = call ptr @root_of(ptr %donor)
+  %count = load i32, ptr %donor->count
+  %root_count = load i32, ptr %root->count
+  %root_tag = load i32, ptr %root->tag
+  %donor_alone = icmp eq i32 %count, 1
+  %root_alone = icmp eq i32 %root_count, 1
+  %ours = icmp eq i32 %root_tag, $OWNS_ELEMENTS
+  %alone = and i1 %donor_alone, %root_alone
+  %reusable = and i1 %alone, %ours
+  br i1 %reusable, label %share, label %fresh
+share:
+  store i32 2, ptr %donor->count
+  ret ptr %donor
+fresh:
+  %tensor = call ptr @tw_new_tensor(ptr %context, i64 %rank, ptr %donor->shape, i64 %item_size) noinline
+  ret ptr %tensor
+}
+
+; Free an object whose last reference has gone, and all that only it kept alive.
+define void @tw_free(ptr %context, ptr %object) nounwind {
+entry:
+  %children = load i32, ptr %object->children
+  switch i32 %children, label %walk [ i32 0, label %give_back  i32 1, label %look ]
+look:
+  %child = load ptr, ptr %object->words
+  %count = load i32, ptr %child->count
+  %shared = icmp sgt i32 %count, 1
+  br i1 %shared, label %decrement, label %walk
+decrement:
+  %fewer = sub i32 %count, 1
+  store i32 %fewer, ptr %child->count
+  br label %give_back
+give_back:
+  call void @deallocate(ptr %context, ptr %object)
+  ret void
+walk:
+  call void @tw_free_all(ptr %context, ptr %object)
+  ret void
+}
+
+; Trade a reference to `%object` for one to each of its children.
+define void @tw_take_apart(ptr %context, ptr %object) nounwind {
+  %count = load i32, ptr %object->count
+  %is_alone = icmp eq i32 %count, 1
+  br i1 %is_alone, label %give_back, label %share
+give_back:
+  call void @deallocate(ptr %context, ptr %object)
+  ret void
+share:
+  call void @tw_share_children(ptr %context, ptr %object)
+  ret void
+}
+
+; Memory with its size class filled in. A freed small object is the next one of its size.
+define internal ptr @allocate(ptr %context, i64 %bytes, i64 %alignment) alwaysinline nounwind {
+  %small = icmp ule i64 %bytes, $LARGEST_SMALL
+  br i1 %small, label %look, label %fresh
+look:
+  %size = call i64 @round_up(i64 %bytes, i64 %alignment)
+  %class = udiv i64 %size, $GRANULE
+  %list = getelementptr i64, ptr %context->free_lists, i64 %class
+  %freed = load ptr, ptr %list
+  %none = icmp eq ptr %freed, null
+  br i1 %none, label %fresh, label %reuse
+reuse:
+  %next = load ptr, ptr %freed
+  store ptr %next, ptr %list
+  ret ptr %freed
+fresh:
+  %object = call ptr @tw_allocate_fresh(ptr %context, i64 %bytes, i64 %alignment)
+  ret ptr %object
+}
+
+define internal void @deallocate(ptr %context, ptr %object) alwaysinline nounwind {
+  %class = load i32, ptr %object->size_class
+  %large = icmp eq i32 %class, 0
+  br i1 %large, label %give_back, label %keep
+keep:
+  %list = getelementptr i64, ptr %context->free_lists, i32 %class
+  %next = load ptr, ptr %list
+  store ptr %next, ptr %object
+  store ptr %object, ptr %list
+  ret void
+give_back:
+  call void @tw_free_large(ptr %context, ptr %object)
+  ret void
+}
+
+; The size of a tensor's elements, or -1 with the context's status set. An empty tensor's other
+; axes must be possible too, as NumPy has it, and so strides never overflow.
+define internal i64 @bytes_of(ptr %context, i64 %rank, ptr %shape, i64 %item_size) alwaysinline nounwind {
+entry:
+  br label %loop
+loop:
+  %axis = phi i64 [ 0, %entry ], [ %after, %multiply ]
+  %span = phi i64 [ %item_size, %entry ], [ %product, %multiply ]
+  %empty = phi i1 [ false, %entry ], [ %now_empty, %multiply ]
+  %more = icmp ult i64 %axis, %rank
+  br i1 %more, label %multiply, label %done
+multiply:
+  %place = getelementptr i64, ptr %shape, i64 %axis
+  %size = load i64, ptr %place
+  %zero = icmp eq i64 %size, 0
+  %now_empty = or i1 %empty, %zero
+  %factor = select i1 %zero, i64 1, i64 %size
+  %checked = call { i64, i1 } @llvm.smul.with.overflow.i64(i64 %span, i64 %factor)
+  %product = extractvalue { i64, i1 } %checked, 0
+  %overflow = extractvalue { i64, i1 } %checked, 1
+  %negative = icmp slt i64 %product, 0
+  %impossible = or i1 %overflow, %negative
+  %after = add i64 %axis, 1
+  br i1 %impossible, label %refuse, label %loop
+refuse:
+  store i32 $SIZE_OVERFLOW, ptr %context->status
+  ret i64 -1
+done:
+  %bytes = select i1 %empty, i64 0, i64 %span
+  ret i64 %bytes
+}
+
+; The rank is at least 1.
+define internal void @set_shape(ptr %tensor, i64 %rank, ptr %shape) alwaysinline nounwind {
+entry:
+  br label %loop
+loop:
+  %axis = phi i64 [ 0, %entry ], [ %after, %loop ]
+  %from = getelementptr i64, ptr %shape, i64 %axis
+  %to = getelementptr i64, ptr %tensor->shape, i64 %axis
+  %size = load i64, ptr %from
+  store i64 %size, ptr %to
+  %after = add i64 %axis, 1
+  %more = icmp ult i64 %after, %rank
+  br i1 %more, label %loop, label %done
+done:
+  ret void
+}
+
+define internal ptr @root_of(ptr %tensor) alwaysinline nounwind {
+  %children = load i32, ptr %tensor->children
+  %is_alias = icmp ne i32 %children, 0
+  %base = load ptr, ptr %tensor->base
+  %root = select i1 %is_alias, ptr %base, ptr %tensor
+  ret ptr %root
+}
+
+define internal i1 @has_gaps(ptr %tensor) alwaysinline nounwind {
+  %tag = load i32, ptr %tensor->tag
+  %has_gaps = icmp slt i32 %tag, $GROWN
+  ret i1 %has_gaps
+}
+
+; It is whole granules, and so has room for two axes at least.
+define internal i64 @tensor_header_bytes(i64 %rank) alwaysinline nounwind {
+  %shape = mul i64 %rank, $WORD
+  %exact = add i64 %shape, $Tensor
+  %bytes = call i64 @round_up(i64 %exact, i64 $GRANULE)
+  ret i64 %bytes
+}
+
+define internal i64 @round_up(i64 %size, i64 %power_of_two) alwaysinline nounwind {
+  %slack = sub i64 %power_of_two, 1
+  %mask = sub i64 0, %power_of_two
+  %over = add i64 %size, %slack
+  %rounded = and i64 %over, %mask
+  ret i64 %rounded
+}
