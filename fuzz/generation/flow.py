@@ -1,6 +1,6 @@
-"""Loops, branches and calls on a few tensors of one static shape, which hand buffers to each other.
+"""Loops, branches and calls on a few tensors of one shape, which hand buffers to each other.
 
-Such a program keeps a state, so an export of it has no heap, and must plan every copy itself.
+Once its sizes are fixed, an export of such a program has no heap, and must plan every copy itself.
 """
 
 import itertools
@@ -16,22 +16,35 @@ from twinvm.fuzz.operators.values import random_integers
 
 
 def static_flow(rng: Random) -> Sample:
-    size, writer = rng.choice((2, 3, 20, 70)), _Writer(rng)
-    tensor, pair = f"Tensor[({size}), int32]", "(%state.0, %state.1)"
-    names = ["%x", "%state.0", "%state.1"]
-    helper = writer.loop(["%x", "%y"], depth=0) if rng.random() < 0.6 else writer.pair(["%x", "%y"])
-    text = f"""def @initial_state() {{ (ones([{size}], "int32"), zeros([{size}], "int32")) }}
-def @step(%x: {tensor}, %y: {tensor}, %n: int32) -> ({tensor}, {tensor}) {{
-if (%n > 3) {{ @again(%y, %x) }} else {{ {helper} }} }}
-def @again(%x: {tensor}, %y: {tensor}) -> ({tensor}, {tensor}) {{ (%x - %y, %x) }}
-def @main(%x: {tensor}, %n: int32, %state: ({tensor}, {tensor})) {{
+    """One of static shapes keeps a state. In C, two of its parameters' names come to the same."""
+    size, batch, writer = rng.choice((2, 3, 20, 70)), rng.choice((1, 1, 2)), _Writer(rng)
+    stated, shape = rng.choice(
+        (
+            *[(f"{size}", [size])] * 3,
+            *[(f"b, {size}", [batch, size])] * 2,
+            ("b, m", [batch, size]),
+        )
+    )
+    tensor, state = f"Tensor[({stated}), int32]", "(%state.0, %state.1)"
+    pair, names = f"({tensor}, {tensor})", ["%x", "%State_0", "%state.0", "%state.1"]
+    initial = f'def @initial_state() {{ (ones({shape}, "int32"), zeros({shape}, "int32")) }}\n'
+    helper = writer.loop(["%x", "%y"], depth=0) if rng.random() < 0.4 else writer.pair(["%x", "%y"])
+    again = f"@turns({writer.pair(['%p.0', '%p.1', '%p.1'])}, %n - 1)"
+    again = f"let %r = {again}; (%r.1, %r.0 + %p.0)" if rng.random() < 0.15 else again
+    text = f"""def @step(%x: {tensor}, %y: {tensor}, %n: int32) -> {pair} {{
+if (%n > 3) {{ @turns((%y, %x), %n) }} else {{ {helper} }} }}
+def @turns(%p: {pair}, %n: int32) -> {pair} {{
+if (%n <= 0) {{ %p }} else if (sum(%p.0) % 5 == 0) {{ (%p.0 - %p.1, %p.0) }} else {{ {again} }} }}
+def @main(%x: {tensor}, %State_0: {tensor}, %n: int32, %state: {pair}) {{
 let %r = {writer.loop(names, depth=1)};
-({writer.value([*names, "%r.0"], depth=0)}, {rng.choice(("%r", "%r", "(%r.1, %r.0)", pair))})
+let %s = @turns(%r, %n);
+({writer.value([*names, "%r.0"], depth=1)}, {rng.choice(("%s", "%s", "(%s.1, %r.0)", state))})
 }}
 """
-    x, *state = (random_integers(rng, [size], -999, 999).astype("int32") for _ in range(3))
-    first, *others = ({"x": x, "n": np.array(n, "int32"), "state": (*state,)} for n in (3, 4))
-    return Sample(text, first, others)
+    x, y, *parts = (random_integers(rng, shape, -999, 999).astype("int32") for _ in range(4))
+    given = {"x": x, "State_0": y, "state": (*parts,)}
+    first, *others = (given | {"n": np.array(n, "int32")} for n in (3, 4, 0))
+    return Sample(initial * stated.isdigit() + text, first, others)
 
 
 @attrs.frozen
@@ -46,9 +59,11 @@ class _Writer:
         visible, made = [*own, *own, *names], f"%t{next(self._numbers)}"
         before = self.value(visible, depth)
         following = [self.value([*visible, made, made], depth) for _ in own]
-        if self.rng.random() < 0.4:  # One could be updated in place, but another is to keep it.
-            updated, delayed = self.rng.sample(range(len(own)), 2)
-            following[updated], following[delayed] = f"{own[updated]} * 3 - {made}", own[updated]
+        if self.rng.random() < 0.75:  # One could be updated in place, but another still needs it.
+            updated, other = self.rng.sample(range(len(own)), 2)
+            following[updated] = changed = f"{own[updated]} * 3 - {made}"
+            reads = f"{own[other]} - {own[updated]}"
+            following[other] = self.rng.choice((own[updated], reads, reads, changed))
         body = f"{{\nlet {made} = {before};\n{tupled(following)} }}"
         turns = f"for %i{next(self._numbers)} in range(%n)"
         return f"{{ let %last = loop ({first}) {turns} {body}; (%last.1, %last.0) }}"
@@ -58,12 +73,17 @@ class _Writer:
 
     def value(self, names: Sequence[str], depth: int) -> str:
         a, b = self.rng.choice(names), self.rng.choice(names)
+        test, side = f"sum({a}) > sum({b})", self.rng.randrange(2)
         plain = [a, a, a, f"{a} - {b} * 3", f"{a} - {b} * 3", f"{a} + reverse({b})"]
         plain += [
-            f"{a}.at[%n % 2].add({b}[0])",
-            f"if ({a}[0] > {b}[1]) {{ {a} }} else {{ {b} + 1 }}",
+            f"{a}.at[..., %n % 2].add({b}[..., 0])",
+            f"if ({test}) {{ {a} }} else {{ {b} + 1 }}",
+            f"(if ({test}) {{ ({a}, {b}) }} else {{ ({b} + 1, {a}) }}).{side}",
         ]
-        if not depth or self.rng.random() < 0.75:
+        if not depth or self.rng.random() < 0.7:
             return self.rng.choice(plain)
-        both = f"@step({a}, {b}, %n)" if self.rng.random() < 0.6 else self.loop(names, depth - 1)
-        return f"({both}).{self.rng.randrange(2)}"
+        if self.rng.random() < 0.15:  # This needs the heap after all.
+            chosen = f"if ({test}) {{ Some({a}) }} else {{ None }}"
+            return f"match ({chosen}) {{ Some(%some) => %some, None => {b} }}"
+        both = f"@step({a}, {b}, %n)" if self.rng.random() < 0.7 else self.loop(names, depth - 1)
+        return f"({both}).{side}"

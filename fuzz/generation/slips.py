@@ -10,7 +10,7 @@ import numpy as np
 from twinvm.fuzz.generation.loops import OPERATOR, with_kernel
 from twinvm.fuzz.generation.programs import Sample
 
-_LOOPS = 6
+_LOOPS = 8
 _RANGES = ("m", "m", "1, m", "m - 1", "m + 1", "m - 1, -1, -1", "m, 0, -1", "0, m, 2", "m // 2 + 1")
 _INDICES = ("j", "j", "j + 1", "j + 1", "j - 1", "j - 1", "m - j", "m - 1 - j", "2 * j")
 _TESTS = ("j > 0", "j >= 0", "j < 1", "j < m", "j <= m", "j < m - 1", "j + 1 >= m", "j >= m")
@@ -32,7 +32,11 @@ def slipping_kernel(rng: Random) -> Sample:
 
 
 def _body(rng: Random) -> list[str]:
-    first, second = (f"out[{place}] += x[{rng.choice(_INDICES)}]" for place in (0, 1))
+    index = rng.choice(_INDICES)
+    first, second = f"out[0] += x[{index}]", f"out[1] += x[{rng.choice(_INDICES)}]"
+    if rng.random() < 0.3:  # Only the run can tell that the first passes, and it proves no more.
+        place = f"int(which[0]) * 0 + {rng.choice(('m - 1', '0'))}"
+        return [f"k = {place}", "out[0] += x[k]", f"out[1] += x[k {rng.choice('+-')} 1]"]
     test = f"if {rng.choice(_TESTS)}:"
     return rng.choice(
         (

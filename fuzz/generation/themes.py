@@ -9,14 +9,14 @@ import numpy as np
 
 from twinvm.base.floatenv import ieee_environment
 from twinvm.fuzz.generation import functions, structures
-from twinvm.fuzz.generation.draft import Draft, Local, Scope, Style, listed, tupled
+from twinvm.fuzz.generation.draft import BOOL, INT, Draft, Local, Scope, Style, listed, tupled
 from twinvm.fuzz.generation.extensions import exchange
 from twinvm.fuzz.generation.flow import static_flow
 from twinvm.fuzz.generation.loops import kernel_program
 from twinvm.fuzz.generation.marathons import marathon
 from twinvm.fuzz.generation.palette import Palette
-from twinvm.fuzz.generation.programs import FUEL, Sample, any_step, finished
-from twinvm.fuzz.generation.sizes import hidden, is_plain_data
+from twinvm.fuzz.generation.programs import FUEL, Sample, any_step, finished, results_of
+from twinvm.fuzz.generation.sizes import hidden, is_plain_data, sizes_of
 from twinvm.fuzz.generation.slips import slipping_kernel
 from twinvm.fuzz.generation.stateful import stateful_program
 from twinvm.fuzz.generation.supply import make, parameter, random_data_type, random_type
@@ -28,13 +28,13 @@ _CHEAP_OPERATORS = ("add", "negative", "reshape", "concatenate", "take", "shape_
 _SCALARS = ("int32", "int64", "uint8", "float32", "float32", "float64", "float64", "float16")
 
 
-def _main(rng: Random, steps: int) -> Scope:
+def _main(rng: Random, steps: int, is_known: bool = False) -> Scope:
     style = Style(
         operators=list(map(find_operator, _CHEAP_OPERATORS)),
         edges=Edges.MILD,
         structure=0.9,
         dynamism=rng.choice((0, 0.5, 1.5)),
-        constants=0.15,
+        constants=0.9 if is_known else 0.15,
         large=False,
         may_fail=rng.random() < 0.3,
         palette=Palette(),
@@ -54,6 +54,19 @@ def control(rng: Random) -> Sample:
         given = parameter(main, TensorType(before, dtype))
         main.bind(f"reshape({given}, {list(after)})", TensorType(after, dtype))
     return finished(main, main.unused)
+
+
+def known_values(rng: Random) -> Sample:
+    """Much of it is decided as it is compiled: branches, matches, and checks that may fail."""
+    main = _main(rng, steps=rng.randint(2, 4), is_known=True)
+    for test in rng.sample(("1 < 2", "2 < 1", "True", "False"), 2):
+        (then, otherwise), type_ = structures.arm_bodies([main.nested(), main.nested()])
+        main.bind(f"if ({test}) {then} else {otherwise}", type_)
+    structures.construction(main)
+    structures.matching(main)
+    table, late = parameter(main, TensorType((3,), "int32")), parameter(main, BOOL)
+    main.bind(f"if ({late}) {{ {table}[1 + {rng.randint(1, 2)}] }} else {{ 0 }}", INT)
+    return finished(main, results_of(main))
 
 
 def closures_for_the_host(rng: Random) -> Sample:
@@ -128,6 +141,19 @@ def recursion(rng: Random) -> Sample:
     return Sample(definition("@f") + definition("@g") + main, {FUEL: fuel} | inputs)
 
 
+def tree_recursion(rng: Random) -> Sample:
+    """A short function that calls itself twice, and so has a copy of itself inlined."""
+    dtype = rng.choice(_SCALARS)
+    type_ = TensorType(rng.choice(((), (), (3,))), dtype)
+    left, right = (f"@f(%n - {rng.randint(1, 2)}, {x})" for x in ("%x", "%x + %x"))
+    text = f"""def @f(%n: int32, %x: {type_}) -> {type_} {{
+if (%n <= 0) {{ %x }} else {{ {left} {rng.choice("+-")} {right} }} }}
+def @main(%n: uint8, %x: {type_}) {{ @f(cast(%n % 8, "int32"), %x) }}
+"""
+    x = random_values(rng, sizes_of(type_), dtype, Edges.NONE)
+    return Sample(text, {"n": np.array(rng.randint(3, 7), "uint8"), "x": x})
+
+
 _FORGET = """def @forget(%x: Tensor[(?), int8], %turns: int32) -> Tensor[(?), int8] {
 if (%turns > 0) { @forget(%x, %turns - 1) } else { %x } }
 """
@@ -192,8 +218,11 @@ Theme: TypeAlias = Callable[[Random], Sample]
 THEMES: tuple[Theme, ...] = (
     *(control, custom_kernel, closures_for_the_host, sizes, externals, stateful),
     *(data_for_the_host, custom_kernel, recursion, slipping_kernel, marathon),
+    *(known_values, tree_recursion),
 )
-THEMES_FOR_C: tuple[Theme, ...] = (static_flow, data_for_the_host, static_flow, stateful, control)
+THEMES_FOR_C: tuple[Theme, ...] = (
+    *(static_flow, data_for_the_host, static_flow, stateful, static_flow, control, stateful),
+)
 
 
 @ieee_environment()

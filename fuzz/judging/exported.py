@@ -1,6 +1,10 @@
 """Runs exported functions as their users do: linked into a C program."""
 
-from collections.abc import Sequence
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import attrs
@@ -9,6 +13,7 @@ import numpy as np
 from twinvm.base.errors import (
     ArgumentError,
     BoundsError,
+    CompileError,
     InternalError,
     LimitError,
     MatchError,
@@ -28,14 +33,16 @@ from twinvm.ir.dtypes import Array
 from twinvm.ir.module import INITIAL_STATE, Module
 from twinvm.ir.nodes import holds_function
 from twinvm.ir.ops.custom_calls import ExternalCall
+from twinvm.ir.target import Target
 from twinvm.ir.types import TensorType, TupleType, components, type_symbols
 from twinvm.ir.values.data import Value, tensors
 from twinvm.ir.values.program import Callee, Program
 from twinvm.ir.values.routes import keeps_state
-from twinvm.ir.values.signature import Arguments, Signature
+from twinvm.ir.values.signature import Arguments, Signature, bind_arguments
 from twinvm.ir.walk import all_bindings
 from twinvm.vm.export.exporter import Export, export_function
 from twinvm.vm.export.flatten import SIZE
+from twinvm.vm.llvm.machine import host_machine
 from twinvm.vm.llvm.objects import Effort
 
 _ERRORS = {
@@ -62,37 +69,72 @@ def as_c_tells_it(outcome: Outcome) -> Outcome:
 
 
 class ExportedProgram(Program):
-    """Its C program is built in `folder`."""
+    """Its C programs are built in `folder`.
+
+    On one thread it is exported as for a microcontroller: with the sizes of its first call fixed,
+    for calls at those sizes, and for a machine with no heap unless it needs one.
+    """
 
     def __init__(self, module: Module, setup: VmSetup, folder: Path) -> None:
         super().__init__(module)
         if not has_c_compiler():
             raise LimitError("there is no C compiler")
         self._setup, self._folder = setup, folder
+        self._is_small = setup.threads == 1
 
     def _callee(self, name: str, signature: Signature) -> Callee:
-        options, is_hasty = self._setup.options, self._setup.hasty
-        first = tensors(Interpreter(self.module)[INITIAL_STATE]()) if keeps_state(signature) else []
-        export = export_function(
-            self.module,
-            "fuzzed",
-            function=name,
-            target=options.target,
-            opt_level=options.opt_level,
-            threads=options.threads or 1,
-            initial_state=first,
-            most_effort=Effort.LEAST if is_hasty else Effort.VECTORIZE,
-            allows_flow=options.threads == 1,  # As for a microcontroller.
-        )
-        driver = Driver.built([export], self._folder, more=_state_check(export, first))
+        general = self._built(name, signature, {})
+        fixed: dict[tuple[tuple[str, int], ...], tuple[Export, Driver]] = {}
 
         def invoke(arguments: Arguments) -> Value:
+            sizes = _sizes_in(signature, arguments) if self._is_small else {}
+            if sizes and not fixed:
+                fixed[(*sizes.items(),)] = self._built(name, signature, sizes)
+            export, driver = fixed.get((*sizes.items(),), general)
             ((status, outputs),) = driver.run([(export, port_values(export, signature, arguments))])
             if outputs is None:
                 raise _ERRORS.get(status.name, InternalError)(status.name)
             return assembled(export.spreader, signature.result, iter(outputs))
 
-        return Callee(_left_to_c(signature, export), invoke)
+        return Callee(_left_to_c(signature, general[0]), invoke)
+
+    def _built(
+        self, name: str, signature: Signature, sizes: Mapping[str, int]
+    ) -> tuple[Export, Driver]:
+        options = self._setup.options
+        first = tensors(Interpreter(self.module)[INITIAL_STATE]()) if keeps_state(signature) else []
+        exported = partial(
+            export_function,
+            self.module,
+            "fuzzed" if self._is_small else "2 fuzzed",
+            function=name,
+            opt_level=options.opt_level,
+            threads=options.threads or 1,
+            initial_state=first,
+            most_effort=Effort.LEAST if self._setup.hasty else Effort.VECTORIZE,
+        )
+        export = None
+        is_static = sizes or not type_symbols(TupleType(signature.type.params))
+        if self._is_small and is_static and sys.platform == "linux":
+            with suppress(CompileError):
+                # Such a machine takes a batch to be of 1.
+                stated = {symbol: size for symbol, size in sizes.items() if size != 1}
+                export = exported(target=_without_heap(options.target), sizes=stated)
+        export = export or exported(target=options.target, sizes=sizes, allows_flow=self._is_small)
+        folder = Path(tempfile.mkdtemp(dir=self._folder))
+        return export, Driver.built([export], folder, more=_state_check(export, first))
+
+
+def _without_heap(target: Target) -> Target:
+    """It names no system, but its objects link here."""
+    return attrs.evolve(target, triple=f"{host_machine().architecture}-unknown-unknown-elf")
+
+
+def _sizes_in(signature: Signature, arguments: Arguments) -> Mapping[str, int]:
+    """Empty if they do not fit."""
+    with suppress(ArgumentError):
+        return bind_arguments(signature, arguments.values, {}).symbols
+    return {}
 
 
 def _state_check(export: Export, first: Sequence[Array]) -> str:

@@ -98,8 +98,8 @@ class Machines:
         if not setup.native:
             return Executable(self.module, watched(self.step_tier(setup)), options)
         if setup.hasty:
-            return Executable(
-                self.module, hasty_tier(self.compilation(setup).bytecode, True), options
-            )
-        executable = executable_of(self.compilation(setup), True, options)
+            tier = hasty_tier(self.compilation(setup).bytecode, True)
+            executable = Executable(self.module, tier, options)
+        else:
+            executable = executable_of(self.compilation(setup), True, options)
         return reloaded(executable) if setup.saved else executable

@@ -32,6 +32,7 @@ from twinvm.fuzz.judging.calls import Call, made_up_calls
 from twinvm.fuzz.judging.derivatives import assess_derivatives, derivatives_sample, derivatives_text
 from twinvm.fuzz.judging.expected import departure_from_statement, statement_of
 from twinvm.fuzz.judging.exported import as_c_tells_it
+from twinvm.fuzz.judging.forks import complaint_about_fork
 from twinvm.fuzz.judging.limits import complaint_about_limits, far_within
 from twinvm.fuzz.judging.machines import Machines
 from twinvm.fuzz.judging.setups import Setup, VmSetup, as_engine
@@ -49,19 +50,20 @@ from twinvm.ir.gradients import check_module
 from twinvm.ir.module import Module, parse_module
 from twinvm.ir.nodes import OpCall, holds_function
 from twinvm.ir.ops.printing import PRINT
+from twinvm.ir.text.scanner import METADATA
 from twinvm.ir.types import TupleType
 from twinvm.ir.values.data import Value, tensors
 from twinvm.ir.values.limits import Limits
 from twinvm.ir.values.program import Program
 from twinvm.ir.values.signature import arrange_arguments, bind_arguments, global_signature
 from twinvm.vm.decisions import recording
-from twinvm.vm.executable import poisoned
+from twinvm.vm.executable import Executable, poisoned
 
 PROGRAM_FILE = "program.relay"
 LIMITS = Limits(timeout=20, memory=512 << 20, depth=10_000)
 _FORMULA_CHECKS_PER_CALL = 2
-_LONGEST_HASTILY_PRINTED = 4000
-"""Characters. A longer text is mostly weights."""
+_MOST_HASTILY_PRINTED = 4000
+"""Characters of weights. More take long to print, and show nothing new."""
 _HASTY_STREAMS = 0.4
 _INTERPRETED_STREAMS = 0.1
 
@@ -173,7 +175,8 @@ class _Trial:
                     return fault
             self.sample, module = self.derived or (self.sample, module)
         with self.tally.timing("print and parse"):
-            is_spared = _is_hasty(setups) and len(self.sample.text) > _LONGEST_HASTILY_PRINTED
+            weights = self.sample.text.partition(METADATA)[2]
+            is_spared = _is_hasty(setups) and len(weights) > _MOST_HASTILY_PRINTED
             if not is_spared and (difference := printing_mismatch(module)):
                 return Fault("printer", "", str(difference))
         with closing(Machines(module, self.limits, self.tally)) as vms:
@@ -199,10 +202,20 @@ class _Trial:
             with self.tally.timing("limits"):
                 if complaint := complaint_about_limits(vms, setup, self.sample):
                     yield Fault("limit", "", f"{setup.name}: {complaint}", setup.name)
-            if setup.saved and (complaint := bad_option_accepted(vms.executable(setup))):
+            if setup.saved and (
+                complaint := self._complaint_about_hosts(vms, vms.executable(setup))
+            ):
                 yield Fault("error", "", complaint, setup.name)
         if loaded and FUEL not in self.sample.inputs and not self.derived:
             yield self._stream(vms, loaded)
+
+    def _complaint_about_hosts(self, vms: Machines, executable: Executable) -> str | None:
+        result = global_signature(vms.module, "main").result
+        if (complaint := bad_option_accepted(executable)) or holds_function(
+            vms.module.types, result
+        ):
+            return complaint
+        return complaint_about_fork(executable, self.sample.inputs)
 
     def _derivatives(self, module: Module) -> Fault | None:
         signature, text = global_signature(module, "main"), self.sample.text

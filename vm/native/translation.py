@@ -106,7 +106,7 @@ class Translation:
 
 
 def _making(machine: Machine, effort: Effort) -> str:
-    """The runtime's functions that make and free values: to inline if LLVM optimises, or to call."""
+    """The functions that make and free values: to inline if LLVM optimises, or else to call."""
     text = runtime_text(("making",), machine)
     if effort is Effort.LEAST:
         return "\n".join(f"declare {heading}" for heading in _EXPORTED.findall(text))

@@ -26,9 +26,15 @@ from twinvm.fuzz.generation.networks.network import (
     Span,
     Tensor,
 )
-from twinvm.fuzz.generation.networks.products import Convolution, Product, folded, narrow_table
-from twinvm.fuzz.generation.networks.rearranging import buffers, index_maps, rows
-from twinvm.fuzz.generation.networks.reductions import Normalisation, Statistics
+from twinvm.fuzz.generation.networks.products import (
+    SPARSE,
+    Convolution,
+    Product,
+    folded,
+    narrow_table,
+)
+from twinvm.fuzz.generation.networks.rearranging import buffers, index_maps, rows, updates
+from twinvm.fuzz.generation.networks.reductions import Normalisation, Statistics, dot_products
 from twinvm.fuzz.generation.networks.weights import coded_weights
 from twinvm.ir import dtypes
 from twinvm.ir.dtypes import DType
@@ -75,12 +81,13 @@ def packed_product(net: Network) -> Tensor:
     bits, is_signed, block_size = net.choice(4, 4, 2), net.flag(), net.choice(16, 32)
     blocks, columns = net.size(1, 4), net.size(65, 90)
     codes = net.constant(net.random((columns, blocks * block_size * bits // 8), "uint8"))
-    scales = net.constant(net.random((columns, blocks), net.dtype("float32"), 0.1))
+    dtype, size = net.dtype("float32", "float32", "float16"), net.choice(0.1, 0.1, 2.0**-120)
+    scales = net.constant(net.random((columns, blocks), dtype, size if dtype == "float32" else 0.1))
     middle = net.constant(0 if is_signed or net.flag(0.3) else 1 << (bits - 1), "int32")
     layout = {"bits": bits, "signed": is_signed, "block_size": block_size}
     weights = net.call("qnn.dequantize_packed", codes, scales, middle, **layout)
-    x = net.data((net.length(*net.choice((1, 2), (1, 12))), weights.shape[-1]), weights.dtype)
-    return net.call("nn.dense", x, weights)
+    x = net.data((net.length(*net.choice((1, 2), (1, 12))), weights.shape[-1]), "float32")
+    return net.call("nn.dense", x, net.cast(weights, x.dtype))
 
 
 def coded_product(net: Network) -> Tensor:
@@ -190,6 +197,10 @@ _BY_VECTOR = Product((1, 1), (3, 40), (3, 40), ("float32", "int32"), 0, batched=
 _BY_WIDE_MATRIX = attrs.evolve(_BY_VECTOR, depth=(1, 14), columns=(100, 1100), across=1)
 _TOKEN = Product((1, 3), (5, 70), (5, 70), _BYTES, constant=1)
 _SOFTMAX = Normalisation((1, 5), (2, 40), kinds=("nn.softmax", "nn.softmax", "mean"))
+_SPARSE_ROWS = Product((1, 9), (4, 18), (64, 100), batched=0.2, narrow=0.1, **SPARSE)
+_SPARSE_PIXELS = Convolution((2, 9), (4, 10), (64, 72), taps=(1, 2, 2), narrow=0.1, **SPARSE)
+_LONG_WINDOWS = Convolution((9, 40), (1, 1), (1, 2), (2, 12), (6, 7), _DTYPES)
+_ALL_PADDING = Convolution((2, 4), (1, 3), (1, 5), (1, 3), (1, 2), _DTYPES, 0, growth=40)
 _REAL_EDGES = partial(edge_values, among=("float32", "float32", *dtypes.FLOAT, "float64"))
 
 MINIATURES: tuple[Model, ...] = (
@@ -202,7 +213,10 @@ MINIATURES: tuple[Model, ...] = (
     Several(quantised_activations, 2, views=0.2),
     *(MOVEMENT["shuffles"], buffers, in_order, narrow_values, narrow_table),
     *(_REAL_EDGES, partial(edge_values, among=dtypes.INTEGER)),
-    *(shape_arithmetic, growing_cache, updated_table, MOVEMENT["updated narrow table"]),
+    *(shape_arithmetic, updated_table, growing_cache, Several(updates, 2)),
+    *(Several(each, 2, views=0.3) for each in (_SPARSE_ROWS, _LONG_WINDOWS, _ALL_PADDING)),
+    *(Several(MOVEMENT[name], 2) for name in ("phases", "masked halves")),
+    *(_SPARSE_PIXELS, dot_products, Several(rows, 3)),
 )
 QUANTISED_MINIATURES: tuple[Model, ...] = (
     Several(_TOKEN, 3, views=0.1),

@@ -33,9 +33,12 @@ def _around(
     net: Network, shape: list[int], dtype: DType, contraction: Contraction, is_sparse: bool
 ) -> Tensor:
     """One layer, often between others that leave it buffers to reuse."""
-    x = viewed(net, net.random(shape, dtype), net.input)
-    if is_sparse:
-        x = net.call("nn.relu", x)
+    array = net.random(shape, dtype)
+    if is_sparse and net.flag(0.3):
+        x = viewed(net, array, lambda stored: net.call("nn.relu", net.input(stored)))
+    else:
+        x = viewed(net, array, net.input)
+        x = net.call("nn.relu", x) if is_sparse else x
     is_inside = net.flag(0.3) and not is_sparse
     y = layer(net, net.call("negative", x) if is_inside else x, contraction)
     if net.flag(0.15):
@@ -288,7 +291,7 @@ _NARROW = Product((1, 30), (30, 200), (30, 100), ("float32",), 0.9, batched=0.15
 _BY_VECTOR = Product((1, 1), (1, 30), (9, 60), (*_QUICK, "float64", "int8"), constant=0)
 _AHEAD = Product((257, 300), (850, 1250), (17, 36), _QUICK, constant=0, across=1, dynamic=0)
 _ONE_TILE = Product((1, 6), (2, 90), (1, 2), _FLOATS, constant=0, across=1, dynamic=0, unit=192)
-_SPARSE: dict[str, Any] = {"dtypes": ("float32",), "constant": 1, "links": 8, "is_sparse": True}
+SPARSE: dict[str, Any] = {"dtypes": ("float32",), "constant": 1, "links": 8, "is_sparse": True}
 
 PRODUCTS: dict[str, Model] = {
     "small product": Product((1, 20), (1, 40), (1, 70), batched=0.6),
@@ -326,10 +329,10 @@ PRODUCTS: dict[str, Model] = {
     ),
     "narrow table": narrow_table,
     "narrow blocks": packed_layer,
-    "sparse rows": Product((1, 90), (4, 26), (64, 210), batched=0.2, **_SPARSE),
-    "sparse pixels": Convolution((4, 50), (4, 11), (64, 110), (1, 2), (1, 2, 3), **_SPARSE),
+    "sparse rows": Product((1, 90), (4, 26), (64, 210), batched=0.2, **SPARSE),
+    "sparse pixels": Convolution((4, 50), (4, 11), (64, 110), (1, 2), (1, 2, 3), **SPARSE),
     "sparse and transposed": Convolution(
-        (4, 12), (4, 9), (64, 80), taps=(2, 3), is_transposed=True, **_SPARSE
+        (4, 12), (4, 9), (64, 80), taps=(2, 3), is_transposed=True, **SPARSE
     ),
     "no terms": Product((1, 9), (0, 0), (1, 40), batched=0.4),
     "stem": Convolution((25, 200), (1, 4), (4, 40), taps=(3, 3, 5, 7)),

@@ -152,3 +152,20 @@ def buffers(net: Network) -> Tensor:
         net.output(net.cast(net.call("scatter_elements", x, places, x), net.dtype(*dtypes.NARROW)))
     net.output(made[-2])
     return last
+
+
+def updates(net: Network) -> Tensor:
+    """Rows are written into a small table, from any of its earlier states. Places often repeat."""
+    dtype = net.dtype("int32", "float32", *dtypes.NARROW)
+    made = [net.call("negative", net.data((net.length(2, 4), net.choice(1, 3, 9)), dtype))]
+    for _ in range(net.choice(2, 3, 3)):
+        table, count = made[-1], net.choice(1, 1, 3)
+        places, read = (_indices(net, count, 2) for _ in range(2))
+        rows = net.call("take", net.choice(made[0], *made), read, axis=0)
+        if dtype in dtypes.NARROW and net.flag(0.4):  # The program widens it, and not the operator.
+            wide = net.dtype("float32", "float64")
+            table, rows = net.cast(table, wide), net.data(rows.shape, wide)
+        indices, mode = net.call("expand_dims", places, axis=0), net.choice("update", "add")
+        made.append(net.cast(net.call("scatter_nd", table, indices, rows, mode=mode), dtype))
+    net.output(net.call("sum", net.choice(*made[:-1]), axis=[0]))
+    return made[-1]
