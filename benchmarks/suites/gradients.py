@@ -101,6 +101,18 @@ LOOPS = {
         [(64, 64), (64,)],
         [(LONG, 64)],
     ),
+    "a gated cell that slices its weights": Work(
+        """sum(loop (%h = %p.1) for %i in range(%turns) {
+             let %gate = sigmoid(%h @ %p.0[:, :64] + %data.0[%i]);
+             %gate * %h + (1 - %gate) * tanh(%h @ %p.0[:, 64:]) })""",
+        [(64, 128), (64,)],
+        [(LONG, 64)],
+    ),
+    "a moving average of rows": Work(
+        "sum(loop (%m = zeros([64])) for %i in range(%turns) { 0.9 * %m + 0.1 * %p.0[%i] })",
+        [(LONG, 64)],
+        [],
+    ),
     "reading rows of a table": Work(
         "loop (%s = 0.0) for %i in range(%turns) { %s + sum(tanh(%p.0[%i * 7 % %turns])) }",
         [(LONG, 64)],

@@ -10,7 +10,7 @@ from twinvm.fuzz.generation import operations
 from twinvm.fuzz.generation.draft import Draft, Scope, Style
 from twinvm.fuzz.generation.palette import Palette
 from twinvm.fuzz.generation.programs import Sample, any_step, finished, results_of
-from twinvm.fuzz.generation.sizes import is_plain_data, is_sized
+from twinvm.fuzz.generation.sizes import annotation, is_plain_data, is_sized, loosened
 from twinvm.fuzz.generation.supply import (
     is_small,
     make,
@@ -25,6 +25,10 @@ from twinvm.ir.gradients.operators.functions import WITHOUT_DERIVATIVE
 from twinvm.ir.ops.catalogue import built_in_operators, find_operator
 from twinvm.ir.types import FunctionType, TensorType, TupleType
 
+_SLICES = (
+    *("{}[0]", "{}[-1, ::-1]", "{}[1:][0]", "{}.T[:, 1]"),
+    *("sum({}[:1], 0)", "squeeze(split({}, 2).1, 0)", "{}[1, 0]"),
+)
 _IN_FLOAT64 = 0.85
 """Finite differences can judge no other dtype."""
 
@@ -58,7 +62,20 @@ def generate_differentiable(
 
 
 def _step(scope: Scope) -> None:
-    (_derivative if scope.flag(0.08) else any_step)(scope)
+    scope.rng.choices((_derivative, _loop_over_slices, any_step), (8, 4, 88))[0](scope)
+
+
+def _loop_over_slices(scope: Scope) -> None:
+    """Each turn takes the same parts of some weights, which may come in a tuple."""
+    rng, dtype, width = scope.rng, random_dtype(scope, FLOAT), scope.rng.randint(1, 3)
+    stated = loosened(TensorType((2, width), dtype), rng, scope.draft.style.dynamism / 2)
+    weights, row = obtain(scope, stated), TensorType((width,), dtype)
+    held, state = (scope.draft.name(stem) for stem in ("%w", "%h"))
+    first, read = rng.choice(((weights, held), (f"({weights}, 1)", f"{held}.0")))
+    a, b = (rng.choice(_SLICES).format(read) for _ in range(2))
+    start = f"{state}: {annotation(row)} = {obtain(scope, row)}, {held} = {first}"
+    turns = f"for {scope.draft.name('%i')} in range({rng.randint(0, 3)})"
+    scope.bind(f"(loop ({start}) {turns} {{ (sin({state} * {a} + {b}), {held}) }}).0", row)
 
 
 def _derivative(scope: Scope) -> None:

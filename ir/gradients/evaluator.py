@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import suppress
 
 import attrs
 
@@ -181,11 +182,9 @@ class Evaluator(ABC):
     def _operator(self, var: Var, written: nodes.OpCall, frame: Frame, code: Code) -> Value:
         args = [self._stored(arg, frame, code) for arg in written.args]
         args = list(map(code.opened, args)) if self.is_inside else args
-        try:
-            call = _restated(written, args, frame, code)
-            type_ = operator_type(call)
-        except TypeCheckError:
-            # The sizes that are known here are ones that only a run may complain of.
+        call = _restated(written, args, frame, code)
+        if (type_ := _type_as_text(call)) is None:
+            # The sizes that are known here are left to the run.
             names = {name for arg in written.args for name in type_symbols(arg.type)}
             names.update(walk.symbols_read(written))
             sizes = {k: code.symbol_for(size) for k, size in frame.sizes.items() if k in names}
@@ -281,6 +280,14 @@ def _restated(call: nodes.OpCall, args: Sequence[Atom], frame: Frame, code: Code
     sizes: dict[str, Dim] = frame.sizes
     call = walk.substitute_dims(call, sizes) if sizes else call
     return attrs.evolve(call, args=tuple(args), span=code.span)
+
+
+def _type_as_text(call: nodes.OpCall) -> Type | None:
+    """None if it is refused, or has a size that would be read as one of `newshape`'s codes."""
+    if all(formula.symbols for formula in walk.formulas_read(call)):
+        with suppress(TypeCheckError):
+            return operator_type(call)
+    return None
 
 
 def _composite_body(call: nodes.OpCall) -> Block | None:

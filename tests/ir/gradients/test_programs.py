@@ -6,6 +6,7 @@ from derivatives import assert_derivatives_fit, direction
 
 import twinvm as tw
 from twinvm.fuzz.compare.audits import printing_mismatch
+from twinvm.interp.interpreter import Interpreter
 
 V = np.array([0.3, -1.2, 0.8])
 M = np.arange(12.0).reshape(4, 3) / 7 - 0.6
@@ -175,6 +176,30 @@ PROGRAMS = {
         """loop (%h = %x[0], %k = %x.T[:, :2]) for %i in range(3) {
              (sin(%x @ %h @ %x + %x[1:].T @ %x[1:, 0]), sin(%x.T @ (%x @ %k))) }""",
     ),
+    "slices of the same weights at each turn": (
+        "M",
+        M,
+        """let %layer = Layer(%x[3], 0.5, 2);
+           loop (%h = %x[0]) for %i in range(3) {
+             let (%top, %bottom) = split(%x, 2);
+             sin(%h @ %top.T @ %bottom + %x[1:][%i] * %x[-1, 0] + %layer.w[::-1]) }""",
+    ),
+    "slices in a recursion over a tree": (
+        "M",
+        M,
+        "@fold(%x, Both(Leaf(%x[0]), Scaled(0.5, Both(Leaf(%x[1]), Leaf(%x[3])))))",
+        """def @fold(%w: M, %term: Term) -> V {
+             match (%term) {
+               Leaf(%v) => %v * %w[0],
+               Scaled(%k, %t) => %k * @fold(%w, %t),
+               Both(%a, %b) => sin(@fold(%w, %a) @ %w[:3] + @fold(%w, %b) @ %w[1:]),
+             } }""",
+    ),
+    "a slice that would fail, in a loop of no turns": (
+        "Tensor[(n, 3), float64]",
+        M,
+        "loop (%h = sin(%x[0])) for %i in range(n - 4) { %h * %x[7] }",
+    ),
     "a gradient": ("V", V, "grad(fn (%v) { sum(nn.softmax(%v * %x) * sort(%v)) })(%x)"),
     "a gradient of a loop": (
         "V",
@@ -227,7 +252,37 @@ def test_both_modes_go_through(name):
     check(module_of(type_, *text), x)
 
 
-@pytest.mark.parametrize("name", ["reads in a loop", "a lazy list", "a closure over a size"])
+def test_a_slice_of_weights_is_taken_once_for_all_turns():
+    text = """def @main(%w: Tensor[(64, 128), float32], %h: Tensor[(64), float32], %turns: int32) {
+      grad(fn (%w) { sum(loop (%h = %h) for %i in range(%turns) { %h @ %w[:, 64:] }) })(%w) }"""
+    module, w = tw.parse(text), np.tile(np.eye(64, dtype="float32"), 2)
+
+    def passes_over_weights(turns):
+        sizes = []
+        Interpreter(module, observer=lambda call, args, y: sizes.append(np.size(y)))(
+            w, w[0, :64], turns
+        )
+        return sizes.count(w.size)
+
+    assert passes_over_weights(20) == passes_over_weights(2) > 0
+
+
+def test_a_size_that_turns_out_to_be_0_is_not_printed_as_a_code_of_reshape():
+    definition = "def @turned(%x: Tensor[(n, 3), float64]) { reshape(%x, [3, n]) }"
+    module = module_of("Tensor[(0, 3), float64]", "@turned(%x)", definition)
+    _, y, _ = tw.interpret(tw.parse(str(module)))(M[:0], M[:0])
+    assert y.shape == (3, 0)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "reads in a loop",
+        "a lazy list",
+        "a closure over a size",
+        "slices in a recursion over a tree",
+    ],
+)
 def test_the_text_of_a_derivative_reads_back_as_the_same_module(name):
     type_, _, *text = PROGRAMS[name]
     assert printing_mismatch(module_of(type_, *text)) is None
