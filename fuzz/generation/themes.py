@@ -90,7 +90,14 @@ def data_for_the_host(rng: Random) -> Sample:
     structures.matching(main)
     _checked_sizes(main)
     structures.construction(main)
-    return finished(main, [*given, *(each for each in main.unused if is_plain_data(each.type))])
+    results = [*given, *(each for each in main.unused if is_plain_data(each.type))]
+    if rng.random() < 0.5:  # No tensor shows this size, so C is asked for it.
+        main.draft.params.append("%rows: List[Tensor[(2, width), int32]]")
+        main.draft.inputs["rows"] = [
+            random_values(rng, (2, rng.randint(1, 3)), "int32", Edges.NONE)
+        ]
+        results.append(Local("(%rows, width + 0)", TupleType(())))
+    return finished(main, results)
 
 
 def _checked_sizes(main: Scope) -> None:

@@ -113,14 +113,17 @@ class ExportedProgram(Program):
             initial_state=first,
             most_effort=Effort.LEAST if self._setup.hasty else Effort.VECTORIZE,
         )
-        export = None
+        hosted = partial(exported, target=options.target, sizes=sizes, allows_flow=self._is_small)
         is_static = sizes or not type_symbols(TupleType(signature.type.params))
         if self._is_small and is_static and sys.platform == "linux":
-            with suppress(CompileError):
-                # Such a machine takes a batch to be of 1.
-                stated = {symbol: size for symbol, size in sizes.items() if size != 1}
+            stated = {k: n for k, n in sizes.items() if n != 1 or k not in _batches(signature)}
+            try:
                 export = exported(target=_without_heap(options.target), sizes=stated)
-        export = export or exported(target=options.target, sizes=sizes, allows_flow=self._is_small)
+            except CompileError:
+                if (export := hosted()).workspace_size is not None:
+                    raise
+        else:
+            export = hosted()
         folder = Path(tempfile.mkdtemp(dir=self._folder))
         return export, Driver.built([export], folder, more=_state_check(export, first))
 
@@ -128,6 +131,12 @@ class ExportedProgram(Program):
 def _without_heap(target: Target) -> Target:
     """It names no system, but its objects link here."""
     return attrs.evolve(target, triple=f"{host_machine().architecture}-unknown-unknown-elf")
+
+
+def _batches(signature: Signature) -> set[str | None]:
+    """The symbols that a machine with no heap takes to be 1."""
+    shapes = (each.shape for each in signature.type.params if isinstance(each, TensorType))
+    return {dims.symbol_name(s[0]) for s in shapes if len(s) > 1 and not dims.symbols_of(*s[1:])}
 
 
 def _sizes_in(signature: Signature, arguments: Arguments) -> Mapping[str, int]:

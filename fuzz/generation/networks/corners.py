@@ -62,6 +62,7 @@ def edge_values(net: Network, among: Sequence[DType]) -> Tensor:
     down, across = net.input(edges[:, None].copy()), net.input(edges)
     for target in _some(net, net.palette.among(dtypes.ALL), 5):
         net.output(net.cast(across, target))
+    net.output(net.cast(net.call("less", down, across), dtype))
     names = (
         "divide",
         "mod",

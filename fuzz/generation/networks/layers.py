@@ -4,6 +4,7 @@ that nothing saturates or dies away.
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import attrs
@@ -26,7 +27,17 @@ NORMALISATIONS = (
     "nn.log_softmax",
     "mean",
 )
-_VIEWS = (*["transposed", "sliced", "strided"] * 2, "reversed", "padded", "broadcast", "shuffled")
+_VIEWS = (
+    *["transposed", "sliced", "strided"] * 2,
+    "reversed",
+    "padded",
+    "broadcast",
+    "shuffled",
+    "repeated",
+    "picked",
+)
+_NESTED = 0.25
+"""How much rarer a view of a view is than a view."""
 _CHEAP_ACTIVATIONS = ("nn.relu", "nn.relu", "nn.leaky_relu", "negative", "nn.hard_swish")
 _COSTLY_ACTIVATIONS = ("tanh", "sigmoid", "nn.silu", "nn.gelu")
 # Weights that just fit in 8 or 16 bits, or just do not.
@@ -67,6 +78,8 @@ def viewed(net: Network, array: Array, store: Callable[[Array], Tensor]) -> Tens
     """A tensor like `array` that is often a transpose, slice or some other view of another."""
     axis = net.choice(*range(array.ndim))
     view = net.choice(*_VIEWS)
+    if net.flag(_NESTED * net.views):
+        store = partial(viewed, net, store=store)
     match view if net.flag(net.views) else None:
         case "transposed":
             order = net.plan.sample(range(array.ndim), array.ndim)
@@ -89,6 +102,14 @@ def viewed(net: Network, array: Array, store: Callable[[Array], Tensor]) -> Tens
                 "transpose", store(array), axes=np.roll(range(array.ndim), 1).tolist()
             )
             return net.call("reshape_like", turned, store(array))
+        case "repeated" if array.size:
+            half = store(np.take(array, range(0, array.shape[axis], 2), axis))
+            return net.call(
+                "slice_like", net.call("repeat", half, repeats=2, axis=axis), store(array)
+            )
+        case "picked" if array.size:
+            places = random_integers(net.values, [array.shape[axis]], 0, array.shape[axis] - 1)
+            return net.call("take", store(array), net.input(places), axis=axis)
         case "padded" if array.shape[axis] > 2:
             inner = store(np.delete(array, [0, -1], axis))
             widths = [[1, 1] if each == axis else [0, 0] for each in range(array.ndim)]

@@ -69,7 +69,7 @@ def product(net: Network) -> Tensor:
 
 def narrow_product(net: Network) -> Tensor:
     """Just large enough for its weights to stay narrow."""
-    if net.flag(0.25):
+    if net.flag(0.4):
         spans = (2, 12), (5, 24), (24, 40), (1, 2)
         return Convolution(*spans, (2, 3), ("float32",), constant=1, narrow=1)(net)
     rows, depth = net.choice((1, 1), (1, 3), (2, 30)), net.choice((20, 40), (30, 140))
@@ -216,7 +216,8 @@ MINIATURES: tuple[Model, ...] = (
     *(shape_arithmetic, updated_table, growing_cache, Several(updates, 2)),
     *(Several(each, 2, views=0.3) for each in (_SPARSE_ROWS, _LONG_WINDOWS, _ALL_PADDING)),
     *(Several(MOVEMENT[name], 2) for name in ("phases", "masked halves")),
-    *(_SPARSE_PIXELS, dot_products, Several(rows, 3)),
+    *(_SPARSE_PIXELS, dot_products, Several(rows, 3, dynamic=0.9), buffers),
+    attrs.evolve(_LONG_WINDOWS, pixels=(2, 9), is_transposed=True),
 )
 QUANTISED_MINIATURES: tuple[Model, ...] = (
     Several(_TOKEN, 3, views=0.1),

@@ -92,10 +92,17 @@ def _accumulated(net: Network, x: Tensor) -> Tensor:
     return net.call("cumsum", x, axis=_axis(net, x))
 
 
+def _chosen(net: Network, x: Tensor) -> Tensor:
+    def arm() -> Tensor:
+        return mirrored(net, net.choice(_accumulated, _centred, unchanged)(net, x))
+
+    return net.branch(arm, arm)
+
+
 _Step = Callable[[Network, Tensor], Tensor]
 _VIEWS: tuple[_Step, ...] = (_transposed, _transposed, _shuffled, _merged, _sliced, _padded)
-_WORK: tuple[_Step, ...] = (_scaled, _scaled, mirrored, _joined, _centred, _gathered)
-_KEEPING_SHAPE: tuple[_Step, ...] = (mirrored, _scaled, _centred, _accumulated, _shuffled)
+_WORK: tuple[_Step, ...] = (_scaled, _scaled, mirrored, _joined, _centred, _gathered, _chosen)
+_KEEPING_SHAPE: tuple[_Step, ...] = (mirrored, _scaled, _centred, _accumulated, _shuffled, _chosen)
 
 
 @attrs.frozen

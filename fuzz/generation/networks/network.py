@@ -189,10 +189,9 @@ class Network:
         if not {"less_equal", "subtract"}.issubset(self.palette.operators):
             raise Unfit
         function, inner, left, pair = map(self._name, ("%f", "%s", "%n", "%p"))
-        outer, self._lines, visible = self._lines, [], len(self._visible)
-        following = step(attrs.evolve(state, text=inner), Tensor(left, (), "int32"))
-        body, self._lines = "\n".join(self._lines), outer
-        del self._visible[visible:]
+        body, following = self._block(
+            lambda: step(attrs.evolve(state, text=inner), Tensor(left, (), "int32"))
+        )
         grows = following.shape != state.shape
         count = self.size(3, 9) if grows else self.size(2, 3)
         turns = self.input(np.array(count, "int32"))
@@ -212,6 +211,21 @@ class Network:
         sizes = zip(state.shape, following.shape, strict=True)
         shape = tuple(old + count * (new - old) for old, new in sizes)
         return self._bind(f"{function}({first})", shape, state.dtype)
+
+    def branch(self, then: Callable[[], Tensor], otherwise: Callable[[], Tensor]) -> Tensor:
+        """An input decides. Both arms give a tensor of one type."""
+        test = self.input(np.array(self.values.random() < 0.5))
+        (first, a), (second, b) = self._block(then), self._block(otherwise)
+        text = f"if ({test}) {{\n{first}\n{a} }} else {{\n{second}\n{b} }}"
+        return self._bind(text, a.shape, a.dtype)
+
+    def _block(self, write: Callable[[], Tensor]) -> tuple[str, Tensor]:
+        """Its lines and its result."""
+        outer, self._lines, visible = self._lines, [], len(self._visible)
+        result = write()
+        lines, self._lines = self._lines, outer
+        del self._visible[visible:]
+        return "\n".join(lines), result
 
     def output(self, x: Tensor) -> Tensor:
         self._results.append(x)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 from twinvm.fuzz.generation.networks.layers import mirrored, viewed
 from twinvm.fuzz.generation.networks.network import SMALL, TINY, Network, Tensor
@@ -121,6 +122,11 @@ def _moved(net: Network, x: Tensor) -> Tensor:
     return net.call("reshape_like", _turned(net, x), x)
 
 
+def _worked_on(net: Network, x: Tensor) -> Tensor:
+    """By way of a buffer that only kernels see."""
+    return mirrored(net, net.call("cumsum", x, axis=1)) if net.flag(0.8) else x
+
+
 def buffers(net: Network) -> Tensor:
     """Stored steps of a few sizes, which read each other in any order and so compete for memory."""
     shape = [net.length(2, 5, chance=0.5), net.choice(2, 5, 17, 33)]
@@ -128,7 +134,9 @@ def buffers(net: Network) -> Tensor:
     for _ in range(net.choice(4, 5, 6)):
         x = net.choice(made[-1], *made)
         other = net.choice(*(each for each in made if each.shape == x.shape))
-        match net.choice("mirrored", "joined", "updated", "shuffled", "summed"):
+        match net.choice("mirrored", "joined", "updated", "shuffled", "summed", "chosen"):
+            case "chosen":
+                x = net.branch(*(partial(_worked_on, net, each) for each in (x, other)))
             case "mirrored":
                 x = net.call("cumsum", mirrored(net, x), axis=0)
             case "joined":

@@ -17,9 +17,8 @@ Store: TypeAlias = Callable[[Array], Tensor]
 
 def narrow_weights(net: Network, shape: Sizes, deviation: float, store: Store) -> Tensor:
     """Floats of some dtype, with about that `deviation`."""
-    return net.choice(_small_floats, _scaled, coded_weights, packed_weights, packed_weights)(
-        net, shape, deviation, store
-    )
+    kinds = (_small_floats, _scaled, _in_blocks, coded_weights, packed_weights, packed_weights)
+    return net.choice(*kinds)(net, shape, deviation, store)
 
 
 def _small_floats(net: Network, shape: Sizes, deviation: float, store: Store) -> Tensor:
@@ -39,6 +38,17 @@ def _scaled(net: Network, shape: Sizes, deviation: float, store: Store) -> Tenso
     zero_point = net.constant(points, "int32")
     real = net.call("qnn.dequantize", codes, scale, zero_point, axis=axis)
     return net.call("divide", real, net.constant(3, "float32")) if net.flag(0.1) else real
+
+
+def _in_blocks(net: Network, shape: Sizes, deviation: float, store: Store) -> Tensor:
+    """A scale for each block along one axis, which some of the other axes share."""
+    axis, block = net.choice(1, _axis(net, shape)), net.choice(2, 3, 4, 8, 16)
+    counts = [size if net.flag(0.4) else 1 for size in shape]
+    counts[axis] = -(-shape[axis] // block)
+    scales = net.constant(net.random(counts, "float32", deviation / 74))
+    scales = net.call("repeat", scales, repeats=block, axis=axis)
+    scales = net.call("strided_slice", scales, begin=[0], end=[shape[axis]], axes=[axis])
+    return net.call("multiply", net.cast(store(net.random(shape, "int8")), "float32"), scales)
 
 
 def coded_weights(net: Network, shape: Sizes, deviation: float, store: Store) -> Tensor:
