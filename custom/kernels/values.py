@@ -91,9 +91,13 @@ def is_number(value: object) -> bool:
 def promoted(kinds: Iterable[Kind]) -> Kind:
     """The kind that arithmetic on these is done in."""
     distinct = set(kinds) - {BOOL}
-    typed = [kind.dtype for kind in distinct if not kind.weak]
+    typed = {kind.dtype for kind in distinct if not kind.weak}
     if not typed:
         return FLOAT if FLOAT in distinct else INT if distinct else BOOL
+    if added := typed.intersection(dtypes.ADDED_TO_NUMPY):
+        # How these mix with other dtypes differs from one release of ml_dtypes to the next.
+        others = typed - added - {"bool", "int8", "uint8"}
+        typed = added if len(added) == 1 and not others else {"float32", *others}
     dtype = np.result_type(*typed).name
     return Kind("float64" if FLOAT in distinct and dtype not in dtypes.FLOAT else dtype)
 

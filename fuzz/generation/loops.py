@@ -24,6 +24,8 @@ OPERATOR = "fuzz.kernel"
 _MARK = "//| "
 _DEEPEST = 3
 _SIZES = (0, 1, 2, 3, 3, 4, 5, 5, 7, 17, 19)
+_MOST_TRIPS = 1100
+"""Of a nest of three loops, which the interpreter takes one at a time."""
 _REAL_FUNCTIONS = ("math.exp", "math.tanh", "math.sin", "np.log", "math.sqrt", "tw.op.sigmoid")
 _HELPER = """\
 def pick(v, w, limit):
@@ -44,6 +46,7 @@ def kernel_program(rng: Random, plain: bool = False) -> tuple[str, dict[str, Arr
     dtype = rng.choice(dtypes.NUMERIC + dtypes.REAL * 3)
     other = dtype if plain else rng.choice((dtype, dtype, rng.choice(dtypes.ALL)))
     n, m = rng.choice(_SIZES), rng.choice(_SIZES)
+    n = min(n, _MOST_TRIPS // max(m * m, 1))
     edges = rng.choice((Edges.NONE, Edges.MILD, Edges.ALL))
     inputs = {
         "x": random_values(rng, (n, m), dtype, edges),
