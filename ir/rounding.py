@@ -15,8 +15,8 @@ _BEYOND_FLOAT64 = 64 - 53
 def converted(values: npt.ArrayLike, dtype: DType) -> Array:
     """A new C-contiguous array, as from `np.array(values, dtype)`.
 
-    ml_dtypes casts by way of float32, and so would round twice. Rounding to odd on the way keeps
-    the last rounding from seeing a tie that is not there.
+    Before 0.7, ml_dtypes casts by way of float32, and so would round twice. Rounding to odd on the
+    way keeps the last rounding from seeing a tie that is not there.
     """
     if dtype in dtypes.ADDED_TO_NUMPY or dtypes.is_added_to_numpy(values):
         values = np.asarray(values)

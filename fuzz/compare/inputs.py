@@ -12,6 +12,7 @@ from twinvm.base.nesting import room_to_nest
 from twinvm.ir import dims, dtypes
 from twinvm.ir.dtypes import Array
 from twinvm.ir.nodes import field_types
+from twinvm.ir.rounding import converted
 from twinvm.ir.types import (
     LIST,
     AdtType,
@@ -127,7 +128,7 @@ class _Maker:
             if fill != "random":
                 return np.full(shape, fill == "ones", dtype)
             if dtype in dtypes.FLOAT:
-                return self.rng.uniform(*ranges.floats, shape).astype(dtype)
+                return converted(self.rng.uniform(*ranges.floats, shape), dtype)
             # Bytes tend to be quantised data, and wider integers to be counts and indices.
             is_byte = dtypes.bits(dtype) == 8
             low, high = (

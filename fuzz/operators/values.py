@@ -14,6 +14,7 @@ import numpy as np
 
 from twinvm.ir import dtypes
 from twinvm.ir.dtypes import Array, DType, is_float
+from twinvm.ir.rounding import converted
 
 Range = tuple[float, float]
 
@@ -90,7 +91,7 @@ def _ordinary(rng: Random, count: int, dtype: DType, usual: Range | None) -> Arr
     # Halves give ties to round and equal elements to compare.
     halves = np.rint(values * 2) / 2
     is_half = (_fractions(rng, count) < 0.25) & (low <= halves) & (halves <= high)
-    return np.where(is_half, halves, values).astype(dtype)
+    return converted(np.where(is_half, halves, values), dtype)
 
 
 def _edge_cases(rng: Random, count: int, dtype: DType, edges: Edges) -> Array:

@@ -23,6 +23,7 @@ from twinvm.ir.dtypes import Array, DType, dtype_of
 from twinvm.ir.nodes import OpCall, Var
 from twinvm.ir.ops.catalogue import built_in_operators
 from twinvm.ir.ops.expansion import result_type
+from twinvm.ir.rounding import converted
 from twinvm.ir.text.metadata import metadata_text
 from twinvm.ir.text.namespace import Namespace
 from twinvm.ir.text.spelling import Speller, attribute_texts
@@ -132,7 +133,7 @@ class Network:
         """
         if dtype in dtypes.FLOAT:
             fractions = random_integers(self.values, shape, -(2**52), 2**52) * 2.0**-52
-            array, edges = np.array(fractions * math.sqrt(3) * scale, dtype), [0.0, -0.0]
+            array, edges = converted(fractions * math.sqrt(3) * scale, dtype), [0.0, -0.0]
         else:
             low = max(int(dtypes.lowest(dtype)), -_WIDEST_VALUES)
             high = min(int(dtypes.highest(dtype)), _WIDEST_VALUES)

@@ -9,7 +9,13 @@ from twinvm.fuzz.operators.registry import formula, recipe
 from twinvm.ir.dtypes import Array, is_float
 
 
+def _sortable(x: Array) -> Array:
+    """Some releases of ml_dtypes put NaN anywhere."""
+    return x.astype("float64") if is_float(x) else x
+
+
 def _order(x: Array, axis: int, is_ascend: bool) -> Array:
+    x = _sortable(x)
     if not is_ascend:
         x = -x if is_float(x) else ~x
     return np.argsort(x, axis, kind="stable")
@@ -69,7 +75,7 @@ def _searchsorted_call(draw: Draw) -> Case:
 
 @formula("searchsorted", widens=False)
 def _searchsorted(sequence: Array, values: Array, *, right: bool, dtype: str) -> Array:
-    found = np.zeros(values.shape, dtype)
+    found, sequence, values = np.zeros(values.shape, dtype), _sortable(sequence), _sortable(values)
     for row in np.ndindex(sequence.shape[:-1]):
         found[row] = np.sort(sequence[row]).searchsorted(values[row], "right" if right else "left")
     return found
