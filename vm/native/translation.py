@@ -39,7 +39,8 @@ _RUNTIME = (
     *RUNTIME_FOR_KERNELS,
     "declare noalias ptr @tw_allocate_fresh(ptr, i64, i64) cold nounwind",
     "declare void @tw_free_large(ptr, ptr) cold nounwind",
-    "declare void @tw_free_all(ptr, ptr) nounwind",
+    "declare i64 @tw_bytes_of(ptr, i64, ptr, i64) nounwind",
+    "declare void @tw_free(ptr, ptr) nounwind",
     "declare void @tw_share_children(ptr, ptr) nounwind",
     "declare ptr @tw_new_alias(ptr, i64, ptr, i64, ptr) nounwind",
     "declare ptr @tw_recall(ptr, ptr, ptr) nounwind",
@@ -106,7 +107,7 @@ class Translation:
 
 
 def _making(machine: Machine, effort: Effort) -> str:
-    """The functions that make and free values: to inline if LLVM optimises, or else to call."""
+    """The functions that make values: to inline if LLVM optimises, or else to call."""
     text = runtime_text(("making",), machine)
     if effort is Effort.LEAST:
         return "\n".join(f"declare {heading}" for heading in _EXPORTED.findall(text))

@@ -5,14 +5,14 @@
 ; `%front` and `%back` end to end along `%axis`, which gives `%shape`.
 define ptr @tw_append(ptr %context, i64 %rank, ptr %shape, i64 %item_size, i64 %axis, ptr %front, ptr %back) nounwind {
 entry:
-  %bytes = call i64 @bytes_of(ptr %context, i64 %rank, ptr %shape, i64 %item_size)
+  %bytes = call i64 @tw_bytes_of(ptr %context, i64 %rank, ptr %shape, i64 %item_size)
   %has_elements = icmp sgt i64 %bytes, 0
   br i1 %has_elements, label %measure, label %empty_or_impossible
 empty_or_impossible:
   %empty = call ptr @tw_new_tensor(ptr %context, i64 %rank, ptr %shape, i64 %item_size)
   ret ptr %empty
 measure:
-  %runs = call i64 @bytes_of(ptr %context, i64 %axis, ptr %shape, i64 1)
+  %runs = call i64 @tw_bytes_of(ptr %context, i64 %axis, ptr %shape, i64 1)
   %length = call i64 @size_along(ptr %shape, i64 %axis)
   %front_length = call i64 @size_along(ptr %front->shape, i64 %axis)
   %run = udiv i64 %bytes, %runs
@@ -163,7 +163,7 @@ define internal ptr @dense_copy(ptr %context, i64 %rank, ptr %shape, i64 %item_s
   %failed = icmp eq ptr %dense, null
   br i1 %failed, label %done, label %copy
 copy:
-  %bytes = call i64 @bytes_of(ptr %context, i64 %rank, ptr %shape, i64 %item_size)
+  %bytes = call i64 @tw_bytes_of(ptr %context, i64 %rank, ptr %shape, i64 %item_size)
   %data = load ptr, ptr %dense->data
   call void @copy_elements(ptr %data, ptr %source, i64 %bytes)
   call void @release(ptr %context, ptr %source)

@@ -92,7 +92,7 @@ refuse:
 ; A copy of dense elements, or null if the shape is impossible or there is no memory.
 define ptr @tw_kept_tensor(i64 %rank, ptr %shape, i64 %item_size, ptr %data) nounwind {
   %context = alloca [$Context x i8], align 8 ; Only its status is written.
-  %bytes = call i64 @bytes_of(ptr %context, i64 %rank, ptr %shape, i64 %item_size)
+  %bytes = call i64 @tw_bytes_of(ptr %context, i64 %rank, ptr %shape, i64 %item_size)
   %tensor = call ptr @new_kept_tensor(i64 %rank, ptr %shape, i64 %bytes)
   %failed = icmp eq ptr %tensor, null
   br i1 %failed, label %done, label %fill
@@ -205,7 +205,7 @@ define internal i1 @keep_tensor(ptr %context, ptr %slot, ptr %layout) nounwind {
   %item_size = load i64, ptr %layout
   %rank_place = getelementptr i64, ptr %layout, i64 1
   %rank = load i64, ptr %rank_place
-  %bytes = call i64 @bytes_of(ptr %context, i64 %rank, ptr %source->shape, i64 %item_size)
+  %bytes = call i64 @tw_bytes_of(ptr %context, i64 %rank, ptr %source->shape, i64 %item_size)
   %tensor = call ptr @new_kept_tensor(i64 %rank, ptr %source->shape, i64 %bytes)
   store ptr %tensor, ptr %slot
   %made = icmp ne ptr %tensor, null

@@ -1,4 +1,4 @@
-; Making and freeing values, in the usual cases. Code that repeats has its own copy, to inline.
+; Making values and taking them apart, in the usual cases. Code that repeats has a copy to inline.
 ; A function that returns null has set the context's status.
 
 ; A tuple, constructor value or closure of `%bytes` bytes, header included.
@@ -88,28 +88,6 @@ fresh:
   ret ptr %tensor
 }
 
-; Free an object whose last reference has gone, and all that only it kept alive.
-define void @tw_free(ptr %context, ptr %object) nounwind {
-entry:
-  %children = load i32, ptr %object->children
-  switch i32 %children, label %walk [ i32 0, label %give_back  i32 1, label %look ]
-look:
-  %child = load ptr, ptr %object->words
-  %count = load i32, ptr %child->count
-  %shared = icmp sgt i32 %count, 1
-  br i1 %shared, label %decrement, label %walk
-decrement:
-  %fewer = sub i32 %count, 1
-  store i32 %fewer, ptr %child->count
-  br label %give_back
-give_back:
-  call void @deallocate(ptr %context, ptr %object)
-  ret void
-walk:
-  call void @tw_free_all(ptr %context, ptr %object)
-  ret void
-}
-
 ; Trade a reference to `%object` for one to each of its children.
 define void @tw_take_apart(ptr %context, ptr %object) nounwind {
   %count = load i32, ptr %object->count
@@ -158,52 +136,31 @@ give_back:
   ret void
 }
 
-; The size of a tensor's elements, or -1 with the context's status set. An empty tensor's other
-; axes must be possible too, as NumPy has it, and so strides never overflow.
+; As `tw_bytes_of`, for a rank of at least 1. A static shape of one or two axes costs nothing.
 define internal i64 @bytes_of(ptr %context, i64 %rank, ptr %shape, i64 %item_size) alwaysinline nounwind {
-entry:
-  br label %loop
-loop:
-  %axis = phi i64 [ 0, %entry ], [ %after, %multiply ]
-  %span = phi i64 [ %item_size, %entry ], [ %product, %multiply ]
-  %empty = phi i1 [ false, %entry ], [ %now_empty, %multiply ]
-  %more = icmp ult i64 %axis, %rank
-  br i1 %more, label %multiply, label %done
+  %first = load i64, ptr %shape
+  %last_axis = sub i64 %rank, 1
+  %place = getelementptr i64, ptr %shape, i64 %last_axis
+  %last = load i64, ptr %place
+  %is_vector = icmp eq i64 %rank, 1
+  %second = select i1 %is_vector, i64 1, i64 %last
+  %either = or i64 %first, %second
+  %are_modest = icmp ult i64 %either, $MODEST_SIZE
+  %are_all = icmp ule i64 %rank, 2
+  %is_easy = and i1 %are_modest, %are_all
+  br i1 %is_easy, label %multiply, label %ask
 multiply:
-  %place = getelementptr i64, ptr %shape, i64 %axis
-  %size = load i64, ptr %place
-  %zero = icmp eq i64 %size, 0
-  %now_empty = or i1 %empty, %zero
-  %factor = select i1 %zero, i64 1, i64 %size
-  %checked = call { i64, i1 } @llvm.smul.with.overflow.i64(i64 %span, i64 %factor)
-  %product = extractvalue { i64, i1 } %checked, 0
-  %overflow = extractvalue { i64, i1 } %checked, 1
-  %negative = icmp slt i64 %product, 0
-  %impossible = or i1 %overflow, %negative
-  %after = add i64 %axis, 1
-  br i1 %impossible, label %refuse, label %loop
-refuse:
-  store i32 $SIZE_OVERFLOW, ptr %context->status
-  ret i64 -1
-done:
-  %bytes = select i1 %empty, i64 0, i64 %span
+  %elements = mul i64 %first, %second
+  %product = mul i64 %elements, %item_size
+  ret i64 %product
+ask:
+  %bytes = call i64 @tw_bytes_of(ptr %context, i64 %rank, ptr %shape, i64 %item_size)
   ret i64 %bytes
 }
 
-; The rank is at least 1.
 define internal void @set_shape(ptr %tensor, i64 %rank, ptr %shape) alwaysinline nounwind {
-entry:
-  br label %loop
-loop:
-  %axis = phi i64 [ 0, %entry ], [ %after, %loop ]
-  %from = getelementptr i64, ptr %shape, i64 %axis
-  %to = getelementptr i64, ptr %tensor->shape, i64 %axis
-  %size = load i64, ptr %from
-  store i64 %size, ptr %to
-  %after = add i64 %axis, 1
-  %more = icmp ult i64 %after, %rank
-  br i1 %more, label %loop, label %done
-done:
+  %bytes = mul i64 %rank, $WORD
+  call void @llvm.memcpy.p0.p0.i64(ptr %tensor->shape, ptr %shape, i64 %bytes, i1 false)
   ret void
 }
 

@@ -1,4 +1,4 @@
-; Failing, and the rarer cases of `making.ll`. Neither needs an operating system, only
+; Failing, freeing, and the rarer cases of `making.ll`. Neither file needs an operating system, only
 ; `tw_allocate_fresh` and `tw_free_large`.
 
 ; Say where the run ends and, unless that is known already, why.
@@ -54,9 +54,9 @@ fill:
   ret ptr %alias
 }
 
-; As `tw_free`. The dead wait in a list through their first words, so that a value of any depth takes
-; no stack.
-define void @tw_free_all(ptr %context, ptr %first) nounwind {
+; Free an object whose last reference has gone, and all that only it kept alive. The dead wait in a
+; list through their first words, so that a value of any depth takes no stack.
+define void @tw_free(ptr %context, ptr %first) nounwind {
 entry:
   br label %visit
 visit:
@@ -115,4 +115,36 @@ share:
 done:
   call void @release(ptr %context, ptr %object)
   ret void
+}
+
+; The size of a tensor's elements, or -1 with the context's status set. An empty tensor's other
+; axes must be possible too, as NumPy has it, and so strides never overflow.
+define i64 @tw_bytes_of(ptr %context, i64 %rank, ptr %shape, i64 %item_size) nounwind {
+entry:
+  br label %loop
+loop:
+  %axis = phi i64 [ 0, %entry ], [ %after, %multiply ]
+  %span = phi i64 [ %item_size, %entry ], [ %product, %multiply ]
+  %empty = phi i1 [ false, %entry ], [ %now_empty, %multiply ]
+  %more = icmp ult i64 %axis, %rank
+  br i1 %more, label %multiply, label %done
+multiply:
+  %place = getelementptr i64, ptr %shape, i64 %axis
+  %size = load i64, ptr %place
+  %zero = icmp eq i64 %size, 0
+  %now_empty = or i1 %empty, %zero
+  %factor = select i1 %zero, i64 1, i64 %size
+  %checked = call { i64, i1 } @llvm.smul.with.overflow.i64(i64 %span, i64 %factor)
+  %product = extractvalue { i64, i1 } %checked, 0
+  %overflow = extractvalue { i64, i1 } %checked, 1
+  %negative = icmp slt i64 %product, 0
+  %impossible = or i1 %overflow, %negative
+  %after = add i64 %axis, 1
+  br i1 %impossible, label %refuse, label %loop
+refuse:
+  store i32 $SIZE_OVERFLOW, ptr %context->status
+  ret i64 -1
+done:
+  %bytes = select i1 %empty, i64 0, i64 %span
+  ret i64 %bytes
 }

@@ -50,6 +50,7 @@ _CONSTANTS = {
     "CHUNK": (64 << 10) - layout.ALIGNMENT,
     "SMALL_GROWER": 8 << 10,
     "HUGE_PAGE": 2 << 20,
+    "MODEST_SIZE": 1 << 28,  # Two of them, times an item size, cannot overflow.
     "LARGEST_BLOCK": 1 << 56,
     "MOST_SPARE": MOST_SPARE,
     "SHALLOW_STACK": SHALLOW_STACK,

@@ -143,7 +143,7 @@ define internal i64 @copy_array(ptr %context, ptr %array, i64 %rank, i64 %item_s
   %failed = icmp eq ptr %tensor, null
   br i1 %failed, label %done, label %fill
 fill:
-  %bytes = call i64 @bytes_of(ptr %context, i64 %rank, ptr %shape, i64 %item_size)
+  %bytes = call i64 @tw_bytes_of(ptr %context, i64 %rank, ptr %shape, i64 %item_size)
   %from = load ptr, ptr %array->array_data
   %to = load ptr, ptr %tensor->data
   call void @llvm.memcpy.p0.p0.i64(ptr %to, ptr %from, i64 %bytes, i1 false)
