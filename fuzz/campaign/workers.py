@@ -37,6 +37,7 @@ _ATTEMPTS = 100
 _MOST_NODES = (150, 150, 20, 20, 20, 20, 20, 20)
 """For each model in turn. A long one is slow to judge, and is mostly arithmetic on indices."""
 _REPEAT_PERIOD = 3
+_HASTY_AND_SAVED = 0.25
 _MEMORY = 4 << 30
 SECONDS_TO_HANG = 50
 """For a program of an unfocused campaign: time for a run to reach its timeout twice."""
@@ -143,7 +144,9 @@ class CampaignPlan:
             setup = VmSetup.drawn_hasty(rng, kind is Kind.FOR_C, kind is Kind.QUANTISED)
             # Derivatives are long, and slow to translate.
             twin = kind is not Kind.GRADIENT and setup.native_twin
-            return (setup, twin) if twin else (setup,)
+            if not twin:
+                return (setup,)
+            return setup, attrs.evolve(twin, saved=rng.random() < _HASTY_AND_SAVED)
         return VmSetup(), VmSetup.drawn(rng)
 
 

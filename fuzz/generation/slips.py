@@ -32,11 +32,10 @@ def slipping_kernel(rng: Random) -> Sample:
 
 
 def _body(rng: Random) -> list[str]:
-    index = rng.choice(_INDICES)
-    first, second = f"out[0] += x[{index}]", f"out[1] += x[{rng.choice(_INDICES)}]"
-    if rng.random() < 0.3:  # Only the run can tell that the first passes, and it proves no more.
-        place = f"int(which[0]) * 0 + {rng.choice(('m - 1', '0'))}"
-        return [f"k = {place}", "out[0] += x[k]", f"out[1] += x[k {rng.choice('+-')} 1]"]
+    if rng.random() < 0.3:  # Only the run knows that `x[0]` is 1, and so that `k` is at an end.
+        end = rng.choice(("m - int(x[0])", "int(x[0]) - 1"))
+        return [f"k = {end}", "out[0] += x[k]", f"out[1] += x[k {rng.choice('+-')} 1]"]
+    first, second = (f"out[{place}] += x[{rng.choice(_INDICES)}]" for place in (0, 1))
     test = f"if {rng.choice(_TESTS)}:"
     return rng.choice(
         (

@@ -97,9 +97,10 @@ class Machines:
         options = RunOptions(threads=setup.threads, limits=self.limits)
         if not setup.native:
             return Executable(self.module, watched(self.step_tier(setup)), options)
+        if setup.saved:
+            return reloaded(self.executable(attrs.evolve(setup, saved=False)))
         if setup.hasty:
-            tier = hasty_tier(self.compilation(setup).bytecode, True)
-            executable = Executable(self.module, tier, options)
-        else:
-            executable = executable_of(self.compilation(setup), True, options)
-        return reloaded(executable) if setup.saved else executable
+            return Executable(
+                self.module, hasty_tier(self.compilation(setup).bytecode, True), options
+            )
+        return executable_of(self.compilation(setup), True, options)

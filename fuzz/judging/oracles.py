@@ -202,18 +202,14 @@ class _Trial:
             with self.tally.timing("limits"):
                 if complaint := complaint_about_limits(vms, setup, self.sample):
                     yield Fault("limit", "", f"{setup.name}: {complaint}", setup.name)
-            if setup.saved and (
-                complaint := self._complaint_about_hosts(vms, vms.executable(setup))
-            ):
+            if setup.saved and (complaint := self._complaint_about_host(vms.executable(setup))):
                 yield Fault("error", "", complaint, setup.name)
         if loaded and FUEL not in self.sample.inputs and not self.derived:
             yield self._stream(vms, loaded)
 
-    def _complaint_about_hosts(self, vms: Machines, executable: Executable) -> str | None:
-        result = global_signature(vms.module, "main").result
-        if (complaint := bad_option_accepted(executable)) or holds_function(
-            vms.module.types, result
-        ):
+    def _complaint_about_host(self, executable: Executable) -> str | None:
+        module, complaint = executable.module, bad_option_accepted(executable)
+        if complaint or holds_function(module.types, global_signature(module, "main").result):
             return complaint
         return complaint_about_fork(executable, self.sample.inputs)
 

@@ -32,8 +32,6 @@ _BASELINES = ("x86-64", "generic")
 """What a bare triple stands for."""
 _OTHER_CPU = 0.45
 _THREADS = (1, 3, 4, 7)
-_SAVING_THREADS = 4
-"""Hasty machine code for so many threads is saved too, which makes that one time in four."""
 _EXPORTED = 0.05
 _SAME_KERNELS = 0.65
 
@@ -91,7 +89,7 @@ class VmSetup:
         if self.native:
             return None
         if self.hasty:
-            return attrs.evolve(self, native=True, saved=self.threads == _SAVING_THREADS)
+            return attrs.evolve(self, native=True)
         return VmSetup(self.opt_level, cpu=self.cpu)
 
     @property

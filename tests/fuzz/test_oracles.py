@@ -1,5 +1,8 @@
 """Faults that leave a program's plain result right, so that another oracle must see them."""
 
+import os
+import sys
+
 import attrs
 import numpy as np
 import pytest
@@ -10,15 +13,19 @@ from twinvm.fuzz.generation.networks.models import generate_miniature
 from twinvm.fuzz.generation.programs import Sample
 from twinvm.fuzz.generation.themes import THEMES, THEMES_FOR_C, generate_on_a_theme
 from twinvm.fuzz.judging import saving
+from twinvm.fuzz.judging.c_driver import has_c_compiler
 from twinvm.fuzz.judging.oracles import judge
 from twinvm.fuzz.judging.setups import VmSetup
 from twinvm.ir.loops.builder import LoopBuilder
 from twinvm.ir.loops.nodes import Lanes
 from twinvm.vm.boundary import forms, frozen, settings, values
+from twinvm.vm.boundary.runner import Runner
+from twinvm.vm.export import exporter
 from twinvm.vm.kernels.schedules.writer import KernelWriter
 from twinvm.vm.step import stepper
 
 NATIVE, STEP, HASTY = VmSetup(), VmSetup(native=False), VmSetup(native=False, hasty=True)
+SAVED = VmSetup(saved=True)
 X = {"x": np.arange(3, dtype="int32")}
 DOWN = """def @down(%n: int32) -> int32 { if (%n <= 0) { 1 } else { %n ^ @down(%n - 1) * 3 } }
 def @main(%fuel: int32) { @down(%fuel) }"""
@@ -65,6 +72,16 @@ def frozen_as_zeros(make):
     return init
 
 
+def failing_in_a_fork(in_a_run):
+    parents = set()
+
+    def run(self, work):
+        parents.add(os.getpid())
+        return in_a_run(self, work) if len(parents) == 1 else os.abort()
+
+    return run
+
+
 SHALLOW = changed(depth_limit=1_000_000)
 BACKWARDS = Sample(
     "def @main(%x: Tensor[(99), int32]) { reverse(%x) }", {"x": np.arange(99, dtype="int32")}
@@ -81,7 +98,8 @@ FAULTS = {
     "observer": (main("%x + 1"), STEP, stepper.Step, "read", lambda _: lambda *_: X["x"], "error"),
     "depth": (Sample(DOWN, FUEL), STEP, settings.LoadedSettings, "__init__", one_deeper, "limit"),
     "deep": (Sample(DOWN, FUEL), NATIVE, settings.layout, "Settings", SHALLOW, "limit"),
-    "damage": (main("%x"), VmSetup(saved=True), saving, "load_executable", lambda _: id, "error"),
+    "fork": (main("fuzz.external(%x)"), SAVED, Runner, "in_a_run", failing_in_a_fork, "error"),
+    "damage": (main("%x"), SAVED, saving, "load_executable", lambda _: id, "error"),
 }
 
 
@@ -99,6 +117,15 @@ def test_a_size_that_a_function_must_refuse_is_tried(monkeypatch):
     monkeypatch.setattr(forms.Forms, "_size", lambda *_: -1)
     fault = judge(Sample(text, X | {"y": X["x"]}), [NATIVE]).fault
     assert "in the made-up call @main(" in fault.summary and "ArgumentError" in fault.summary
+
+
+@pytest.mark.skipif(sys.platform != "linux" or not has_c_compiler(), reason="it links an export")
+def test_an_export_with_no_heap_must_take_a_batch_to_be_1(monkeypatch):
+    sample = Sample("def @main(%x: Tensor[(n, 3), int32]) { -%x }", {"x": X["x"][None]})
+    setup = VmSetup(threads=1, exported=True, hasty=True)
+    assert judge(sample, [setup]).fault is None
+    monkeypatch.setattr(exporter, "_batch_sizes", lambda _: [])
+    assert "has no heap" in judge(sample, [setup]).fault.summary
 
 
 @pytest.mark.parametrize("cpu", ["cascadelake", "neoverse-n1"])
