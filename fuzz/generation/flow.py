@@ -59,7 +59,9 @@ class _Writer:
         visible, made = [*own, *own, *names], f"%t{next(self._numbers)}"
         before = self.value(visible, depth)
         following = [self.value([*visible, made, made], depth) for _ in own]
-        if self.rng.random() < 0.75:  # One could be updated in place, but another still needs it.
+        if self.rng.random() < 0.25:  # Each copy overwrites what the next one is to read.
+            following = [*own[1:], own[0]]
+        elif self.rng.random() < 0.75:  # One could be updated in place, but another still needs it.
             updated, other = self.rng.sample(range(len(own)), 2)
             following[updated] = changed = f"{own[updated]} * 3 - {made}"
             reads = f"{own[other]} - {own[updated]}"

@@ -216,7 +216,7 @@ MINIATURES: tuple[Model, ...] = (
     *(_REAL_EDGES, partial(edge_values, among=dtypes.INTEGER)),
     *(shape_arithmetic, updated_table, growing_cache, Several(updates, 2)),
     *(Several(each, 2, views=0.3) for each in (_SPARSE_ROWS, _LONG_WINDOWS, _ALL_PADDING)),
-    *(Several(MOVEMENT[name], 2) for name in ("phases", "masked halves")),
+    *(Several(MOVEMENT[name], 2) for name in ("phases", "masked halves", "many parts")),
     *(_SPARSE_PIXELS, dot_products, Several(rows, 3, dynamic=0.9), buffers),
     Several(_FEW_QUERIES, 2, views=0.1),
     attrs.evolve(_LONG_WINDOWS, pixels=(2, 9), is_transposed=True),
