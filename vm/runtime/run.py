@@ -152,6 +152,11 @@ def tensor_tag(tensor: int) -> int:
     return tag
 
 
+def root_of(tensor: int) -> int:
+    """The tensor whose elements an alias shares, or else `tensor`."""
+    return word_of(tensor, 0) if Object.from_address(tensor).children else tensor
+
+
 def data_of(tensor: int) -> int:
     address: int = WORDS[(tensor + _DATA) >> 3]
     return address
