@@ -22,11 +22,8 @@ def _cast_like(node: Node, x: Expr, like: Expr) -> Expr:
 def cast_as_asked(node: Node, x: Expr, dtype: DType) -> Expr:
     """To the node's result, which may be a float8 that saturates or an integer of a few bits."""
     if small := node.small_result:
-        if x.dtype not in FLOAT:
-            return small.wrapped(x)
-        (low, high), whole = small.limits, cast(x, "int32")
-        # ONNX leaves open what is out of range, and its reference gives 0.
-        return cast(op.where((whole >= low) & (whole <= high), whole, 0), dtype)
+        # ONNX leaves open a float that is out of range. It wraps on ONNX Runtime too.
+        return small.wrapped(cast(x, "int32") if x.dtype in FLOAT else x)
     if dtype in FLOAT and dtypes.bits(dtype) == 8 and node["saturate"] != 0:
         largest = FLOAT_FORMATS[dtype].largest
         x = op.clip(widened(x) if x.dtype in FLOAT else cast(x, "float32"), -largest, largest)
