@@ -25,7 +25,8 @@ class _Commands(click.Group):
 
     def get_command(self, ctx: click.Context, name: str) -> click.Command:
         if name not in self.list_commands(ctx):
-            advice = suggest(name, self.list_commands(ctx)) or "to run a file, use `twinvm run`"
+            known = [*self.list_commands(ctx), "--help", "--version"]
+            advice = suggest(name, known) or "to run a file, use `twinvm run`"
             ctx.fail(f"there is no command {name!r}; {advice}")
         command: click.Command = importlib.import_module(f"{commands.__name__}.{name}").command
         return command

@@ -2,14 +2,16 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import attrs
 import numpy as np
 
-from twinvm.base.errors import ArgumentError, ParseError, suggest
+from twinvm.base.errors import ArgumentError, BoundsError, ParseError, ShapeError, suggest
+from twinvm.base.source import NOWHERE
 from twinvm.datafiles import ARRAY_SUFFIXES, read_data
-from twinvm.fuzz.compare.inputs import Fill, InputRecipe
+from twinvm.fuzz.compare.inputs import OPEN_SIZE, Fill, InputRecipe
 from twinvm.ir.types import AdtType, TensorType, Type, is_list, type_symbols
 from twinvm.ir.values.data import Data
 from twinvm.ir.values.reading import parse_value
@@ -38,12 +40,12 @@ class Inputs:
         sizes = dict(self._sizes(signature))
         return InputRecipe(signature, given, self.fill or "random", self.seed, sizes)
 
-    def arguments(self, signature: Signature, default_fill: Fill | None = None) -> Sequence[object]:
+    def arguments(self, recipe: InputRecipe, default_fill: Fill | None = None) -> Sequence[object]:
         """One value for each parameter, of which none is made up unless there is a fill.
 
         They are checked here, so that a mistake need not wait for the compiler.
         """
-        recipe = self.recipe(signature)
+        signature = recipe.signature
         if fill := self.fill or default_fill:
             return attrs.evolve(recipe, fill=fill).arguments()
         if recipe.given.keys() < signature.parameters.keys():
@@ -77,6 +79,18 @@ class Inputs:
                 advice = suggest(name, known) or f"the signature is {signature}"
                 raise ArgumentError(f"{signature.name} has no dimension `{name}`", help=advice)
             yield name, size
+
+
+@contextmanager
+def naming_made_up_sizes(recipe: InputRecipe) -> Iterator[None]:
+    """Nobody chose those sizes, so a failure that they may have caused says what they were."""
+    try:
+        yield
+    except (ShapeError, BoundsError) as error:
+        if sizes := ", ".join(f"{name}={OPEN_SIZE}" for name in recipe.open_symbols):
+            remark = f"the inputs were made up with {sizes}: choose sizes with `--dim NAME=SIZE`"
+            error.notes += ((remark, NOWHERE),)
+        raise
 
 
 def parse_sizes(assignments: Sequence[str]) -> Iterator[tuple[str, int]]:

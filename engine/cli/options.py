@@ -83,7 +83,7 @@ input_options = group(
         "assignments",
         multiple=True,
         metavar="NAME=VALUE|@FILE",
-        help="One input, such as n=10, x=[[1,2],[3,4]] or x=@x.npy.",
+        help="One input, such as n=10, 'x=[[1,2],[3,4]]' or x=@x.npy.",
     ),
     fill=click.option(
         "--fill", type=click.Choice(get_args(Fill)), help="Make up the inputs that are not given."

@@ -123,6 +123,17 @@ def test_fill_makes_up_only_the_missing_inputs():
     assert first == again != other
 
 
+@pytest.mark.parametrize("command", ["run", "profile"])
+@pytest.mark.parametrize("body", ["reshape(%x, [2, 2])", "%x[%i + 3]"])
+def test_a_failure_names_the_sizes_that_were_made_up(folder, command, body):
+    text = f"def @main(%x: Tensor[(n), float32], %i: int32) {{ {body} }}"
+    (folder / "g.relay").write_text(text)
+    run = [command, "g.relay", "--fill", "zeros"]
+    assert "made up with n=3" in twinvm(*run, status=1).stderr
+    for chosen in ("--dim=n=2", "--input=x=[1]"):
+        assert "made up" not in twinvm(*run, chosen, status=1).stderr
+
+
 @pytest.mark.parametrize(
     "saved",
     [
@@ -201,6 +212,8 @@ FILES = {
         ("run f.relay --fill ones --timeout -1", 2, "must be a positive number"),
         ("run f.relay --fill ones -o missing/out.npz", 1, "cannot write missing/out.npz"),
         ("run f.relay --fill ones -o out.npy", 1, "can hold one tensor"),
+        ("help run", 2, "did you mean `--help`"),
+        ("version", 2, "did you mean `--version`"),
         ("check f.relay --function mian", 2, "did you mean `@main`"),
         ("show f.relay --graph --stage asm", 2, "`--graph` draws"),
     ],

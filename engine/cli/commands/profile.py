@@ -8,7 +8,7 @@ import click
 from twinvm.api import module_of
 from twinvm.base.files import check_suffix, writing
 from twinvm.cli.flags import NEW_FILE
-from twinvm.cli.inputs import Inputs
+from twinvm.cli.inputs import Inputs, naming_made_up_sizes
 from twinvm.cli.options import (
     ProgramFile,
     function_option,
@@ -55,8 +55,9 @@ def command(
     if chrome_trace:
         check_suffix(chrome_trace, "a timeline", ".json")
     module = module_of(file.load())
-    args = inputs.arguments(global_signature(module, function), default_fill="random")
-    with progress("profiling"):
+    recipe = inputs.recipe(global_signature(module, function))
+    args = inputs.arguments(recipe, default_fill="random")
+    with naming_made_up_sizes(recipe), progress("profiling"):
         found = profile(module, function, args, options, limits, repeat)
     if chrome_trace:
         with writing(chrome_trace) as trace:

@@ -10,7 +10,7 @@ import click
 from twinvm.api import module_of
 from twinvm.base.files import check_not_input, check_suffix
 from twinvm.cli.flags import NEW_FILE
-from twinvm.cli.inputs import Inputs
+from twinvm.cli.inputs import Inputs, naming_made_up_sizes
 from twinvm.cli.options import (
     ProgramFile,
     function_option,
@@ -68,7 +68,8 @@ def command(
         check_suffix(output, "a result", ".npz", ".npy")
     loaded = file.load_for_one_call()
     module = module_of(loaded)
-    args = inputs.arguments(global_signature(module, function))
+    recipe = inputs.recipe(global_signature(module, function))
+    args = inputs.arguments(recipe)
     if output:
         check_not_input(output)  # Now, and not after a long run.
     stop_on = [NAN] * stop_on_nan + [INFINITY] * stop_on_inf
@@ -85,7 +86,7 @@ def command(
     else:
         with progress("compiling"):
             program = attrs.evolve(options, native=engine != "step")(module, limits)
-    with nullcontext() if trace else progress("running"):
+    with naming_made_up_sizes(recipe), nullcontext() if trace else progress("running"):
         result = program[function](*args)
     if output:
         write_result(output, result)
