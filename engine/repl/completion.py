@@ -8,15 +8,13 @@ from prompt_toolkit.document import Document
 
 from twinvm.ir import dtypes
 from twinvm.ir.ops.catalogue import known_operators
-from twinvm.ir.syntax.derivatives import DERIVATIVES
-from twinvm.ir.syntax.float_maps import MAP_FLOATS
 from twinvm.ir.text.namespace import QUALIFIER
 from twinvm.ir.text.prelude import namespace_of
 from twinvm.ir.text.spelling import with_sigil
 from twinvm.repl import ENGINES
 from twinvm.repl.shell import SETTINGS, Shell
 from twinvm.tools.highlighting import KEYWORDS
-from twinvm.tools.manual import attribute_choices
+from twinvm.tools.manual import DERIVATIVE_FORMS, attribute_choices
 from twinvm.tools.stages import STAGES
 
 _WORD = re.compile(r"[%@]?[\w.]*\Z")
@@ -65,7 +63,7 @@ def _candidates(shell: Shell, before: str, word: str) -> dict[str, str]:
         return own
     return {
         **own,
-        **dict.fromkeys((*KEYWORDS, *DERIVATIVES, MAP_FLOATS), "keyword"),
+        **dict.fromkeys((*KEYWORDS, *DERIVATIVE_FORMS), "keyword"),
         **dict.fromkeys(sorted(operators), "operator"),
         **dict.fromkeys(namespace.constructors, "constructor"),
         **dict.fromkeys(("Tensor", *dtypes.ALL, *namespace.types), "type"),

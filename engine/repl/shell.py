@@ -21,6 +21,7 @@ from twinvm.base.nesting import room_to_nest
 from twinvm.checking import check
 from twinvm.importers.options import LoadOptions
 from twinvm.importers.sources import Origin
+from twinvm.ir import dtypes
 from twinvm.ir.inference.templates import is_generic
 from twinvm.ir.module import Module
 from twinvm.ir.nodes import Function
@@ -35,6 +36,7 @@ from twinvm.ir.values.limits import Limits
 from twinvm.repl.session import ENTRY, LAST, Prepared, Reply, Session, headings
 from twinvm.tools import manual, plotting, stages, tracing
 from twinvm.tools.display import duration, summarise
+from twinvm.tools.highlighting import KEYWORDS
 from twinvm.tools.terminal import OutputError, echo, progress, show_code, show_drawing, show_error
 from twinvm.vm.options import VmOptions
 
@@ -261,6 +263,9 @@ class Shell(Session):
         if text in operators:
             show_code(manual.operator_heading(operators[text]))
             echo(f"\n{manual.operator_description(operators[text])}")
+        elif text in manual.DERIVATIVE_FORMS:
+            show_code(manual.derivative_heading(text))
+            echo(f"\n{inspect.getdoc(manual.DERIVATIVE_FORMS[text])}")
         elif function := self._global(name := "@" + text.removeprefix("@")):
             module = Module({self._resolved(name): function}, {})
             show_code(print_module(module, metadata=False, prelude=True).partition("\n")[2])
@@ -269,8 +274,12 @@ class Shell(Session):
                 namespace.types.get(text) or self.defined.types[namespace.constructors[text].adt]
             )
             show_code(manual.type_heading(found))
+        elif text in (*KEYWORDS, "range", "tensor", "Tensor", *dtypes.ALL):
+            message = f"`{text}` is part of the language itself"
+            raise ArgumentError(message, help="docs/language.md describes it")
         else:
-            known = [*operators, *namespace.types, *(f"@{name}" for name in namespace.functions)]
+            functions = (f"@{name}" for name in namespace.functions)
+            known = [*operators, *manual.DERIVATIVE_FORMS, *namespace.types, *functions]
             advice = suggest(text, known) or "Tab completes the names"
             raise ArgumentError(f"there is no operator, function or type `{text}`", help=advice)
 

@@ -7,10 +7,16 @@ from typing import Any, Literal, get_args, get_origin
 from twinvm.base.diagnostics import printable
 from twinvm.ir import dtypes
 from twinvm.ir.attributes import DTypeName
+from twinvm.ir.builder import derivatives
 from twinvm.ir.nodes import Constructor, DataType, Function
 from twinvm.ir.operator import REQUIRED, Operator, Parameter
+from twinvm.ir.syntax.derivatives import DERIVATIVES
+from twinvm.ir.syntax.float_maps import MAP_FLOATS
 from twinvm.ir.text.spelling import value_text
 from twinvm.ir.types import display_name
+
+DERIVATIVE_FORMS = {name: getattr(derivatives, name) for name in (*DERIVATIVES, MAP_FLOATS)}
+"""In text these are syntax, so the builder's functions of their names describe them."""
 
 _DTYPE_GROUPS = {
     "any dtype": dtypes.ALL,
@@ -45,6 +51,12 @@ def operator_description(operator: Operator) -> str:
             facts.append(f"`{each.name}` is one of {', '.join(map(value_text, choices))}.")
     about = inspect.getdoc(operator.definition) or ""
     return f"{about}\n\n{textwrap.fill(' '.join(facts), 100)}".lstrip()
+
+
+def derivative_heading(name: str) -> str:
+    parameters = inspect.signature(DERIVATIVE_FORMS[name]).parameters.values()
+    listed = (each.name + "..." * (each.kind is each.VAR_POSITIONAL) for each in parameters)
+    return f"{name}({', '.join(listed)})"
 
 
 def attribute_choices(annotation: Any) -> list[object]:

@@ -151,6 +151,9 @@ def test_nothing_is_saved_over_a_file_of_another_format(session, tmp_path):
         (":type @nth", "def @nth[A](%xs: List[A], %n: int32) -> A"),
         (":t (1,\n2f)", "(int32, float32)"),
         (":doc nn.pad", '`pad_mode` is one of "constant"'),
+        (":doc grad", "grad(function)\n\nThe function that gives the gradient"),
+        (":doc vjp", "`(y, pullback)`"),
+        (":doc map_floats", "map_floats(function, value, others...)"),
         (":doc @hd", "match? (%xs)"),
         ("type P { x: int8, y: bool }\n:doc P", "type P { x: int8, y: bool }"),
         (":doc Some", "type Option[A] { Some(A), None }"),
@@ -186,6 +189,14 @@ def test_commands(commands, expected):
 )
 def test_a_misused_command_is_an_error(command):
     assert piped(command, status=1).stderr.startswith("error: ")
+
+
+@pytest.mark.parametrize(
+    ("name", "advice"),
+    [("loop", "language.md"), ("int8", "language.md"), ("gard", "did you mean `grad`")],
+)
+def test_a_name_with_no_entry_gets_advice(name, advice):
+    assert advice in piped(f":doc {name}", status=1).stderr
 
 
 def test_files_load_and_reload(tmp_path, monkeypatch):
