@@ -58,7 +58,9 @@ $(VENV)/files: $(VENV)/created FORCE
 	@find $(SOURCE) -type f -not -path '*/__pycache__/*' | sort > $@.new
 	@cmp -s $@.new $@ && rm $@.new || mv $@.new $@
 
-$(VENV)/linked: $(VENV)/files pyproject.toml
+# So it is if `pip install .` has replaced the links with a copy, which edits would not reach.
+COPY := $(wildcard $(VENV)/lib/*/site-packages/twinvm/__init__.py)
+$(VENV)/linked: $(VENV)/files pyproject.toml $(COPY)
 	$(INSTALL) --editable .
 	@touch $@
 
