@@ -4,7 +4,7 @@
     python examples/train.py phrases    # a TreeLSTM
 
 Each is one call of a program beside this file. The digest is the same whatever the options, and on
-any machine.
+any machine. For the digits, first run `pip install scikit-learn`.
 """
 
 from pathlib import Path

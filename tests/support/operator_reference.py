@@ -20,13 +20,11 @@ arguments, with their defaults; `name=…` has none. The dtypes listed are those
 argument. Dtypes are never promoted, and narrow floats are computed in float32 and rounded once.
 
 A call whose sizes cannot fit is a type error if that is known when the program is checked, and a
-`ShapeError` when it runs otherwise. A shape that a program states or computes may hold at most 2^48
-elements, in at most 32 dimensions.
+`ShapeError` when it runs otherwise. Ranks and sizes have [limits](limits.md#limits-on-a-program).
+In text, some operators also take [NumPy's forms of call](language.md#attributes).
 
-This page is generated from the declarations in `ir/ops/library`. To add an operator, declare it
-there, give it a recipe and a formula in `fuzz/operators/library`, and run
-`python tests/support/regenerate.py`. That rewrites this page and adds the operator's digests to
-`tests/ir/ops/digests.txt`, which holds every result's bits fixed between releases.
+This page is generated from the declarations in `ir/ops/library`, as
+[Adding an operator](architecture.md#adding-an-operator) describes.
 """
 
 TITLES = {"erf": "Error function", "dynamic": "Dynamic forms", "qnn": "Quantized layers"}
