@@ -64,4 +64,4 @@ class BlockPlans(dict[Block, BlockPlan]):
 
 def _is_tail(binding: Binding, block: Block) -> bool:
     is_remembered = isinstance(binding.value, Call) and binding.value.once
-    return binding is block.bindings[-1] and binding.var is block.result and not is_remembered
+    return binding is block.tail and not is_remembered

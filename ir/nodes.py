@@ -85,10 +85,16 @@ class Binding:
 
 @attrs.frozen(eq=False, repr=False)
 class Block:
-    """A scope for variables and symbols. A last binding that is the result is in tail position."""
+    """A scope for variables and symbols."""
 
     bindings: tuple[Binding, ...]
     result: Atom
+
+    @property
+    def tail(self) -> Binding | None:
+        """The binding in tail position: the last, if it is the result."""
+        is_result = self.bindings and self.bindings[-1].var is self.result
+        return self.bindings[-1] if is_result else None
 
 
 @attrs.frozen(eq=False)

@@ -27,7 +27,7 @@ from twinvm.ir.types import FunctionType, TensorType, TupleType
 
 _SLICES = (
     *("{}[0]", "{}[-1, ::-1]", "{}[1:][0]", "{}.T[:, 1]"),
-    *("sum({}[:1], 0)", "squeeze(split({}, 2).1, 0)", "{}[1, 0]"),
+    *("sum({}[:1], 0)", "squeeze(split({}, 2).1, 0)", "{}[1, 0]", "{0}[0] @ {0}.T @ {0}"),
 )
 _IN_FLOAT64 = 0.85
 """Finite differences can judge no other dtype."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Container, Hashable, Sequence
 from typing import Any, TypeAlias
 
 import attrs
@@ -38,10 +38,12 @@ class Code:
     span: Span
     bindings: list[Binding] = attrs.field(factory=list)
     definitions: dict[Atom, Expr] = attrs.field(factory=dict)
+    steady: Container[Atom] = ()
+    """In a loop, what is the same on every turn."""
     _known: ChainMap[Hashable, Atom] = attrs.field(factory=ChainMap)
 
     def nested(self) -> Code:
-        return Code(self.additions, self.span, [], self.definitions, self._known.new_child())
+        return attrs.evolve(self, bindings=[], known=self._known.new_child())
 
     def block(self, result: Atom) -> Block:
         return Block(tuple(self.bindings), result)

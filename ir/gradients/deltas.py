@@ -17,6 +17,8 @@ from twinvm.ir.types import AdtType, TensorType, TupleType, Type, erased
 
 Delta: TypeAlias = "Terms | tuple[Delta, ...] | None"
 """None is zero."""
+Leaf: TypeAlias = tuple[Terms | None, Type]
+"""The derivative of a tensor, or of a value of a data type that is no record, and that type."""
 
 
 class Deltas:
@@ -42,28 +44,28 @@ class Deltas:
 
     # Functions pass a derivative as one value for each active leaf.
 
-    def packed_types(self, type_: Type, activity: Activity) -> list[Type]:
-        if isinstance(activity, tuple):
-            pairs = zip(self.additions.fields(type_) or (), activity, strict=True)
-            return [each for pair in pairs for each in self.packed_types(*pair)]
-        if not activity:
-            return []
-        return [
-            self.tensors.packed_type(type_) if isinstance(type_, TensorType) else self._type(type_)
-        ]
-
-    def pack(self, delta: Delta, type_: Type, activity: Activity, code: Code) -> list[Atom]:
+    def leaves(self, delta: Delta, type_: Type, activity: Activity) -> list[Leaf]:
         if isinstance(activity, tuple):
             types = enumerate(self.additions.fields(type_) or ())
-            return [a for k, t in types for a in self.pack(_part(delta, k), t, activity[k], code)]
+            return [each for k, t in types for each in self.leaves(_part(delta, k), t, activity[k])]
         if not activity:
             return []
         assert not isinstance(delta, tuple)
-        if isinstance(type_, TensorType):
-            return [self.tensors.pack(delta, type_, code)]
+        return [(delta, type_)]
+
+    def packed_types(self, type_: Type, activity: Activity) -> list[Type]:
         return [
-            delta.packed if delta and delta.packed else code.construct(self._type(type_), 0, [])
+            self.tensors.packed_type(leaf) if isinstance(leaf, TensorType) else self._type(leaf)
+            for _, leaf in self.leaves(None, type_, activity)
         ]
+
+    def pack(self, delta: Delta, type_: Type, activity: Activity, code: Code) -> list[Atom]:
+        return [self.pack_leaf(*leaf, code) for leaf in self.leaves(delta, type_, activity)]
+
+    def pack_leaf(self, terms: Terms | None, type_: Type, code: Code) -> Atom:
+        if isinstance(type_, TensorType):
+            return self.tensors.pack(terms, type_, code)
+        return terms.packed if terms and terms.packed else code.construct(self._type(type_), 0, [])
 
     def unpack(self, packed: Iterator[Atom], activity: Activity) -> Delta:
         if isinstance(activity, tuple):

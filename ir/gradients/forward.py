@@ -51,7 +51,7 @@ class Forward(Mode):
         """It gives its result, and then the `activity` parts of the derivative."""
         for binding in block.bindings:
             var, value = binding.var, binding.value
-            is_tail = binding is block.bindings[-1] and var is block.result and self._version[var]
+            is_tail = binding is block.tail and self._version[var]
             if is_tail and (whole := self._with_derivative(var, value, activity, code)):
                 return code.block(whole)
             self._binding(var, value, code)

@@ -1,9 +1,8 @@
-"""Slices that a recursion takes of the same weights at every call are taken once, before it.
+"""Views that a recursion takes of the same weights at every call are taken once, before it."""
 
-Otherwise each turn would pass over the whole of the weights, to add what its slice contributes.
-"""
-
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Container, Mapping
+from typing import TypeGuard
 
 import attrs
 
@@ -12,58 +11,89 @@ from twinvm.ir import nodes, walk
 from twinvm.ir.gradients.activity import Version
 from twinvm.ir.gradients.additions import Additions
 from twinvm.ir.gradients.code import Code, types_of
-from twinvm.ir.gradients.views import SHAPINGS, SLICINGS
+from twinvm.ir.gradients.views import SHAPINGS, SLICINGS, only_unpacks, repays_transposing
 from twinvm.ir.inference.symbols import measurable_symbols
-from twinvm.ir.nodes import Atom, Binding, Block, Expr, Var
+from twinvm.ir.nodes import Binding, Block, Expr, Var, tensor_type
 from twinvm.ir.ops.expansion import expand
 from twinvm.ir.types import TupleType
 
 
 def hoist_slices(root: Version, additions: Additions) -> bool:
-    """Whether any function that `root` leads to has changed, which outdates its analysis."""
+    """Whether any function that `root` leads to has changed, which outdates its analysis.
+
+    Each turn would otherwise pass over the whole of the weights, to add what its slice contributes.
+    """
+
+    def hoist(version: Version) -> bool:
+        return _hoist(version.name, SLICINGS, lambda var: bool(version[var]), additions)
+
     versions = reachable([root], lambda version: list(version.callees.values()))
-    by_name = {version.name: version for version in versions}
-    return sum(_hoist(version, additions) for version in by_name.values()) > 0
+    return sum(map(hoist, {version.name: version for version in versions}.values())) > 0
 
 
-def _hoist(version: Version, additions: Additions) -> bool:
-    function = version.function
-    steady, sliced = _steady_views(version, additions), set[Atom]()
-    for var, value in steady.items():
-        is_slice = isinstance(value, nodes.OpCall) and value.operator.name in SLICINGS
-        if (is_slice and version[var]) or not sliced.isdisjoint(walk.operands(value)):
-            sliced.add(var)
-    if not sliced:
+def hoist_transposes(name: str, additions: Additions) -> None:
+    """A loop's way back multiplies by its weights transposed, which a product would do anew."""
+    calls = (each.value for each in walk.all_bindings(additions.functions[name].body))
+    factors = {call.args[1] for call in calls if _is_operator(call, {"matmul"})}
+    wanted = {each for each in factors if repays_transposing(tensor_type(each))}
+    _hoist(name, {"transpose"}, wanted.__contains__, additions)
+
+
+def _hoist(
+    name: str, operators: Container[str], is_wanted: Callable[[Var], bool], additions: Additions
+) -> bool:
+    """The function `name` then takes those views, and passes them to a copy that does not."""
+    function = additions.functions[name]
+    views, moved = steady_views(name, additions), set[Var]()
+    for var, value in views.items():
+        is_chosen = _is_operator(value, operators) and is_wanted(var)
+        if is_chosen or not moved.isdisjoint(walk.operands(value)):
+            moved.add(var)
+    if not moved:
         return False
-    rest, name = _without(function.body, sliced), additions.name(version.name)
-    slices = [var for var in walk.free_vars(nodes.Function((), rest)) if var in sliced]
-    params = [*function.params, *slices]
-    body = _redirected(rest, version.name, name, slices)
-    additions.define(name, params, body, function.result_type)
+    reads = Counter(walk.atoms_read(function))
+    reads.subtract(atom for var in moved for atom in walk.atoms_read(views[var]))
+    passed = [var for var in views if var in moved and reads[var]]
+    copy, params = additions.name(name), [*function.params, *passed]
+
+    def rest(block: Block) -> Block:
+        kept = [Binding(b.var, redirected(b.value)) for b in block.bindings if b.var not in moved]
+        return Block(tuple(kept), block.result)
+
+    def redirected(expr: Expr) -> Expr:
+        if isinstance(expr, nodes.Call) and _calls(expr, name):
+            callee = nodes.Global(copy, span=expr.callee.span)
+            return attrs.evolve(expr, callee=callee, args=(*expr.args, *passed))
+        return walk.map_blocks(expr, rest)
+
+    additions.define(copy, params, rest(function.body), function.result_type)
 
     code = Code(additions, function.span)
-    needed = set(reachable(slices, lambda var: _read_by(steady, var)))
-    code.bindings += [Binding(var, value) for var, value in steady.items() if var in needed]
-    body = code.block(code.call(name, params, function.result_type))
-    additions.define(version.name, function.params, body, function.result_type)
+    needed = set(reachable(passed, lambda var: _read_by(views, var)))
+    code.bindings += [Binding(var, value) for var, value in views.items() if var in needed]
+    body = code.block(code.call(copy, params, function.result_type))
+    additions.define(name, function.params, body, function.result_type)
     return True
 
 
-def _steady_views(version: Version, additions: Additions) -> dict[Var, Expr]:
-    """Those of the parameters that the function passes to itself unchanged."""
-    bindings = list(walk.all_bindings(version.function.body))
-    turns = [each.value for each in bindings if _calls(each.value, version.name)]
-    passed = zip(version.function.params, *(walk.operands(each)[1:] for each in turns), strict=True)
-    known = {param for param, *args in passed if turns and all(arg is param for arg in args)}
+def steady_params(name: str, additions: Additions) -> set[Var]:
+    """Those that the function `name` passes to itself unchanged."""
+    function = additions.functions[name]
+    turns = [each.value for each in walk.all_bindings(function.body) if _calls(each.value, name)]
+    passed = zip(function.params, *(walk.operands(each)[1:] for each in turns), strict=True)
+    return {param for param, *args in passed if turns and all(arg is param for arg in args)}
+
+
+def steady_views(name: str, additions: Additions) -> dict[Var, Expr]:
+    known, views = steady_params(name, additions), {}
     sizes = set(measurable_symbols(TupleType(types_of(list(known)))))
-    steady = {}
-    for binding in bindings if known else ():
+    for binding in walk.all_bindings(additions.functions[name].body) if known else ():
         var, value = binding.var, binding.value
-        is_steady = known.issuperset(walk.free_vars(value))
-        if is_steady and sizes.issuperset(walk.symbols_read(value)) and _is_free(value, additions):
+        is_steady = _is_free(value, additions) and known.issuperset(walk.free_vars(value))
+        if is_steady and sizes.issuperset(walk.symbols_read(value)):
             known.add(var)
-            steady[var] = value
-    return steady
+            views[var] = value
+    return views
 
 
 def _is_free(expr: Expr, additions: Additions) -> bool:
@@ -71,9 +101,13 @@ def _is_free(expr: Expr, additions: Additions) -> bool:
     match expr:
         case nodes.OpCall(operator) if operator.name in SLICINGS | SHAPINGS:
             return not any(each.value.has_effect for each in expand(expr, additions).bindings)
-        case nodes.Match(subject, (clause,)) if additions.fields(subject.type) is not None:
-            return all(isinstance(each.value, nodes.MakeTuple) for each in clause.body.bindings)
+        case nodes.Match(subject):
+            return only_unpacks(expr) and additions.fields(subject.type) is not None
     return isinstance(expr, nodes.MakeTuple | nodes.Project)
+
+
+def _is_operator(expr: Expr, names: Container[str]) -> TypeGuard[nodes.OpCall]:
+    return isinstance(expr, nodes.OpCall) and expr.operator.name in names
 
 
 def _read_by(definitions: Mapping[Var, Expr], var: Var) -> list[Var]:
@@ -83,23 +117,3 @@ def _read_by(definitions: Mapping[Var, Expr], var: Var) -> list[Var]:
 def _calls(expr: Expr, name: str) -> bool:
     callee = expr.callee if isinstance(expr, nodes.Call) else None
     return isinstance(callee, nodes.Global) and callee.name == name
-
-
-def _without(block: Block, gone: set[Atom]) -> Block:
-    bindings = [
-        Binding(each.var, walk.map_blocks(each.value, lambda inner: _without(inner, gone)))
-        for each in block.bindings
-        if each.var not in gone
-    ]
-    return Block(tuple(bindings), block.result)
-
-
-def _redirected(block: Block, old: str, new: str, more: Sequence[Atom]) -> Block:
-    def changed(expr: Expr) -> Expr:
-        if isinstance(expr, nodes.Call) and _calls(expr, old):
-            callee = nodes.Global(new, span=expr.callee.span)
-            return attrs.evolve(expr, callee=callee, args=(*expr.args, *more))
-        return walk.map_blocks(expr, lambda inner: _redirected(inner, old, new, more))
-
-    bindings = [Binding(each.var, changed(each.value)) for each in block.bindings]
-    return Block(tuple(bindings), block.result)

@@ -7,9 +7,8 @@ takes no stack in either direction.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
-from typing import TypeAlias
 
 import attrs
 
@@ -17,94 +16,14 @@ from twinvm.ir import nodes, walk
 from twinvm.ir.gradients.activity import Activity, Version
 from twinvm.ir.gradients.code import Code, bundle_type
 from twinvm.ir.gradients.conversion import Conversion
-from twinvm.ir.gradients.deltas import Delta, Deltas, restricted
+from twinvm.ir.gradients.hoisting import hoist_transposes, steady_params, steady_views
+from twinvm.ir.gradients.loops import Loop, plain_leaves, seldom_entered, turns_of
 from twinvm.ir.gradients.mode import Mode
-from twinvm.ir.gradients.terms import Terms
-from twinvm.ir.gradients.views import with_views_taken_again
+from twinvm.ir.gradients.sweep import Step, Sweep
+from twinvm.ir.gradients.terms import is_small
+from twinvm.ir.gradients.views import only_unpacks, with_views_taken_again
 from twinvm.ir.nodes import Atom, Binding, Block, Expr, Pattern, Var
 from twinvm.ir.types import FunctionType, TupleType, Type, components
-
-
-@attrs.frozen
-class _Sweep:
-    """One pullback being written, with the derivatives that it has found so far."""
-
-    deltas: Deltas
-    version: Version
-    code: Code
-    found: dict[Atom, Delta] = attrs.field(factory=dict)
-
-    def give(self, atom: Atom, delta: Delta) -> None:
-        delta = restricted(delta, self.version[atom])
-        self.found[atom] = self.deltas.add(self.found.get(atom), delta, atom.type, self.code)
-
-    def give_packed(
-        self, atoms: Sequence[Atom], activities: Sequence[Activity], packed: Sequence[Atom]
-    ) -> None:
-        rest = iter(packed)
-        for atom, activity in zip(atoms, activities, strict=True):
-            self.give(atom, self.deltas.unpack(rest, activity))
-
-    def take_packed(self, atom: Atom, activity: Activity) -> list[Atom]:
-        return self.deltas.pack(self.found.pop(atom, None), atom.type, activity, self.code)
-
-    def run(self, steps: Sequence[_Step]) -> None:
-        for step in reversed(steps):
-            step(self)
-
-    def through(self, binding: Binding) -> None:
-        """Back through a binding that has no pullback of its own."""
-        var, code = binding.var, self.code
-        if (delta := self.found.pop(var, None)) is None:
-            return
-        code.span = binding.value.span
-        match binding.value:
-            case nodes.OpCall() as call:
-                self._through_operator(call, var, delta)
-            case nodes.MakeTuple(fields):
-                self._give_fields(fields, self.deltas.fields(delta, var.type, 0, code))
-            case nodes.Construct(constructor, fields):
-                self._give_fields(
-                    fields, self.deltas.fields(delta, var.type, constructor.tag, code)
-                )
-            case nodes.Project(whole, index):
-                places = range(len(components(whole.type)))
-                self.give(whole, tuple([delta if k == index else None for k in places]))
-            case nodes.Match(subject, (clause,)):
-                self.give(clause.body.result, delta)
-                for each in reversed(clause.body.bindings):
-                    self.through(each)
-                self.give(subject, self.of_pattern(clause.pattern, subject.type))
-            case other:
-                self.give(walk.operands(other)[0], delta)
-
-    def _give_fields(self, fields: Sequence[Atom], deltas: Sequence[Delta]) -> None:
-        for field, delta in zip(fields, deltas, strict=True):
-            self.give(field, delta)
-
-    def _through_operator(self, call: nodes.OpCall, result: Var, delta: Delta) -> None:
-        given = [
-            d if isinstance(d, Terms) else None
-            for d in (delta if isinstance(delta, tuple) else [delta])
-        ]
-        derivative = self.version.operators[call]
-        found = iter(derivative.backward(given, result, self.deltas.tensors, self.code))
-        for arg in call.args:
-            fields = components(arg.type)
-            self.give(arg, tuple([next(found) for _ in fields]) if fields else next(found))
-
-    def of_pattern(self, pattern: Pattern, type_: Type) -> Delta:
-        if isinstance(pattern, Var | nodes.Wildcard):
-            return self.found.pop(pattern, None) if isinstance(pattern, Var) else None
-        tag, types = 0, components(type_)
-        if isinstance(pattern, nodes.ConstructorPattern):
-            tag = pattern.constructor.tag
-            _, types = self.deltas.additions.constructors(type_)[tag]
-        fields = list(map(self.of_pattern, pattern.fields, types))
-        return self.deltas.made(type_, tag, fields, self.code)
-
-
-_Step: TypeAlias = Callable[[_Sweep], None]
 
 
 @attrs.frozen
@@ -115,8 +34,7 @@ class _Region:
     activity: Activity
     pair: TupleType
     """Of the result and the pullback."""
-    earlier: Var | None = None
-    """In a loop, the pullback of the turns before."""
+    loop: Loop | None = None
 
     @property
     def gradients(self) -> Type:
@@ -125,9 +43,10 @@ class _Region:
 
 class Reverse(Mode):
     SUFFIX = "vjp"
+    _seldom_entered: set[Version]
 
     def _write_root(self, root: Version, result: Type) -> None:
-        function = root.function
+        function, self._seldom_entered = root.function, seldom_entered(root)
         code, conversion = Code(self._additions, function.span), Conversion(self._deltas)
         steps = self._steps(function.body.bindings, code)
         x, y = function.params[-1], function.body.result
@@ -142,12 +61,45 @@ class Reverse(Mode):
         function = version.function
         code, params = Code(self._additions, function.span), function.params
         region = self._region(version, params, function.result_type, version.result)
-        if _loops(version):
-            packed = self._packed_types(version, params)
-            earlier = code.var(FunctionType(tuple(packed), region.gradients), "earlier")
-            region, params = attrs.evolve(region, earlier=earlier), (*params, earlier)
-        body = self._block(function.body, [], region, code)
+        if turns_of(version):
+            body = self._entering(self._write_turns(region), region, code)
+        else:
+            body = self._block(function.body, [], region, code)
         self._additions.define(self._name(version), params, body, region.pair)
+
+    def _write_turns(self, region: _Region) -> Loop:
+        """Only writing them shows which tensors had better be packed after all."""
+        version, function, additions = self._version, self._version.function, self._additions
+        name, packed = (
+            additions.name(self._name(version)),
+            self._packed_types(version, region.inputs),
+        )
+        steady = {*steady_params(version.name, additions), *steady_views(version.name, additions)}
+        plain = plain_leaves(version, self._deltas, may_be_large=version in self._seldom_entered)
+        for is_first_try in (True, False, False):
+            code = Code(additions, function.span, steady=steady)
+            passed = tuple(plain.get(place, type_) for place, type_ in enumerate(packed))
+            loop = Loop(name, code.var(FunctionType(passed, region.gradients), "earlier"))
+            body = self._block(function.body, [], attrs.evolve(region, loop=loop), code)
+            if not loop.misfits:
+                break
+            # To pack one may make a misfit of the next, all down a long row of them.
+            unfit = (
+                loop.misfits if is_first_try else {k for k in plain if not is_small(plain[k].shape)}
+            )
+            plain = {place: type_ for place, type_ in plain.items() if place not in unfit}
+        additions.define(name, [*region.inputs, loop.earlier], body, region.pair)
+        hoist_transposes(name, additions)
+        return loop
+
+    def _entering(self, loop: Loop, region: _Region, code: Code) -> Block:
+        """Before the first turn, there is nothing to go back through."""
+        sweep = self._sweep(code)
+        params = loop.receive(region.inputs, sweep)
+        first = code.closure(
+            params, sweep.code.block(sweep.gradients(region.inputs)), region.gradients
+        )
+        return code.block(code.call(loop.name, [*region.inputs, first], region.pair))
 
     def _packed_types(self, version: Version, variables: Sequence[Var]) -> list[Type]:
         return [t for var in variables for t in self._deltas.packed_types(var.type, version[var])]
@@ -159,51 +111,40 @@ class Reverse(Mode):
         pullback = FunctionType(given, bundle_type(self._packed_types(version, inputs)))
         return _Region(inputs, activity, TupleType((result, pullback)))
 
-    def _sweep(self, code: Code) -> _Sweep:
-        return _Sweep(self._deltas, self._version, code.nested())
+    def _sweep(self, code: Code) -> Sweep:
+        return Sweep(self._deltas, self._version, code.nested())
 
     # Forwards
 
-    def _block(self, block: Block, before: Sequence[_Step], region: _Region, code: Code) -> Block:
+    def _block(self, block: Block, before: Sequence[Step], region: _Region, code: Code) -> Block:
         """`before` are the steps that lead to it from the start of the region."""
-        version, last = self._version, _last(block)
-        is_turn = region.earlier and last and version.callees.get(last) is version
+        version, loop, last = self._version, region.loop, block.tail.value if block.tail else None
+        is_turn = loop and last and version.callees.get(last) is version
         if not version[block.result] or not (is_turn or _branches(last)):
             last = None
         steps = [*before, *self._steps(block.bindings[:-1] if last else block.bindings, code)]
-        if isinstance(last, nodes.Call):
-            activities = [version[param] for param in version.function.params]
-            turns = self._pullback(last.args, activities, steps, region, code)
-            return code.block(code.call(self._name(version), [*last.args, turns], region.pair))
-        if last:
+        if last and not is_turn:
             return code.block(self._arms(last, steps, region, code))
-        pullback = self._pullback([block.result], [region.activity], steps, region, code)
+        sweep = self._sweep(code)
+        if loop and isinstance(last, nodes.Call):
+            params = loop.receive(last.args, sweep)
+            sweep.run(steps)
+            loop.note_misfits(sweep)
+            turns = self._pullback(params, sweep, region, code)
+            return code.block(code.call(loop.name, [*last.args, turns], region.pair))
+        types = self._deltas.packed_types(block.result.type, region.activity)
+        params = [code.var(type_, "d") for type_ in types]
+        sweep.give_packed([block.result], [region.activity], params)
+        sweep.run(steps)
+        pullback = self._pullback(params, sweep, region, code)
         return code.block(code.make_tuple([block.result, pullback]))
 
-    def _pullback(
-        self,
-        results: Sequence[Atom],
-        activities: Sequence[Activity],
-        steps: Sequence[_Step],
-        region: _Region,
-        code: Code,
-    ) -> Var:
-        pairs = zip(results, activities, strict=True)
-        types = [t for atom, each in pairs for t in self._deltas.packed_types(atom.type, each)]
-        sweep, params = self._sweep(code), [code.var(type_, "d") for type_ in types]
-        sweep.give_packed(results, activities, params)
-        sweep.run(steps)
-        packed = [a for var in region.inputs for a in sweep.take_packed(var, self._version[var])]
-        inner = sweep.code
-        found = (
-            inner.call(region.earlier, packed, region.gradients)
-            if region.earlier
-            else inner.bundle(packed)
-        )
-        body = with_views_taken_again(inner.block(found), code)
+    def _pullback(self, params: Sequence[Var], sweep: Sweep, region: _Region, code: Code) -> Var:
+        found = region.loop.go_back(sweep) if region.loop else sweep.gradients(region.inputs)
+        body = with_views_taken_again(sweep.code.block(found), code)
         return code.closure(params, body, region.gradients, "pullback")
 
-    def _arms(self, branch: Expr, before: Sequence[_Step], region: _Region, code: Code) -> Var:
+    def _arms(self, branch: Expr, before: Sequence[Step], region: _Region, code: Code) -> Var:
         code.span = branch.span
         if not isinstance(branch, nodes.Match):
             arms = walk.map_blocks(
@@ -212,7 +153,7 @@ class Reverse(Mode):
             return code.bind(arms, region.pair)
 
         def clause(pattern: Pattern, body: Block) -> nodes.Clause:
-            def matched(sweep: _Sweep) -> None:
+            def matched(sweep: Sweep) -> None:
                 sweep.give(branch.subject, sweep.of_pattern(pattern, branch.subject.type))
 
             return nodes.Clause(
@@ -222,7 +163,7 @@ class Reverse(Mode):
         clauses = tuple(clause(each.pattern, each.body) for each in branch.clauses)
         return code.bind(attrs.evolve(branch, clauses=clauses), region.pair)
 
-    def _steps(self, bindings: Sequence[Binding], code: Code) -> list[_Step]:
+    def _steps(self, bindings: Sequence[Binding], code: Code) -> list[Step]:
         """Write `bindings`, and give the steps that go back through the active ones."""
         steps = []
         for binding in bindings:
@@ -238,28 +179,24 @@ class Reverse(Mode):
             else:
                 code.keep(var, value)
                 if self._version[var]:
-                    steps.append(partial(_Sweep.through, binding=binding))
+                    steps.append(partial(Sweep.through, binding=binding))
         return steps
 
-    def _call(self, var: Var, call: nodes.Call, code: Code) -> _Step:
-        callee, args = self._version.callees[call], list(call.args)
+    def _call(self, var: Var, call: nodes.Call, code: Code) -> Step:
+        callee = self._version.callees[call]
         region = self._region(callee, callee.function.params, var.type, callee.result)
-        if _loops(callee):
-            params = [code.var(t, "d") for t in self._packed_types(callee, region.inputs)]
-            first = code.nested()
-            args.append(code.closure(params, first.block(first.bundle(params)), region.gradients))
-        pair = code.call(self._name(callee), args, region.pair)
+        pair = code.call(self._name(callee), call.args, region.pair)
         return self._paired(var, pair, call.args, region, callee, code)
 
     def _paired(
         self, var: Var, pair: Var, args: Sequence[Atom], region: _Region, owner: Version, code: Code
-    ) -> _Step:
+    ) -> Step:
         """Bind `var` to the result of a region of `owner`, whose inputs are `args`."""
         code.keep(var, nodes.Project(pair, 0, span=code.span))
         pullback, span = code.field(pair, 1), code.span
         count = len(self._packed_types(owner, region.inputs))
 
-        def step(sweep: _Sweep) -> None:
+        def step(sweep: Sweep) -> None:
             if sweep.found.get(var) is not None:
                 sweep.code.span = span
                 given = sweep.take_packed(var, region.activity)
@@ -271,26 +208,5 @@ class Reverse(Mode):
         return step
 
 
-def _last(block: Block) -> Expr | None:
-    """What is in tail position."""
-    is_tail = block.bindings and block.bindings[-1].var is block.result
-    return block.bindings[-1].value if is_tail else None
-
-
 def _branches(expr: Expr | None) -> bool:
-    """A match that only takes a record apart does not."""
-    match expr:
-        case nodes.Match(_, (clause,)):
-            return not all(isinstance(b.value, nodes.MakeTuple) for b in clause.body.bindings)
-    return isinstance(expr, nodes.If | nodes.Match)
-
-
-def _loops(version: Version) -> bool:
-    """Whether it calls itself in tail position."""
-
-    def ends_so(block: Block) -> bool:
-        if (last := _last(block)) is None:
-            return False
-        return version.callees.get(last) is version or any(map(ends_so, walk.blocks(last)))
-
-    return ends_so(version.function.body)
+    return isinstance(expr, nodes.If | nodes.Match) and not only_unpacks(expr)

@@ -19,8 +19,12 @@ from twinvm.ir.types import PRELUDE, AdtType, TensorType, Type
 
 _ZERO, _DENSE = 0, 1
 """Tags in `sums.relay`."""
-_LARGE_MATRIX = 2048
-"""From where it pays to collect products, as `products.relay` does."""
+_LARGE = 2048
+"""Elements. From here it pays not to pass over a whole tensor to add a little to it."""
+
+
+def is_small(shape: Shape) -> bool:
+    return dims.provably_at_most(dims.product(shape), _LARGE - 1)
 
 
 class Rows(NamedTuple):
@@ -41,10 +45,6 @@ class Product(NamedTuple):
     def shape(self) -> Shape:
         return tensor_type(self.left).shape[1], tensor_type(self.right).shape[1]
 
-    @property
-    def is_small(self) -> bool:
-        return dims.provably_at_most(dims.product(self.shape), _LARGE_MATRIX - 1)
-
     def computed(self, code: Code) -> Atom:
         is_outer = tensor_type(self.left).shape[0] == 1  # It then fuses with the sum that it joins.
         return code.op(
@@ -60,6 +60,11 @@ class Terms:
     rows: tuple[Rows, ...] = ()
     packed: Atom | None = None
     products: tuple[Product, ...] = ()
+
+    @property
+    def is_best_dense(self) -> bool:
+        """Whether making one tensor of it costs no more than its terms did."""
+        return bool(self.dense and not self.packed and not self.products)
 
 
 @cache
@@ -140,7 +145,7 @@ class TensorSums:
         if not type_.shape:
             return self.dense(terms, type_, code)
         terms, packed_type = terms or Terms(), self.packed_type(type_)
-        shapes = [each.shape for each in terms.products if each.is_small]
+        shapes = [each.shape for each in terms.products if is_small(each.shape)]
         if terms.dense or shapes:
             shape = tensor_type(code.opened(terms.dense)).shape if terms.dense else shapes[0]
             whole = self.dense(terms, TensorType(shape, type_.dtype), code)
@@ -170,4 +175,4 @@ def _is_stored(tensor: Atom, code: Code) -> bool:
         if name not in (None, "reshape"):
             return False
         tensor = walk.operands(made)[0]
-    return False
+    return True

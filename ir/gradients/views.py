@@ -1,6 +1,6 @@
-"""A pullback takes a view of an input again, where capturing it would store a copy at each call."""
+"""A pullback takes a view again, or one cheap step, where to capture it would store a copy."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
 from twinvm.ir import dims, nodes, walk
 from twinvm.ir.gradients.code import Code
@@ -10,20 +10,50 @@ from twinvm.ir.types import TensorType
 SLICINGS = {"subscript", "strided_slice", "split"}
 SHAPINGS = {"transpose", "reshape", "expand_dims", "squeeze", "cast"}
 _VIEWS = {*SLICINGS, *SHAPINGS, "broadcast_to"}
+_CHEAP = {"add", "subtract", "multiply", "negative"}
 _SMALLEST_PART = 8
 """A small part must not hold on to its whole, which a loop may be about to update in place."""
+_LARGEST_TRANSPOSED = 128 * 128
+
+
+def repays_transposing(weights: TensorType) -> bool:
+    """Whether a loop should keep them both ways round. Longer rows make good dot products."""
+    return dims.provably_at_most(weights.size, _LARGEST_TRANSPOSED)
+
+
+def only_unpacks(expr: Expr | None) -> bool:
+    """Whether it is a match that gives the fields of one constructor."""
+    match expr:
+        case nodes.Match(_, (clause,)):
+            return all(isinstance(each.value, nodes.MakeTuple) for each in clause.body.bindings)
+    return False
 
 
 def with_views_taken_again(body: Block, code: Code) -> Block:
     """`body` is that of a closure which `code` is about to get."""
     start, again = code.nested(), dict[Atom, Atom]()
-    for captured in walk.free_vars(nodes.Function((), body)):
-        for var in reversed(_views_down_to_input(captured, code.definitions)):
+    captures = dict.fromkeys(walk.free_vars(nodes.Function((), body)))
+    for captured in captures:
+        views = _views_down_to_input(captured, code.definitions)
+        for var in [captured] if _is_one_step_from(captures, captured, code) else reversed(views):
             if var not in again:
                 view = _reading(code.definitions[var], again)
                 again[var] = start.keep(start.var(var.type), view)
     body = _renamed(body, again) if again else body
     return Block((*start.bindings, *body.bindings), body.result)
+
+
+def _is_one_step_from(captures: Container[Atom], var: Var, code: Code) -> bool:
+    """Whether it is the like of `1 - gate`, where `gate` is captured anyway."""
+
+    def source(atom: Atom) -> Atom | None:
+        made = code.definitions.get(atom)
+        if not isinstance(made, nodes.OpCall) or made.operator.name not in _CHEAP:
+            return None
+        varying = [arg for arg in made.args if not isinstance(arg, nodes.Constant)]
+        return varying[0] if len(varying) == 1 and varying[0] in captures else None
+
+    return (kept := source(var)) is not None and source(kept) is None
 
 
 def _views_down_to_input(var: Var, definitions: Mapping[Atom, Expr]) -> list[Atom]:

@@ -176,7 +176,7 @@ class _FunctionPrinter:
                     inline(atoms)
                 if self._is_anonymous(var, value) and var in read_here:
                     waiting[var] = text = self._expression(value)
-                    is_result = binding is block.bindings[-1] and var is block.result
+                    is_result = binding is block.tail
                     if not is_result and (len(text.text) > _INLINE_WIDTH or "\n" in text.text):
                         write_waiting()
                     continue

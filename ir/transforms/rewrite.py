@@ -65,8 +65,7 @@ class _Frame:
 
     @property
     def at_result(self) -> bool:
-        bindings = self.block.bindings
-        return self.position == len(bindings) - 1 and bindings[-1].var is self.block.result
+        return self.binding is self.block.tail
 
 
 @attrs.define

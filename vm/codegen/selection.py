@@ -80,7 +80,7 @@ class _Selector:
     def block(self, block: Block, target: Register | None) -> None:
         for binding in block.bindings:
             var, value = binding.var, binding.value
-            is_result = var is block.result and binding is block.bindings[-1]
+            is_result = binding is block.tail
             if isinstance(value, nodes.If | nodes.Match):
                 self._branch(value, target if is_result else self.define(var))
             elif isinstance(value, nodes.Call):

@@ -17,7 +17,7 @@ from twinvm.vm.export.linking import ENTRY, constant_symbol, declare_constants
 from twinvm.vm.export.ports import DataPort, TensorPort
 from twinvm.vm.export.status import Status, status_of
 from twinvm.vm.llvm.text import CONTEXT, NULL, FunctionText, Reg, integer, listed, pointer
-from twinvm.vm.native.functions import entry_symbol
+from twinvm.vm.native.entries import entry_symbol
 from twinvm.vm.native.translation import Translation
 from twinvm.vm.runtime import layout
 from twinvm.vm.runtime.run import bits_of

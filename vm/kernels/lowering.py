@@ -110,10 +110,11 @@ class _Lowering:
         waiting: list[_Work] = []
         joins = Optimization.ROW_FUSION in self._enabled
 
-        def closed() -> list[_Work]:
+        def closed() -> list[list[_Work]]:
             assert rows is not None
-            by_row = zip(waiting, rows.stages, strict=True)
-            return waiting if len(waiting) == 1 else [_Work(w.cluster, s) for w, s in by_row]
+            if not rows.are_better_joined:
+                return [[work] for work in waiting]
+            return [[_Work(w.cluster, s) for w, s in zip(waiting, rows.stages, strict=True)]]
 
         for item in items:
             if rows is not None:
@@ -122,7 +123,7 @@ class _Lowering:
                     continue
                 needs_rows = any(work.cluster.root in self._reads(item) for work in waiting)
                 if needs_rows or not _is_slight(item):
-                    yield closed()
+                    yield from closed()
                     rows = None
             if isinstance(item, Binding):
                 yield item
@@ -131,7 +132,7 @@ class _Lowering:
             else:
                 yield [item]
         if rows is not None:
-            yield closed()
+            yield from closed()
 
     def _call(self, works: list[_Work], readers: Counter[Atom]) -> list[Binding]:
         inside = Counter(atom for work in works for atom in self._reads(work))

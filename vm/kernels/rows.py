@@ -12,7 +12,12 @@ from twinvm.ir.dims import Dim
 from twinvm.vm.kernels.formula import Formula, StepName
 from twinvm.vm.kernels.group import Stage
 from twinvm.vm.kernels.index_algebra import axes_in, delinearise, stride
-from twinvm.vm.kernels.schedules.reduction import is_along_lanes, is_one_long_row, kept_rank
+from twinvm.vm.kernels.schedules.reduction import (
+    are_many_dot_products,
+    is_along_lanes,
+    is_one_long_row,
+    kept_rank,
+)
 from twinvm.vm.kernels.staging import REDUCTIONS
 
 _MAX_STAGES = 8
@@ -54,6 +59,13 @@ class Rows:
         self._row_sizes[stage.target] = row_size
         self.stages.append(attrs.evolve(stage, operands=(formula,)))
         return True
+
+    @property
+    def are_better_joined(self) -> bool:
+        """Dot products go faster side by side, if nothing else passes over their rows."""
+        first, *later = self.stages
+        rereads = any(dims.product(stage.operands[0].shape[1:]) != 1 for stage in later)
+        return bool(later) and (rereads or not are_many_dot_products(first))
 
     def _by_row(self, formula: Formula) -> Formula | None:
         for rank in range(formula.rank + 1):

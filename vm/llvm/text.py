@@ -186,6 +186,10 @@ class FunctionText:
     def clear(self, target: Reg, size: Reg) -> None:
         self.call("llvm.memset.p0.i64", [target, integer(0, "i8"), size, integer(0, "i1")])
 
+    def prefetch(self, address: Reg) -> None:
+        read_data_soon = [integer(flag, "i32") for flag in (0, 3, 1)]
+        self.call("llvm.prefetch.p0", [address, *read_data_soon])
+
     # Control
 
     def start(self, label: str) -> None:
@@ -205,6 +209,16 @@ class FunctionText:
         """Go to `label` in the rare case that `condition` holds."""
         rest = self.fresh("go")
         self.line(f"br {condition}, label %{label}, label %{rest}, {_UNLIKELY}")
+        self.start(rest)
+
+    @contextmanager
+    def only_if(self, condition: Reg) -> Iterator[None]:
+        then, rest = self.fresh("then"), self.fresh("go")
+        self.branch(condition, then, rest)
+        self.start(then)
+        with self.scope():
+            yield
+        self.jump(rest)
         self.start(rest)
 
     @contextmanager

@@ -23,7 +23,7 @@ from twinvm.vm.bytecode.records import Record
 from twinvm.vm.kernels.emit.code import KernelCode
 from twinvm.vm.kernels.kernel import FINISHED, FIRST_FAILURE, STOPPED
 from twinvm.vm.llvm.machine import Machine
-from twinvm.vm.llvm.text import CONTEXT, NULL, Reg, integer, listed, pointer
+from twinvm.vm.llvm.text import CONTEXT, NULL, Reg, integer, listed
 from twinvm.vm.native import externals
 from twinvm.vm.native.calls import Calls
 from twinvm.vm.native.heat import recurs_as_a_tree
@@ -57,28 +57,6 @@ def translate_function(function: Function, around: Surroundings) -> list[Definit
         return [plain]
     copy = attrs.evolve(plain, symbol=f"{symbol}.copy", is_inlined=True)
     return [_Translator(function, around, recurs_to=copy.symbol).translate(), copy]
-
-
-def translate_entry(tag: int, around: Surroundings) -> Definition:
-    """A closure's code: it unpacks itself and the run's arguments, and becomes its function."""
-    entry, writer = around.interface.entries[tag], Writer(around.shared)
-    calls, captured = Calls(writer, around.machine), len(entry.captures)
-    closure = pointer("%closure")
-
-    def word(type_: str, position: int) -> Reg:
-        return writer.load(type_, writer.field(closure, "words", position))
-
-    captures = list(map(word, map(value_type, entry.captures), entry.record.positions))
-    params = around.program.functions[entry.function].params[captured:]
-    args = calls.get_arguments([value_type(param.type) for param in params])
-    sizes = [word("i64", position) for position, _ in enumerate(entry.symbols, captured)]
-    writer.call("tw_take_apart", [CONTEXT, closure])
-    calls.tail_call(writer.use(around.symbols[entry.function]), captures + args + sizes)
-    return writer.finish(entry_symbol(tag), [closure])
-
-
-def entry_symbol(tag: int) -> str:
-    return f"entry.{tag}"
 
 
 class _Translator:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import cache
 
 import attrs
 
@@ -20,12 +21,8 @@ from twinvm.vm.kernels.emit.code import (
 from twinvm.vm.llvm.batch import compile_units
 from twinvm.vm.llvm.machine import Machine
 from twinvm.vm.llvm.objects import Effort, Unit
-from twinvm.vm.native.functions import (
-    Surroundings,
-    entry_symbol,
-    translate_entry,
-    translate_function,
-)
+from twinvm.vm.native.entries import entry_symbol, translate_entry
+from twinvm.vm.native.functions import Surroundings, translate_function
 from twinvm.vm.native.heat import repeating_functions
 from twinvm.vm.native.image import Image
 from twinvm.vm.native.writer import Definition, Shared
@@ -106,6 +103,7 @@ class Translation:
         return Unit("\n".join(lines), effort)
 
 
+@cache
 def _making(machine: Machine, effort: Effort) -> str:
     """The functions that make values: to inline if LLVM optimises, or else to call."""
     text = runtime_text(("making",), machine)

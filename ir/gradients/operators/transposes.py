@@ -10,6 +10,7 @@ from twinvm.ir.gradients.operators import convolutions, index_maps
 from twinvm.ir.gradients.operators.convolutions import Geometry, swapped
 from twinvm.ir.gradients.operators.spelling import Speller
 from twinvm.ir.gradients.terms import Product, Rows, Terms
+from twinvm.ir.gradients.views import repays_transposing
 from twinvm.ir.nodes import Atom, OpCall, PrimCall, tensor_type
 from twinvm.ir.types import TensorType
 
@@ -94,6 +95,7 @@ def _of_take(x: TensorType, places: Atom, axis: int, dy: Atom, code: Code) -> Te
 def _of_product(index: int, other: Atom, own: TensorType, dy: Atom, code: Code) -> Atom | Terms:
     made = code.definitions.get(other)
     is_turned = isinstance(made, OpCall) and made.operator.name == "transpose"
+    is_turned |= other in code.steady and repays_transposing(tensor_type(other))
     if index == 0 and own.shape[-2] == 1 and not is_turned:  # Sums read the matrix as it lies.
         return code.reshape(code.op("sum", code.op("multiply", other, dy), axis=-1), own.shape)
     if index == 0 and own.rank == 2 and _is_thin(tensor_type(other).shape[-1], own):

@@ -184,6 +184,19 @@ PROGRAMS = {
              let (%top, %bottom) = split(%x, 2);
              sin(%h @ %top.T @ %bottom + %x[1:][%i] * %x[-1, 0] + %layer.w[::-1]) }""",
     ),
+    "products with small weights from either side, at each turn": (
+        "(M, V)",
+        (M, V),
+        """loop (%h = %x.1, %k = %x.0[:, 0]) for %i in range(3) {
+             let %gate = sigmoid(%h @ %x.0.T + %x.0 @ %h);
+             (sin(%k @ %x.0), (1 - %gate) * %k + %gate * %gate[::-1]) }""",
+    ),
+    "states of open size that shift along, and one that is dropped": (
+        "Tensor[(n, m), float64]",
+        M,
+        """loop (%a = %x, %b = sin(%x), %c = %x * %x, %d = %x) for %i in range(3) {
+             (%b, %c.at[%i].add(%a[%i]), cos(%b) * %x[%i], %x) }""",
+    ),
     "slices in a recursion over a tree": (
         "M",
         M,
@@ -252,19 +265,49 @@ def test_both_modes_go_through(name):
     check(module_of(type_, *text), x)
 
 
-def test_a_slice_of_weights_is_taken_once_for_all_turns():
-    text = """def @main(%w: Tensor[(64, 128), float32], %h: Tensor[(64), float32], %turns: int32) {
-      grad(fn (%w) { sum(loop (%h = %h) for %i in range(%turns) { %h @ %w[:, 64:] }) })(%w) }"""
-    module, w = tw.parse(text), np.tile(np.eye(64, dtype="float32"), 2)
+def operators_run(loop, turns):
+    """The name and the size of the result of each, in the gradient of `loop` by a large `%w`."""
+    module = tw.parse(f"""def @main(%w: Tensor[(512, 128), float32], %turns: int32) {{
+      grad(fn (%w) {{ let %h = %w[0]; sum({loop}) }})(%w) }}""")
+    calls = []
+    run = Interpreter(
+        module, observer=lambda call, args, y: calls.append((call.operator.name, np.size(y)))
+    )
+    run(np.full((512, 128), 0.01, "float32"), turns)
+    return calls
 
-    def passes_over_weights(turns):
-        sizes = []
-        Interpreter(module, observer=lambda call, args, y: sizes.append(np.size(y)))(
-            w, w[0, :64], turns
+
+TURNS = "for %i in range(%turns)"
+
+
+@pytest.mark.parametrize(
+    "loop",
+    [
+        f"loop (%h = %h) {TURNS} {{ %h @ %w[128:256] }}",
+        f"loop (%h = %h) {TURNS} {{ sin(%h + %w[%i]) }}",
+        f"loop (%h = %h) {TURNS} {{ sin(if (%i % 2 == 0) {{ %w[%i] }} else {{ %h }}) * %h }}",
+        f"loop (%h = %h) {TURNS} {{ loop (%h = %h) for %k in range(2) {{ %h * %w[%i + %k] }} }}",
+        f"loop (%t = %w) {TURNS} {{ %t.at[%i].set(sin(%t[%i + 1])) }}",
+        f"""loop (%t = %w) {TURNS} {{
+              let %t = %t.at[%i].add(%h);
+              %t.at[0].set(loop (%h = %h) for %k in range(2) {{ %h * %t[%k] }}) }}""",
+        f"(loop (%h = %h, %a = %w, %b = %w, %c = %w) {TURNS} {{ (%h * %a[%i], %b, %c, %w) }}).0",
+    ],
+)
+def test_no_turn_passes_over_a_table_that_it_only_takes_a_part_of(loop):
+    def passes(turns):
+        in_place = ("reshape", "scatter_nd", "subscript_set", "subscript_add")
+        return sum(
+            n == 512 * 128 and name not in in_place for name, n in operators_run(loop, turns)
         )
-        return sizes.count(w.size)
 
-    assert passes_over_weights(20) == passes_over_weights(2) > 0
+    assert passes(12) == passes(6) > 0
+
+
+def test_small_weights_are_transposed_once_for_all_turns():
+    loop = f"loop (%h = %h) {TURNS} {{ sin(%h @ %w[:128]) }}"
+    for turns in (1, 6):
+        assert operators_run(loop, turns).count(("transpose", 128 * 128)) == 1
 
 
 def test_a_size_that_turns_out_to_be_0_is_not_printed_as_a_code_of_reshape():

@@ -67,10 +67,12 @@ def test_one_kernel_reduces_every_length_in_the_same_order(body):
             assert_same_bits(compiled(x), reference(x))
 
 
-@pytest.mark.parametrize(("length", "dtype"), [(37, "float64"), ("m", "float32")])
-def test_dot_products_side_by_side_keep_the_order_of_a_sum(length, dtype):
+@pytest.mark.parametrize(
+    ("length", "dtype", "then"), [(37, "float64", "tanh"), ("m", "float32", "")]
+)
+def test_dot_products_side_by_side_keep_the_order_of_a_sum(length, dtype, then):
     params = f"%w: Tensor[(2, n, {length}), {dtype}], %v: Tensor[({length}), {dtype}]"
-    module = tw.parse(f"def @main({params}) {{ sum(%w * %v, -1) }}")
+    module = tw.parse(f"def @main({params}) {{ {then}(sum(%w * %v, -1)) }}")
     assert "side by side" in stages(module).bytecode.kernels[0].schedule
     reference, compiled = tw.interpret(module), poisoned(tw.compile(module, threads=2), 0xFF)
     for rows, columns in [(0, 5), (1, 1300), (4, 0), (7, 256), (1030, 257)]:

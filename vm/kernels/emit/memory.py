@@ -90,8 +90,8 @@ class Memory:
     def copy(self, copy: Copy, target: Reg, source: Reg) -> None:
         text, type_ = self.text, copy.target.type
         size = self.positions.evaluate(type_.size * dtypes.itemsize(type_.dtype))
-        size = text.select(text.compare("icmp eq", target, source), size.constant(0), size)
-        text.copy(target, source, size)
+        with text.only_if(text.compare("icmp ne", target, source)):
+            text.copy(target, source, size)
 
     def _run(self, offset: Dim, lanes: Lanes) -> tuple[Dim, int]:
         """The first lane's offset, and 1 or -1 if the others adjoin it upward or downward."""

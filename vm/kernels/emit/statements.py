@@ -109,9 +109,7 @@ class FunctionEmitter:
                 args = [read(operand) for operand in operands]
                 registers[target] = text.call(name, args, element_type(target.dtype), target.width)
             case nodes.Prefetch(buffer, offset):
-                address = self._memory.address(read(buffer), buffer.type.dtype, offset)
-                read_data_soon = [integer(flag, "i32") for flag in (0, 3, 1)]
-                text.call("llvm.prefetch.p0", [address, *read_data_soon])
+                text.prefetch(self._memory.address(read(buffer), buffer.type.dtype, offset))
             case nodes.Copy(target, source):
                 self._memory.copy(statement, read(target), read(source))
             case nodes.Local(buffer):
