@@ -34,7 +34,7 @@ def with_views_taken_again(body: Block, code: Code) -> Block:
     start, again = code.nested(), dict[Atom, Atom]()
     captures = dict.fromkeys(walk.free_vars(nodes.Function((), body)))
     for captured in captures:
-        views = _views_down_to_input(captured, code.definitions)
+        views = _views_down_to_input(captured, code)
         for var in [captured] if _is_one_step_from(captures, captured, code) else reversed(views):
             if var not in again:
                 view = _reading(code.definitions[var], again)
@@ -56,9 +56,9 @@ def _is_one_step_from(captures: Container[Atom], var: Var, code: Code) -> bool:
     return (kept := source(var)) is not None and source(kept) is None
 
 
-def _views_down_to_input(var: Var, definitions: Mapping[Atom, Expr]) -> list[Atom]:
-    """Empty unless `var` shows much of a tensor that no operator here has computed."""
-    views: list[Atom] = []
+def _views_down_to_input(var: Var, code: Code) -> list[Atom]:
+    """Empty unless `var` shows a tensor that no operator here has computed, and that may be kept."""
+    views, definitions = list[Atom](), code.definitions
     source: Atom = var
     while _is_view(source, definitions):
         views.append(source)
@@ -67,7 +67,7 @@ def _views_down_to_input(var: Var, definitions: Mapping[Atom, Expr]) -> list[Ato
     if not views or is_computed or not isinstance(var.type, TensorType):
         return []
     shows_much = dims.provably_at_most(tensor_type(source).size, _SMALLEST_PART * var.type.size)
-    return views if shows_much else []
+    return views if shows_much or source in code.steady else []
 
 
 def _is_view(atom: Atom, definitions: Mapping[Atom, Expr]) -> bool:
