@@ -39,7 +39,7 @@ class Code:
     bindings: list[Binding] = attrs.field(factory=list)
     definitions: dict[Atom, Expr] = attrs.field(factory=dict)
     steady: Container[Atom] = ()
-    """In a loop, what is the same on every turn."""
+    """In a loop, what is the same on every turn, and so may be transposed ahead of it."""
     _known: ChainMap[Hashable, Atom] = attrs.field(factory=ChainMap)
 
     def nested(self) -> Code:

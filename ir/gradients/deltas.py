@@ -153,3 +153,11 @@ def restricted(delta: Delta, activity: Activity) -> Delta:
     if not isinstance(delta, tuple) or not activity:
         return delta if activity else None
     return tuple([restricted(field, of_field(activity, k)) for k, field in enumerate(delta)])
+
+
+def without(delta: Delta, activity: Activity) -> Delta:
+    """What `restricted` leaves out."""
+    if not isinstance(delta, tuple) or not activity:
+        return None if activity else delta
+    rest = [without(field, of_field(activity, k)) for k, field in enumerate(delta)]
+    return tuple(rest) if any(rest) else None

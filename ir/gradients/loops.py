@@ -1,9 +1,4 @@
-"""How the turns of a loop pass derivatives back to each other: as plain tensors, where they can.
-
-A packed derivative may be zero or a few rows, so that a call costs only what it touches. But its
-box costs more than many a turn. A plain tensor costs its size each time that the loop is entered,
-which is little if it is small, or if the whole run enters few loops.
-"""
+"""Finds the loops that a derivative goes through, and what stays the same in each."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -14,94 +9,81 @@ import attrs
 from twinvm.base.search import circles, reachable
 from twinvm.ir import nodes, walk
 from twinvm.ir.gradients.activity import Version
-from twinvm.ir.gradients.deltas import Deltas
-from twinvm.ir.gradients.sweep import Sweep
-from twinvm.ir.gradients.terms import is_small
-from twinvm.ir.nodes import Atom, Block, Var
-from twinvm.ir.types import TensorType, Type, components, has_open_size
+from twinvm.ir.gradients.additions import Additions
+from twinvm.ir.gradients.hoisting import steady_params
+from twinvm.ir.nodes import Block, Expr, Var
 
 _FEW_ENTRIES = 4
 
 
 @attrs.frozen
 class Loop:
-    name: str
-    earlier: Var
-    """The pullback of the turns before. It takes the derivatives by the loop's parameters."""
-    misfits: set[int] = attrs.field(factory=set)
-    """Which of those are large plain tensors, though some turn has only parts to add to them."""
-
-    @property
-    def _passed(self) -> Sequence[Type]:
-        return components(self.earlier.type)[:-1]
-
-    def receive(self, args: Sequence[Atom], sweep: Sweep) -> list[Var]:
-        """The parameters of a pullback that starts from a call of the loop."""
-        version, params = sweep.version, [sweep.code.var(type_, "d") for type_ in self._passed]
-        sweep.give_packed(args, [version[var] for var in version.function.params], params)
-        return params
-
-    def note_misfits(self, turn: Sweep) -> None:
-        found = zip(turn.leaves(turn.version.function.params), self._passed, strict=True)
-        for place, ((terms, _), passed) in enumerate(found):
-            is_large = isinstance(passed, TensorType) and not is_small(passed.shape)
-            if is_large and not (terms and terms.is_best_dense):
-                self.misfits.add(place)
-
-    def go_back(self, sweep: Sweep) -> Var:
-        deltas, code, leaves = sweep.deltas, sweep.code, sweep.leaves(sweep.version.function.params)
-        args = [
-            deltas.tensors.dense(terms, passed, code)
-            if isinstance(passed, TensorType)
-            else deltas.pack_leaf(terms, type_, code)
-            for (terms, type_), passed in zip(leaves, self._passed, strict=True)
-        ]
-        for terms, _ in leaves:
-            if terms and terms.dense and not terms.rows:
-                code.put_off(terms.dense)  # It can then be in place, as scatters have read theirs.
-        return code.call(self.earlier, args, components(self.earlier.type)[-1])
+    turns: Sequence[nodes.Call]
+    """The function's calls of itself in tail position."""
+    steady: set[Var]
+    """The parameters that it passes on unchanged. It adds to the caller's derivatives of those."""
+    lasting: set[Var]
+    """Those whose derivative starts from zero only a few times in a whole run."""
+    is_seldom_entered: bool
 
 
-def turns_of(version: Version) -> list[nodes.Call]:
-    """Its calls of itself in tail position."""
-
-    def ending(block: Block) -> Iterator[nodes.Call]:
-        last = block.tail.value if block.tail else None
-        if isinstance(last, nodes.Call) and version.callees.get(last) is version:
-            yield last
-        for arm in walk.blocks(last) if last else ():
-            yield from ending(arm)
-
-    return list(ending(version.function.body))
-
-
-def seldom_entered(root: Version) -> set[Version]:
-    """The loops that lie in no other loop or recursion, if a run enters those only a few times."""
+def find_loops(root: Version, additions: Additions) -> dict[Version, Loop]:
     versions = reachable([root], lambda version: list(version.callees.values()))
-    entries, loops = dict.fromkeys(versions, 0.0) | {root: 1.0}, set()
-    for circle in reversed(circles({each: list(each.callees.values()) for each in versions})):
-        for version in circle:
-            calls, turns = Counter(version.callees.values()), len(turns_of(version))
-            if len(circle) > 1 or calls[version] > turns:
-                entries[version] = inf
-            if turns and entries[version] < inf:
-                loops.add(version)
-            for callee in calls.keys() - {version}:
-                entries[callee] += inf if turns else entries[version] * calls[callee]
-    return loops if sum(map(entries.__getitem__, loops)) <= _FEW_ENTRIES else set()
-
-
-def plain_leaves(version: Version, deltas: Deltas, *, may_be_large: bool) -> dict[int, TensorType]:
-    """Of the active leaves of a loop's parameters, the tensors that keep their type throughout."""
-
-    def leaves(args: Sequence[Atom]) -> list[Type]:
-        pairs = zip(args, version.function.params, strict=True)
-        return [t for arg, param in pairs for _, t in deltas.leaves(None, arg.type, version[param])]
-
-    passed = [leaves(turn.args) for turn in turns_of(version)]
-    return {
-        place: own
-        for place, own in enumerate(leaves(version.function.params))
-        if isinstance(own, TensorType) and not has_open_size(own)
-        if (may_be_large or is_small(own.shape)) and all(each[place] == own for each in passed)
+    turns = {version: _turns(version) for version in versions}
+    order = circles({version: list(version.callees.values()) for version in versions})[::-1]
+    recursive = {
+        version
+        for circle in order
+        for version in circle
+        if len(circle) > 1 or list(version.callees.values()).count(version) > len(turns[version])
     }
+    callers_first = [version for circle in order for version in circle]
+    seldom = _seldom_entered(callers_first, recursive, turns)
+    loops: dict[Version, Loop] = {}
+    renewed = {version: set[Var]() for version in versions}
+    for version in callers_first:
+        function, kept = version.function, set[Var]()
+        if turns[version]:
+            steady = steady_params(version.name, additions)
+            inherited = set() if version in recursive else steady - renewed[version]
+            lasting = set(function.params) if version in seldom else inherited
+            loops[version] = Loop(turns[version], steady, lasting, version in seldom)
+            kept = steady & lasting
+        on_the_way = set(_on_the_way(function.body))
+        for call, callee in version.callees.items():
+            pairs = zip(walk.operands(call)[1:], callee.function.params, strict=True)
+            renewed[callee] |= {p for arg, p in pairs if call not in on_the_way or arg not in kept}
+    return loops
+
+
+def _seldom_entered(
+    callers_first: Sequence[Version],
+    recursive: set[Version],
+    turns: dict[Version, list[nodes.Call]],
+) -> set[Version]:
+    """The loops that lie in no other loop or recursion, if a run enters those only a few times."""
+    entries = {version: inf if version in recursive else 0.0 for version in callers_first}
+    entries[callers_first[0]] += 1
+    for version in callers_first:
+        for callee, calls in Counter(version.callees.values()).items():
+            if callee is not version:
+                entries[callee] += inf if turns[version] else entries[version] * calls
+    loops = {version for version in callers_first if turns[version] and entries[version] < inf}
+    return loops if sum(entries[version] for version in loops) <= _FEW_ENTRIES else set()
+
+
+def _turns(version: Version) -> list[nodes.Call]:
+    ends = (block.tail.value for block in _arms(version.function.body) if block.tail)
+    return [e for e in ends if isinstance(e, nodes.Call) and version.callees.get(e) is version]
+
+
+def _on_the_way(body: Block) -> Iterator[Expr]:
+    """What the function's own pullbacks go back through, and no branch's."""
+    return (binding.value for block in _arms(body) for binding in block.bindings)
+
+
+def _arms(block: Block) -> Iterator[Block]:
+    """It, and the blocks in tail position in it."""
+    yield block
+    for arm in walk.blocks(block.tail.value) if block.tail else ():
+        yield from _arms(arm)

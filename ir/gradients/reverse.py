@@ -14,10 +14,11 @@ import attrs
 
 from twinvm.ir import nodes, walk
 from twinvm.ir.gradients.activity import Activity, Version
+from twinvm.ir.gradients.chain import Chain, plain_leaves
 from twinvm.ir.gradients.code import Code, bundle_type
 from twinvm.ir.gradients.conversion import Conversion
-from twinvm.ir.gradients.hoisting import hoist_transposes, steady_params, steady_views
-from twinvm.ir.gradients.loops import Loop, plain_leaves, seldom_entered, turns_of
+from twinvm.ir.gradients.hoisting import hoist_transposes, steady_views
+from twinvm.ir.gradients.loops import Loop, find_loops
 from twinvm.ir.gradients.mode import Mode
 from twinvm.ir.gradients.sweep import Step, Sweep
 from twinvm.ir.gradients.terms import is_small
@@ -31,10 +32,12 @@ class _Region:
     """The code that one pullback covers: a function's body, or a branch that does not end one."""
 
     inputs: Sequence[Var]
+    carried: Sequence[Var]
+    """The inputs whose derivatives so far the pullback also takes, to add to."""
     activity: Activity
     pair: TupleType
     """Of the result and the pullback."""
-    loop: Loop | None = None
+    chain: Chain | None = None
 
     @property
     def gradients(self) -> Type:
@@ -43,10 +46,10 @@ class _Region:
 
 class Reverse(Mode):
     SUFFIX = "vjp"
-    _seldom_entered: set[Version]
+    _loops: dict[Version, Loop]
 
     def _write_root(self, root: Version, result: Type) -> None:
-        function, self._seldom_entered = root.function, seldom_entered(root)
+        function, self._loops = root.function, find_loops(root, self._additions)
         code, conversion = Code(self._additions, function.span), Conversion(self._deltas)
         steps = self._steps(function.body.bindings, code)
         x, y = function.params[-1], function.body.result
@@ -59,57 +62,67 @@ class Reverse(Mode):
 
     def _write(self, version: Version) -> None:
         function = version.function
-        code, params = Code(self._additions, function.span), function.params
-        region = self._region(version, params, function.result_type, version.result)
-        if turns_of(version):
-            body = self._entering(self._write_turns(region), region, code)
+        code, region = (
+            Code(self._additions, function.span),
+            self._whole(version, function.result_type),
+        )
+        if loop := self._loops.get(version):
+            chain, sweep = self._write_turns(loop, region), self._sweep(code)
+            params = chain.receive(region.inputs, sweep)
+            first = self._pullback(params, sweep, region, code)
+            body = code.block(code.call(chain.name, [*region.inputs, first], region.pair))
         else:
             body = self._block(function.body, [], region, code)
-        self._additions.define(self._name(version), params, body, region.pair)
+        self._additions.define(self._name(version), function.params, body, region.pair)
 
-    def _write_turns(self, region: _Region) -> Loop:
+    def _write_turns(self, loop: Loop, region: _Region) -> Chain:
         """Only writing them shows which tensors had better be packed after all."""
         version, function, additions = self._version, self._version.function, self._additions
-        name, packed = (
-            additions.name(self._name(version)),
-            self._packed_types(version, region.inputs),
+        name = additions.name(self._name(version))
+        # Each entry of the loop keeps its own transposes of those, for the way back.
+        steady = (
+            {*loop.steady, *steady_views(version.name, additions)} if loop.is_seldom_entered else ()
         )
-        steady = {*steady_params(version.name, additions), *steady_views(version.name, additions)}
-        plain = plain_leaves(version, self._deltas, may_be_large=version in self._seldom_entered)
+        packed = self._packed_types(version, region.inputs)
+        plain = plain_leaves(version, loop, self._deltas)
+        large = {place for place, type_ in plain.items() if not is_small(type_.shape)}
         for is_first_try in (True, False, False):
             code = Code(additions, function.span, steady=steady)
             passed = tuple(plain.get(place, type_) for place, type_ in enumerate(packed))
-            loop = Loop(name, code.var(FunctionType(passed, region.gradients), "earlier"))
-            body = self._block(function.body, [], attrs.evolve(region, loop=loop), code)
-            if not loop.misfits:
+            chain = Chain(name, code.var(FunctionType(passed, region.gradients), "earlier"))
+            body = self._block(function.body, [], attrs.evolve(region, chain=chain), code)
+            if not chain.misfits:
                 break
             # To pack one may make a misfit of the next, all down a long row of them.
-            unfit = (
-                loop.misfits if is_first_try else {k for k in plain if not is_small(plain[k].shape)}
-            )
-            plain = {place: type_ for place, type_ in plain.items() if place not in unfit}
-        additions.define(name, [*region.inputs, loop.earlier], body, region.pair)
-        hoist_transposes(name, additions)
-        return loop
-
-    def _entering(self, loop: Loop, region: _Region, code: Code) -> Block:
-        """Before the first turn, there is nothing to go back through."""
-        sweep = self._sweep(code)
-        params = loop.receive(region.inputs, sweep)
-        first = code.closure(
-            params, sweep.code.block(sweep.gradients(region.inputs)), region.gradients
-        )
-        return code.block(code.call(loop.name, [*region.inputs, first], region.pair))
+            for place in chain.misfits if is_first_try else large:
+                plain.pop(place, None)
+        additions.define(name, [*region.inputs, chain.earlier], body, region.pair)
+        if steady:
+            hoist_transposes(name, additions)
+        return chain
 
     def _packed_types(self, version: Version, variables: Sequence[Var]) -> list[Type]:
         return [t for var in variables for t in self._deltas.packed_types(var.type, version[var])]
 
+    def _whole(self, version: Version, result: Type) -> _Region:
+        params, loop = version.function.params, self._loops.get(version)
+        carried = [param for param in params if loop and param in loop.steady]
+        return self._region(version, params, carried, result, version.result)
+
     def _region(
-        self, version: Version, inputs: Sequence[Var], result: Type, activity: Activity
+        self,
+        version: Version,
+        inputs: Sequence[Var],
+        carried: Sequence[Var],
+        result: Type,
+        activity: Activity,
     ) -> _Region:
-        given = tuple(self._deltas.packed_types(result, activity))
+        given = (
+            *self._deltas.packed_types(result, activity),
+            *self._packed_types(version, carried),
+        )
         pullback = FunctionType(given, bundle_type(self._packed_types(version, inputs)))
-        return _Region(inputs, activity, TupleType((result, pullback)))
+        return _Region(inputs, carried, activity, TupleType((result, pullback)))
 
     def _sweep(self, code: Code) -> Sweep:
         return Sweep(self._deltas, self._version, code.nested())
@@ -118,30 +131,32 @@ class Reverse(Mode):
 
     def _block(self, block: Block, before: Sequence[Step], region: _Region, code: Code) -> Block:
         """`before` are the steps that lead to it from the start of the region."""
-        version, loop, last = self._version, region.loop, block.tail.value if block.tail else None
-        is_turn = loop and last and version.callees.get(last) is version
+        version, chain, last = self._version, region.chain, block.tail.value if block.tail else None
+        is_turn = chain and last and version.callees.get(last) is version
         if not version[block.result] or not (is_turn or _branches(last)):
             last = None
         steps = [*before, *self._steps(block.bindings[:-1] if last else block.bindings, code)]
         if last and not is_turn:
             return code.block(self._arms(last, steps, region, code))
         sweep = self._sweep(code)
-        if loop and isinstance(last, nodes.Call):
-            params = loop.receive(last.args, sweep)
+        if chain and isinstance(last, nodes.Call):
+            params = chain.receive(last.args, sweep)
             sweep.run(steps)
-            loop.note_misfits(sweep)
+            chain.note_misfits(sweep)
             turns = self._pullback(params, sweep, region, code)
-            return code.block(code.call(loop.name, [*last.args, turns], region.pair))
-        types = self._deltas.packed_types(block.result.type, region.activity)
-        params = [code.var(type_, "d") for type_ in types]
-        sweep.give_packed([block.result], [region.activity], params)
+            return code.block(code.call(chain.name, [*last.args, turns], region.pair))
+        params = [code.var(type_, "d") for type_ in components(region.pair.fields[1])[:-1]]
+        activities = [region.activity, *(version[var] for var in region.carried)]
+        sweep.give_packed([block.result, *region.carried], activities, params)
         sweep.run(steps)
         pullback = self._pullback(params, sweep, region, code)
         return code.block(code.make_tuple([block.result, pullback]))
 
     def _pullback(self, params: Sequence[Var], sweep: Sweep, region: _Region, code: Code) -> Var:
-        found = region.loop.go_back(sweep) if region.loop else sweep.gradients(region.inputs)
-        body = with_views_taken_again(sweep.code.block(found), code)
+        found = region.chain.go_back(sweep) if region.chain else sweep.gradients(region.inputs)
+        loop = self._loops.get(self._version)
+        kept = loop.steady & loop.lasting if loop else ()
+        body = with_views_taken_again(sweep.code.block(found), kept, code)
         return code.closure(params, body, region.gradients, "pullback")
 
     def _arms(self, branch: Expr, before: Sequence[Step], region: _Region, code: Code) -> Var:
@@ -173,7 +188,7 @@ class Reverse(Mode):
                 steps.append(self._call(var, value, code))
             elif self._version[var] and _branches(value):
                 inputs = [each for each in walk.free_vars(value) if self._version[each]]
-                region = self._region(self._version, inputs, var.type, self._version[var])
+                region = self._region(self._version, inputs, (), var.type, self._version[var])
                 pair = self._arms(value, [], region, code)
                 steps.append(self._paired(var, pair, inputs, region, self._version, code))
             else:
@@ -184,7 +199,7 @@ class Reverse(Mode):
 
     def _call(self, var: Var, call: nodes.Call, code: Code) -> Step:
         callee = self._version.callees[call]
-        region = self._region(callee, callee.function.params, var.type, callee.result)
+        region = self._whole(callee, var.type)
         pair = code.call(self._name(callee), call.args, region.pair)
         return self._paired(var, pair, call.args, region, callee, code)
 
@@ -194,12 +209,14 @@ class Reverse(Mode):
         """Bind `var` to the result of a region of `owner`, whose inputs are `args`."""
         code.keep(var, nodes.Project(pair, 0, span=code.span))
         pullback, span = code.field(pair, 1), code.span
-        count = len(self._packed_types(owner, region.inputs))
+        count, carried = len(self._packed_types(owner, region.inputs)), set(region.carried)
 
         def step(sweep: Sweep) -> None:
             if sweep.found.get(var) is not None:
                 sweep.code.span = span
                 given = sweep.take_packed(var, region.activity)
+                for arg, param in zip(args, region.inputs, strict=True):
+                    given += sweep.take_packed(arg, owner[param]) if param in carried else []
                 found = sweep.code.unbundle(
                     sweep.code.call(pullback, given, region.gradients), count
                 )

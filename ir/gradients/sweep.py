@@ -10,7 +10,7 @@ import attrs
 from twinvm.ir import nodes, walk
 from twinvm.ir.gradients.activity import Activity, Version
 from twinvm.ir.gradients.code import Code
-from twinvm.ir.gradients.deltas import Delta, Deltas, Leaf, restricted
+from twinvm.ir.gradients.deltas import Delta, Deltas, Leaf, restricted, without
 from twinvm.ir.gradients.terms import Terms
 from twinvm.ir.nodes import Atom, Binding, Pattern, Var
 from twinvm.ir.types import Type, components
@@ -37,7 +37,11 @@ class Sweep:
             self.give(atom, self.deltas.unpack(rest, activity))
 
     def take_packed(self, atom: Atom, activity: Activity) -> list[Atom]:
-        return self.deltas.pack(self.found.pop(atom, None), atom.type, activity, self.code)
+        """The derivative of the other parts stays."""
+        delta = self.found.pop(atom, None)
+        if rest := without(delta, activity):
+            self.found[atom] = rest
+        return self.deltas.pack(delta, atom.type, activity, self.code)
 
     def leaves(self, variables: Sequence[Var]) -> list[Leaf]:
         found = ((self.found.get(var), var.type, self.version[var]) for var in variables)

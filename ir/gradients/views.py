@@ -29,12 +29,12 @@ def only_unpacks(expr: Expr | None) -> bool:
     return False
 
 
-def with_views_taken_again(body: Block, code: Code) -> Block:
-    """`body` is that of a closure which `code` is about to get."""
+def with_views_taken_again(body: Block, kept: Container[Atom], code: Code) -> Block:
+    """`body` is that of a closure which `code` is about to get. Nothing updates what is `kept`."""
     start, again = code.nested(), dict[Atom, Atom]()
     captures = dict.fromkeys(walk.free_vars(nodes.Function((), body)))
     for captured in captures:
-        views = _views_down_to_input(captured, code)
+        views = _views_down_to_input(captured, kept, code)
         for var in [captured] if _is_one_step_from(captures, captured, code) else reversed(views):
             if var not in again:
                 view = _reading(code.definitions[var], again)
@@ -56,8 +56,8 @@ def _is_one_step_from(captures: Container[Atom], var: Var, code: Code) -> bool:
     return (kept := source(var)) is not None and source(kept) is None
 
 
-def _views_down_to_input(var: Var, code: Code) -> list[Atom]:
-    """Empty unless `var` shows a tensor that no operator here has computed, and that may be kept."""
+def _views_down_to_input(var: Var, kept: Container[Atom], code: Code) -> list[Atom]:
+    """Empty unless `var` shows what is `kept`, or much of what no operator here has computed."""
     views, definitions = list[Atom](), code.definitions
     source: Atom = var
     while _is_view(source, definitions):
@@ -67,7 +67,9 @@ def _views_down_to_input(var: Var, code: Code) -> list[Atom]:
     if not views or is_computed or not isinstance(var.type, TensorType):
         return []
     shows_much = dims.provably_at_most(tensor_type(source).size, _SMALLEST_PART * var.type.size)
-    return views if shows_much or source in code.steady else []
+    while isinstance(field := definitions.get(source), nodes.Project):
+        source = field.value
+    return views if shows_much or source in kept else []
 
 
 def _is_view(atom: Atom, definitions: Mapping[Atom, Expr]) -> bool:

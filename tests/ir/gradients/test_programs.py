@@ -197,6 +197,15 @@ PROGRAMS = {
         """loop (%a = %x, %b = sin(%x), %c = %x * %x, %d = %x) for %i in range(3) {
              (%b, %c.at[%i].add(%a[%i]), cos(%b) * %x[%i], %x) }""",
     ),
+    "loops within a loop, each of which reads a part of what the others do": (
+        "(Tensor[(n, 3), float64], V)",
+        (M, V),
+        """let %same = %x;
+           loop (%h = %x.1) for %i in range(2) {
+             let %a = loop (%h = %h * %x.1) for %k in range(2) { sin(%h * %x.0[%i + %k]) };
+             let %b = loop (%h = %a) for %k in range(%i) { %h * %same.1 + %x.0[%k] };
+             %b * %x.1 + %x.0[%i] }""",
+    ),
     "slices in a recursion over a tree": (
         "M",
         M,
@@ -287,6 +296,9 @@ TURNS = "for %i in range(%turns)"
         f"loop (%h = %h) {TURNS} {{ sin(%h + %w[%i]) }}",
         f"loop (%h = %h) {TURNS} {{ sin(if (%i % 2 == 0) {{ %w[%i] }} else {{ %h }}) * %h }}",
         f"loop (%h = %h) {TURNS} {{ loop (%h = %h) for %k in range(2) {{ %h * %w[%i + %k] }} }}",
+        f"""loop (%h = %h) {TURNS} {{
+              %w[%i] * if (%i % 2 == 0) {{ %h }} else {{
+                loop (%h = %h) for %k in range(2) {{ %h * %w[%k] }} }} }}""",
         f"loop (%t = %w) {TURNS} {{ %t.at[%i].set(sin(%t[%i + 1])) }}",
         f"""loop (%t = %w) {TURNS} {{
               let %t = %t.at[%i].add(%h);
@@ -302,6 +314,15 @@ def test_no_turn_passes_over_a_table_that_it_only_takes_a_part_of(loop):
         )
 
     assert passes(12) == passes(6) > 0
+
+
+def test_an_inner_loop_does_not_hold_on_to_a_table_that_the_outer_one_updates():
+    module = tw.parse("""def @main(%w: Tensor[(512, 128), float32]) { grad(fn (%w) {
+      sum(loop (%t = %w) for %i in range(100) {
+        %t.at[%i].set(loop (%h = %t[0]) for %k in range(2) { %h * %t[%k] }) }) })(%w) }""")
+    w = np.ones((512, 128), "float32")
+    found = tw.compile(module, limits=tw.Limits(memory=10 * w.nbytes))(w)
+    assert tw.digest(found) == tw.digest(tw.interpret(module)(w))
 
 
 def test_small_weights_are_transposed_once_for_all_turns():
