@@ -108,6 +108,15 @@ LOOPS = {
         [(64, 128), (64,)],
         [(LONG, 64)],
     ),
+    "a recurrent cell, in sequences of 10": Work(
+        """sum(loop (%h = %p.1) for %k in range(%turns / 10) {
+             loop (%h = %h) for %i in range(10) { tanh(%h @ %p.0 + %data.0[10 * %k + %i]) } })""",
+        [(64, 64), (64,)],
+        [(LONG, 64)],
+    ),
+    "a sum of squares, element by element": Work(
+        "loop (%s = 0.0) for %i in range(%turns) { 0.99 * %s + square(%p.0[%i]) }", [(LONG,)], []
+    ),
     "a moving average of rows": Work(
         "sum(loop (%m = zeros([64])) for %i in range(%turns) { 0.9 * %m + 0.1 * %p.0[%i] })",
         [(LONG, 64)],

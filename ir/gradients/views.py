@@ -69,7 +69,7 @@ def _views_down_to_input(var: Var, kept: Container[Atom], code: Code) -> list[At
     shows_much = dims.provably_at_most(tensor_type(source).size, _SMALLEST_PART * var.type.size)
     while isinstance(field := definitions.get(source), nodes.Project):
         source = field.value
-    return views if shows_much or source in kept else []
+    return views if shows_much or (var.type.shape and source in kept) else []
 
 
 def _is_view(atom: Atom, definitions: Mapping[Atom, Expr]) -> bool:
