@@ -22,7 +22,8 @@ from twinvm.ir.dtypes import Array
 from twinvm.ir.ops.registry import Registry, add_operator
 from twinvm.ir.types import TensorType, TupleType
 
-_EXTERNAL = "fuzz.external"
+_EXTERNAL, _SPREAD = "fuzz.external", "fuzz.spread"
+_COPIES = 9
 _EXCHANGE, _EXCHANGE_IN_C = "fuzz.exchange", "fuzz.exchange_in_c"
 _DLPACK_CODES = {
     **dict.fromkeys(dtypes.SIGNED, 0),
@@ -74,6 +75,12 @@ def external_call(scope: Scope) -> None:
     scope.bind(f"{_EXTERNAL}({local})", local.type)
 
 
+def spread(scope: Scope) -> None:
+    """Its many results take more of a run's arguments than any kernel's buffers do."""
+    type_ = TensorType(scope.rng.choice(((), (), (2, 1, 3))), "int32")
+    scope.bind(f"{_SPREAD}({make(scope, type_)})", TupleType((type_,) * _COPIES))
+
+
 def exchange(scope: Scope) -> None:
     """Its operands are new, since it can tell one NaN from another."""
 
@@ -95,6 +102,9 @@ def extensions_registered(text: str) -> Iterator[None]:
         if _EXTERNAL in text:
             function = PythonFunction(_every_other, inputs=1, outputs=lambda x: x, name=None)
             add_operator(function._as_operator(_EXTERNAL))
+        if _SPREAD in text:
+            function = PythonFunction(_multiples, 1, lambda x: [x] * _COPIES, None)
+            add_operator(function._as_operator(_SPREAD))
         if _EXCHANGE in text:
             _register_exchanges()
         yield
@@ -133,6 +143,11 @@ def _library() -> ctypes.CDLL | None:
 def _every_other(x: Array, out: Array) -> None:
     """The elements left unwritten must read as zero."""
     out.flat[::2] = x.flat[::2]
+
+
+def _multiples(*arrays: Array) -> None:
+    for factor, out in enumerate(arrays[1:], 1):
+        np.multiply(arrays[0], factor, out=out)
 
 
 def _exchange(x: Array, y: Array, like_y: Array, like_x: Array, checksum: Array) -> None:

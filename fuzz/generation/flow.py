@@ -54,13 +54,13 @@ class _Writer:
 
     def loop(self, names: Sequence[str], depth: int) -> str:
         """It gives two of its variables, whose next values are often each other's."""
-        own = [f"%v{next(self._numbers)}" for _ in range(self.rng.randint(2, 3))]
+        own = [f"%v{next(self._numbers)}" for _ in range(self.rng.choice((2, 3, 3, 4)))]
         first = listed([f"{each} = {self.rng.choice(names)}" for each in own])
         visible, made = [*own, *own, *names], f"%t{next(self._numbers)}"
         before = self.value(visible, depth)
         following = [self.value([*visible, made, made], depth) for _ in own]
-        if self.rng.random() < 0.25:  # Each copy overwrites what the next one is to read.
-            following = [*own[1:], own[0]]
+        if self.rng.random() < 0.3:  # One copy may overwrite what another is to read.
+            following = self.rng.choice(([*own[1:], own[0]], self.rng.choices(own, k=len(own))))
         elif self.rng.random() < 0.75:  # One could be updated in place, but another still needs it.
             updated, other = self.rng.sample(range(len(own)), 2)
             following[updated] = changed = f"{own[updated]} * 3 - {made}"

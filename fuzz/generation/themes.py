@@ -10,8 +10,9 @@ import numpy as np
 from twinvm.base.floatenv import ieee_environment
 from twinvm.fuzz.generation import functions, structures
 from twinvm.fuzz.generation.draft import BOOL, INT, Draft, Local, Scope, Style, listed, tupled
-from twinvm.fuzz.generation.extensions import exchange
+from twinvm.fuzz.generation.extensions import exchange, spread
 from twinvm.fuzz.generation.flow import static_flow
+from twinvm.fuzz.generation.generics import generic_definition
 from twinvm.fuzz.generation.loops import kernel_program
 from twinvm.fuzz.generation.marathons import marathon
 from twinvm.fuzz.generation.palette import Palette
@@ -48,6 +49,7 @@ def _main(rng: Random, steps: int, is_known: bool = False) -> Scope:
 def control(rng: Random) -> Sample:
     """Branches, data and calls, with little to compute."""
     main = _main(rng, steps=rng.randint(2, 4))
+    generic_definition(main)
     # A scalar lies in a register, so these reshapes move it to the heap and back.
     for before, after in itertools.permutations(((), (1,) * rng.randint(1, 2))):
         dtype = rng.choice(_SCALARS)
@@ -101,7 +103,7 @@ def data_for_the_host(rng: Random) -> Sample:
 
 
 def _checked_sizes(main: Scope) -> None:
-    """A check that walks a value whose parts are shared, and now and then finds a misfit."""
+    """Checks of a list whose parts are shared, and of a tuple. Now and then they find a misfit."""
     size = main.rng.randint(1, 3)
     vague, exact = (
         AdtType(LIST, (AdtType(LIST, (TensorType((each,), "int32"),)),))
@@ -110,10 +112,16 @@ def _checked_sizes(main: Scope) -> None:
     row = parameter(main, vague.args[0])
     rows = main.bind(f"[{row}, {row}]", vague, annotated=True)
     main.bind(str(main.use(rows)), exact, annotated=True)
+    vague_pair, exact_pair = (
+        TupleType((INT, TensorType((n, 2), "int8"))) for n in (hidden(size), size)
+    )
+    main.bind(str(main.use(parameter(main, vague_pair))), exact_pair, annotated=True)
 
 
 def externals(rng: Random) -> Sample:
     main = _main(rng, steps=0)
+    if main.flag():
+        spread(main)
     for _ in range(3):
         exchange(main)
     return finished(main, main.unused)

@@ -39,7 +39,7 @@ class Call:
         return f"@{self.function}({', '.join(given)})"
 
 
-def made_up_calls(module: Module) -> list[Call]:
+def made_up_calls(module: Module, few: bool) -> list[Call]:
     """Calls of each function, at other sizes and down other paths. Some do not fit its type."""
     calls = []
     for name in entry_points(module):
@@ -47,7 +47,7 @@ def made_up_calls(module: Module) -> list[Call]:
         if name == "main" and not any(map(_can_steer, signature.type.params)):
             continue
         rng = Random(str(signature))
-        for change in (*[None] * _PLAIN_CALLS, _unusual, _misfit):
+        for change in (*[None] * (0 if few else _PLAIN_CALLS), _unusual, _misfit):
             with suppress(ArgumentError, MemoryLimitError):
                 args = tuple(_arguments(signature, rng))
                 calls.append(Call(module, name, change(args) if change else args))

@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
 import attrs
@@ -21,6 +22,7 @@ from twinvm.base.errors import (
     ShapeError,
 )
 from twinvm.fuzz.compare.engines import Outcome
+from twinvm.fuzz.generation.sizes import is_static
 from twinvm.fuzz.judging.c_driver import Driver, has_c_compiler
 from twinvm.fuzz.judging.c_values import (
     assembled,
@@ -34,12 +36,16 @@ from twinvm.ir.module import INITIAL_STATE, Module
 from twinvm.ir.nodes import holds_function
 from twinvm.ir.ops.custom_calls import ExternalCall
 from twinvm.ir.target import Target
-from twinvm.ir.types import TensorType, TupleType, components, type_symbols
+from twinvm.ir.types import TensorType, TupleType, Type, components, type_symbols
 from twinvm.ir.values.data import Value, tensors
 from twinvm.ir.values.program import Callee, Program
 from twinvm.ir.values.routes import keeps_state
 from twinvm.ir.values.signature import Arguments, Signature, bind_arguments
 from twinvm.ir.walk import all_bindings
+from twinvm.vm.bytecode import instructions as op
+from twinvm.vm.bytecode.operands import Role
+from twinvm.vm.bytecode.program import Bytecode
+from twinvm.vm.compiler import Compilation
 from twinvm.vm.export.exporter import Export, export_function
 from twinvm.vm.export.flatten import SIZE
 from twinvm.vm.llvm.machine import host_machine
@@ -51,6 +57,11 @@ _ERRORS = {
     "MATCH_ERROR": MatchError,
     "RUN_ERROR": RunError,
 }
+_WITHOUT_A_HEAP = (
+    *(op.LoadConstant, op.Move, op.Retain, op.Release, op.Pack, op.GetField),
+    *(op.Allocate, op.Recycle, op.View, op.Reshape, op.CallKernel, op.Check, op.Fail),
+    *(op.Label, op.Jump, op.JumpUnless, op.Call, op.TailCall, op.Return),
+)
 
 
 def can_export(expanded: Module) -> bool:
@@ -114,13 +125,17 @@ class ExportedProgram(Program):
             most_effort=Effort.LEAST if self._setup.hasty else Effort.VECTORIZE,
         )
         hosted = partial(exported, target=options.target, sizes=sizes, allows_flow=self._is_small)
-        is_static = sizes or not type_symbols(TupleType(signature.type.params))
-        if self._is_small and is_static and sys.platform == "linux":
-            stated = {k: n for k, n in sizes.items() if n != 1 or k not in _batches(signature)}
+        is_fixed = sizes or not type_symbols(TupleType(signature.type.params))
+        if self._is_small and is_fixed and sys.platform == "linux":
+            batches = _batches(signature)
+            stated = {k: n for k, n in sizes.items() if n != 1 or k not in batches}
             try:
                 export = exported(target=_without_heap(options.target), sizes=stated)
             except CompileError:
-                if (export := hosted()).workspace_size is not None:
+                whole = Compilation(self.module, options.opt_level, entries=(name,))
+                if (export := hosted()).workspace_size is not None or _needs_no_heap(
+                    whole.bytecode
+                ):
                     raise
         else:
             export = hosted()
@@ -131,6 +146,31 @@ class ExportedProgram(Program):
 def _without_heap(target: Target) -> Target:
     """It names no system, but its objects link here."""
     return attrs.evolve(target, triple=f"{host_machine().architecture}-unknown-unknown-elf")
+
+
+def _needs_no_heap(program: Bytecode) -> bool:
+    """It is sure not to, if it holds only tensors of static shapes and recurs only as a loop."""
+    callees: dict[str, set[str]] = {}
+    for name, function in program.functions.items():
+        code = function.code
+        registers = [*function.params, *(r for each in code for r in each.operands(Role.DEFINE))]
+        types = [function.result_type, *(each.type for each in registers)]
+        is_plain = all(type(each) in _WITHOUT_A_HEAP for each in code) and not function.dim_params
+        if not (is_plain and all(map(_is_static_data, types))):
+            return False
+        callees[name] = {each.function for each in code if isinstance(each, op.Call)}
+        callees[name] |= {each.function for each in code if isinstance(each, op.TailCall)} - {name}
+    try:
+        TopologicalSorter(callees).prepare()
+    except CycleError:
+        return False
+    return True
+
+
+def _is_static_data(type_: Type) -> bool:
+    if isinstance(type_, TupleType):
+        return all(map(_is_static_data, type_.fields))
+    return isinstance(type_, TensorType) and is_static(type_)
 
 
 def _batches(signature: Signature) -> set[str | None]:

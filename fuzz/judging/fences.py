@@ -7,9 +7,11 @@ import ctypes
 import itertools
 import mmap
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import lru_cache
 
+import attrs
 import numpy as np
 
 from twinvm.base.errors import InternalError
@@ -18,7 +20,10 @@ from twinvm.fuzz.compare.bits import first_difference
 from twinvm.interp.sizes import size_of
 from twinvm.ir.dtypes import Array
 from twinvm.ir.types import TensorType
+from twinvm.vm.boundary.tier import StackNeeds
 from twinvm.vm.kernels.kernel import FINISHED, Kernel
+from twinvm.vm.runtime.layout import WORD
+from twinvm.vm.runtime.loaded import WORDS
 from twinvm.vm.runtime.run import NUMPY_DTYPES, Run
 from twinvm.vm.step.kernels import LoadedKernels
 
@@ -30,6 +35,7 @@ _KEPT = 32
 _FUNCTION = re.compile(r"^define .*?^}", re.MULTILINE | re.DOTALL)
 _LOCAL_ARRAY = re.compile(r"(%\w+) = alloca (\[\d+ x \w+\]), align 64")
 _GUARD = 0x5AFE_5AFE_5AFE_5AFE
+_AFTER_ARGUMENTS = [_GUARD] * 64
 _WITH_A_GUARD = rf"""\1 = alloca <{{\2, i64}}>, align 64
   \1.end = getelementptr \2, ptr \1, i64 1
   store i64 {_GUARD}, ptr \1.end, align 1"""
@@ -124,6 +130,26 @@ def _pages_between_fences(slot: int, size: int) -> Array:
         if ctypes.pythonapi.mprotect(start, length, _NO_ACCESS):
             raise MemoryError("cannot protect the pages around a buffer")
     return memory[_FENCE:-_FENCE]
+
+
+def with_room_for_guards(needs: StackNeeds) -> StackNeeds:
+    return attrs.evolve(needs, argument_words=needs.argument_words + len(_AFTER_ARGUMENTS))
+
+
+@contextmanager
+def arguments_guarded(run: Run, needs: StackNeeds) -> Iterator[None]:
+    """A run's arguments lie at the very end of its stack, where an overrun would go unnoticed.
+
+    `needs` has room for the guards.
+    """
+    if needs.argument_words * WORD > run.context.settings.argument_bytes:
+        raise InternalError("a run has less room for its arguments than it asked for")
+    end = run.context.arguments // WORD + needs.argument_words
+    guards = slice(end - len(_AFTER_ARGUMENTS), end)
+    WORDS[guards] = _AFTER_ARGUMENTS
+    yield
+    if WORDS[guards] != _AFTER_ARGUMENTS:
+        raise InternalError("the run wrote past the room that it asked for its arguments")
 
 
 def with_guarded_arrays(text: str) -> str:

@@ -64,7 +64,8 @@ LIMITS = Limits(timeout=20, memory=512 << 20, depth=10_000)
 _FORMULA_CHECKS_PER_CALL = 2
 _MOST_HASTILY_PRINTED = 4000
 """Characters of weights. More take long to print, and show nothing new."""
-_HASTY_STREAMS = 0.4
+_HASTY_STREAMS = 0.25
+"""The share that are streamed of the hasty programs which give back just one thing."""
 _INTERPRETED_STREAMS = 0.1
 
 
@@ -194,7 +195,7 @@ class _Trial:
             return
         for inputs in self.sample.further_inputs:
             yield self._main(vms, inputs, own)
-        for call in made_up_calls(vms.module):
+        for call in made_up_calls(vms.module, few=bool(self.sample.further_inputs)):
             yield self._made_up(vms, call, own)
         loaded = [each for each in own if not each.exported and vms.runs(each)]
         for setup in loaded:
@@ -240,11 +241,11 @@ class _Trial:
         return Fault("derivative", "", found.mismatch, operator=", ".join(names))
 
     def _stream(self, vms: Machines, setups: Sequence[VmSetup]) -> Fault | None:
-        rng = Random(self.sample.text)
-        if setups[0].hasty and rng.random() > _HASTY_STREAMS:
-            return None
+        rng, signature = Random(self.sample.text), global_signature(vms.module, "main")
         with self.tally.timing("streams"):
-            if not (route := drawn_route(global_signature(vms.module, "main"), rng)):
+            if not (route := drawn_route(signature, rng)):
+                return None
+            if setups[0].hasty and len(route.carried) == 1 and rng.random() > _HASTY_STREAMS:
                 return None
             programs: dict[str, Program] = {each.name: vms.executable(each) for each in setups}
             if rng.random() < _INTERPRETED_STREAMS:

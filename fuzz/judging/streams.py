@@ -31,13 +31,13 @@ _LIMITS = Limits(timeout=0.2, memory=16 << 20, depth=10_000)
 
 
 def drawn_route(signature: Signature, rng: Random) -> Route | None:
-    """Gives most parameters a result that fits, and seldom the same one as another's."""
+    """Gives most parameters a result that fits, and sometimes the same one as another's."""
     result = signature.result
     results = components(result) if isinstance(result, TupleType) else (result,)
     carry: dict[int, int] = {}
     for parameter in reversed(range(len(signature.names))):
         fitting = [each for each in range(len(results)) if _fits(signature, parameter, each)]
-        free = [each for each in fitting if each not in carry.values() or rng.random() < 0.1]
+        free = [each for each in fitting if each not in carry.values() or rng.random() < 0.3]
         if free and rng.random() < 0.9:
             carry[parameter] = rng.choice(free)
     return Route.of(signature, carry) if carry else None

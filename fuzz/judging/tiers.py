@@ -1,19 +1,25 @@
 """The tiers as the fuzzer runs them: watched, and often with code that is quick to make."""
 
 import re
-
-import attrs
+from collections.abc import Sequence
 
 from twinvm.base.errors import InternalError
 from twinvm.fuzz.compare.bits import first_difference
-from twinvm.fuzz.judging.fences import FencedKernels, with_guarded_arrays
+from twinvm.fuzz.judging.fences import (
+    FencedKernels,
+    arguments_guarded,
+    with_guarded_arrays,
+    with_room_for_guards,
+)
 from twinvm.vm.boundary.tier import Tier
+from twinvm.vm.boundary.values import Crossing
 from twinvm.vm.bytecode.instructions import CallKernel, LoadConstant
 from twinvm.vm.bytecode.program import Bytecode
 from twinvm.vm.export.rounding import without_libm_rounding
 from twinvm.vm.llvm.machine import host_machine
 from twinvm.vm.llvm.objects import Effort, Unit
 from twinvm.vm.llvm.text import FunctionText, Reg, listed
+from twinvm.vm.native.image import Image
 from twinvm.vm.native.tier import NativeTier
 from twinvm.vm.native.translation import translate
 from twinvm.vm.step.stepper import Step
@@ -22,13 +28,29 @@ from twinvm.vm.step.tier import StepTier
 _DOT_PRODUCT = re.compile(r"call <(\d+) x (i16|i32)> @(llvm\.(?:x86|aarch64)\.[\w.]+)\(")
 
 
+class _GuardedNativeTier(NativeTier):
+    def __init__(self, image: Image) -> None:
+        super().__init__(image)
+        self.stack_needs = with_room_for_guards(image.stack_needs)
+
+    def call(self, crossing: Crossing, closure: int, args: Sequence[int]) -> int:
+        with arguments_guarded(crossing.run, self.stack_needs):
+            return super().call(crossing, closure, args)
+
+
+class _GuardedStepTier(StepTier):
+    def call(self, crossing: Crossing, closure: int, args: Sequence[int]) -> int:
+        with arguments_guarded(crossing.run, self.stack_needs):
+            return super().call(crossing, closure, args)
+
+
 def hasty_tier(program: Bytecode, native: bool) -> Tier:
     """Its kernels run here whatever CPU they were scheduled for, and LLVM does not optimise them.
 
     That takes a quarter of the time, and still runs all that our own compiler decided.
     """
     if native:
-        return NativeTier(translate(program, host_machine()).compile(_portable))
+        return _GuardedNativeTier(translate(program, host_machine()).compile(_portable))
     return StepTier.load(program, host_machine(), adapt=_portable)
 
 
@@ -75,4 +97,5 @@ def watched(tier: StepTier) -> StepTier:
         if difference := first_difference(values, list(map(step.read, registers)), name="register"):
             raise InternalError(f"an observer is misled: {difference}", step.instruction.span)
 
-    return attrs.evolve(tier, kernels=kernels, observer=observe)
+    needs = with_room_for_guards(tier.stack_needs)
+    return _GuardedStepTier(tier.program, tier.interface, kernels, tier.routines, needs, observe)

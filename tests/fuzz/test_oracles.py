@@ -73,11 +73,11 @@ def frozen_as_zeros(make):
 
 
 def failing_in_a_fork(in_a_run):
-    parents = set()
+    processes = set()
 
     def run(self, work):
-        parents.add(os.getpid())
-        return in_a_run(self, work) if len(parents) == 1 else os.abort()
+        processes.add(os.getpid())
+        return in_a_run(self, work) if len(processes) == 1 else os.abort()
 
     return run
 

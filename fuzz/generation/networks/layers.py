@@ -28,7 +28,9 @@ NORMALISATIONS = (
     "mean",
 )
 _VIEWS = (
-    *["transposed", "sliced", "strided"] * 2,
+    *["transposed"] * 2,
+    "sliced",
+    "strided",
     "reversed",
     "padded",
     "broadcast",
@@ -166,8 +168,12 @@ def _weights(net: Network, dtype: DType, contraction: Contraction, is_last: bool
             net.planted(array, net.choice(math.inf, -math.inf, math.nan))
         return viewed(net, array, keep)
 
+    def widened(like: Array) -> Tensor:
+        return net.cast(narrow_weights(net, like.shape, deviation, store), dtype)
+
     if net.flag(contraction.narrow) and dtype in dtypes.FLOAT:
-        return net.cast(narrow_weights(net, shape, deviation, store), dtype)
+        # A view of constants is folded, but one of their widened values is left to the kernel.
+        return viewed(net, np.zeros(shape, "int8"), widened)
     return store(net.random(shape, dtype, deviation))
 
 

@@ -193,15 +193,16 @@ def reduction(net: Network) -> Tensor:
     return Statistics(tuple(shape), tuple(sorted(axes)), operators)(net)
 
 
-_BY_VECTOR = Product((1, 1), (3, 40), (3, 40), ("float32", "int32"), 0, batched=0.3, across=0)
+_BY_VECTOR = Product((1, 1), (3, 40), (3, 40), ("float32", "int32"), 0, batched=0.5, across=0)
 _BY_WIDE_MATRIX = attrs.evolve(_BY_VECTOR, depth=(1, 14), columns=(100, 1100), across=1)
 _TOKEN = Product((1, 3), (5, 70), (5, 70), _BYTES, constant=1)
+_SMALL_BYTES = Product((1, 14), (9, 90), (5, 70), ("int8", "uint8"), 1, batched=0.4, small=1)
 _SOFTMAX = Normalisation((1, 5), (2, 40), kinds=("nn.softmax", "nn.softmax", "mean"))
 _FEW_QUERIES = Product((1, 3), (64, 90), (64, 80), ("int32",), constant=0, batched=1, dynamic=1)
 _SPARSE_ROWS = Product((1, 9), (4, 18), (64, 100), batched=0.2, narrow=0.1, **SPARSE)
 _SPARSE_PIXELS = Convolution((2, 9), (4, 10), (64, 72), taps=(1, 2, 2), narrow=0.1, **SPARSE)
 _LONG_WINDOWS = Convolution((9, 40), (1, 1), (1, 2), (2, 12), (6, 7), _DTYPES)
-_ALL_PADDING = Convolution((2, 4), (1, 3), (1, 5), (1, 3), (1, 2), _DTYPES, 0, growth=40)
+_ALL_PADDING = Convolution((2, 4), (1, 3), (1, 5), (1, 3), (1, 2, 3), _DTYPES, 0, growth=40)
 _REAL_EDGES = partial(edge_values, among=("float32", "float32", *dtypes.FLOAT, "float64"))
 
 MINIATURES: tuple[Model, ...] = (
@@ -219,6 +220,8 @@ MINIATURES: tuple[Model, ...] = (
     *(Several(MOVEMENT[name], 2) for name in ("phases", "masked halves", "many parts")),
     *(_SPARSE_PIXELS, dot_products, Several(rows, 3, dynamic=0.9), buffers),
     Several(_FEW_QUERIES, 2, views=0.1),
+    Several(_SMALL_BYTES, 2, views=0.1),
+    attrs.evolve(_SPARSE_ROWS, depth=(8, 30), links=4),
     attrs.evolve(_LONG_WINDOWS, pixels=(2, 9), is_transposed=True),
 )
 QUANTISED_MINIATURES: tuple[Model, ...] = (

@@ -1,7 +1,8 @@
 """Every kind of network, and the program that each number gets."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import islice
 from random import Random
 
 from twinvm.base.floatenv import ieee_environment
@@ -16,7 +17,8 @@ from twinvm.fuzz.generation.programs import Sample
 from twinvm.fuzz.operators.cases import Unfit
 
 MODELS = PRODUCTS | REDUCTIONS | MOVEMENT | CORNERS
-_FEW_ELEMENTS = 30_000
+_FEW_ELEMENTS = 60_000
+_ATTEMPTS = 5
 
 
 @ieee_environment()
@@ -50,17 +52,27 @@ def generate_miniature(
 
 
 def _written(model: Model, palette: Palette, plan: str, seed: str) -> Sample:
-    def network(variant: int) -> Network:
-        net = Network(palette, Random(plan), seed, Random(f"{seed}/lengths {variant}"))
+    def network(variant: int, is_stretched: bool = False) -> Network:
+        net = Network(palette, Random(plan), seed, variant, is_stretched)
         net.be_dynamic(DYNAMIC)
         net.output(model(net))
         while net.flag(0.25):
             net.output_another()
         return net
 
+    def variants(numbers: range, is_stretched: bool = False) -> Iterator[Network]:
+        for number in numbers:
+            with suppress(Unfit):
+                other = network(number, is_stretched)
+                if other.has_the_code_of(first) and other.open_lengths != first.open_lengths:
+                    yield other
+
     first = network(0)
     # Machine code costs far more than a run, so kernels for symbolic sizes are run at several.
-    is_small = sum(each.size for each in first.inputs.values()) <= _FEW_ELEMENTS
-    others = map(network, range(1, 5 if is_small else 2)) if first.is_dynamic else ()
-    variants = [each for each in others if each.has_the_code_of(first)]
-    return Sample(first.text(variants), first.inputs, [each.inputs for each in variants])
+    if not first.open_lengths:
+        return first.sample()
+    if first.elements > _FEW_ELEMENTS:
+        return first.sample([*islice(variants(range(1, 3)), 1)])
+    usual = islice(variants(range(1, 1 + _ATTEMPTS)), 2)
+    stretched = islice(variants(range(-_ATTEMPTS, 0), is_stretched=True), 2)
+    return first.sample([*usual, *stretched])

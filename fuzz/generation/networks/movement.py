@@ -15,6 +15,7 @@ from twinvm.fuzz.generation.networks.layers import (
     viewed,
 )
 from twinvm.fuzz.generation.networks.network import Model, Network, Span, Tensor
+from twinvm.fuzz.generation.networks.rearranging import any_axis, chosen, transposed
 from twinvm.fuzz.operators.cases import Unfit
 from twinvm.fuzz.operators.values import random_integers
 from twinvm.ir import dtypes
@@ -24,28 +25,20 @@ _DTYPES: tuple[DType, ...] = ("float32",) * 12 + ("int32",) * 6 + tuple(dtypes.N
 _MOST_GROWTH = 3
 
 
-def _axis(net: Network, x: Tensor) -> int:
-    return net.plan.randrange(x.rank)
-
-
-def _transposed(net: Network, x: Tensor) -> Tensor:
-    return net.call("transpose", x, axes=net.plan.sample(range(x.rank), x.rank))
-
-
 def _shuffled(net: Network, x: Tensor) -> Tensor:
     """The same shape again, with the elements in the order of a transpose."""
-    return net.call("reshape_like", _transposed(net, x), x)
+    return net.call("reshape_like", transposed(net, x), x)
 
 
 def _merged(net: Network, x: Tensor) -> Tensor:
     """Two axes as one, beside a new axis of size 1."""
     axis = net.choice(*range(x.rank - 1))
     merged = net.call("reshape", x, newshape=[*[0] * axis, -3, -2])
-    return net.call("expand_dims", merged, axis=_axis(net, x))
+    return net.call("expand_dims", merged, axis=any_axis(net, x))
 
 
 def _sliced(net: Network, x: Tensor) -> Tensor:
-    axis = _axis(net, x)
+    axis = any_axis(net, x)
     begin, end, step = net.choice((1, 1 << 30, 1), (0, -1, 1), (1, 1 << 30, 2), (-1, 0, -1))
     ends = {"begin": [begin], "end": [end], "strides": [step], "axes": [axis]}
     return net.call("strided_slice", x, **ends) if x.shape[axis] > 2 else x
@@ -67,7 +60,7 @@ def _joined(net: Network, x: Tensor) -> Tensor:
         x,
         net.choice(activation, _shuffled, _another)(net, x),
     ]
-    return net.call("concatenate", net.plan.sample(parts, 2), axis=_axis(net, x))
+    return net.call("concatenate", net.plan.sample(parts, 2), axis=any_axis(net, x))
 
 
 def _centred(net: Network, x: Tensor) -> Tensor:
@@ -77,7 +70,7 @@ def _centred(net: Network, x: Tensor) -> Tensor:
 
 
 def _gathered(net: Network, x: Tensor) -> Tensor:
-    axis = _axis(net, x)
+    axis = any_axis(net, x)
     indices = random_integers(net.values, [x.shape[axis]], 0, x.shape[axis] - 1)
     return net.call(
         "take", x, net.input(indices) if net.flag() else net.constant(indices), axis=axis
@@ -85,24 +78,17 @@ def _gathered(net: Network, x: Tensor) -> Tensor:
 
 
 def _scaled(net: Network, x: Tensor) -> Tensor:
-    return per_channel(net, x, _axis(net, x))
+    return per_channel(net, x, any_axis(net, x))
 
 
 def _accumulated(net: Network, x: Tensor) -> Tensor:
-    return net.call("cumsum", x, axis=_axis(net, x))
-
-
-def _chosen(net: Network, x: Tensor) -> Tensor:
-    def arm() -> Tensor:
-        return mirrored(net, net.choice(_accumulated, _centred, unchanged)(net, x))
-
-    return net.branch(arm, arm)
+    return net.call("cumsum", x, axis=any_axis(net, x))
 
 
 _Step = Callable[[Network, Tensor], Tensor]
-_VIEWS: tuple[_Step, ...] = (_transposed, _transposed, _shuffled, _merged, _sliced, _padded)
-_WORK: tuple[_Step, ...] = (_scaled, _scaled, mirrored, _joined, _centred, _gathered, _chosen)
-_KEEPING_SHAPE: tuple[_Step, ...] = (mirrored, _scaled, _centred, _accumulated, _shuffled, _chosen)
+_VIEWS: tuple[_Step, ...] = (transposed, transposed, _shuffled, _merged, _sliced, _padded)
+_WORK: tuple[_Step, ...] = (_scaled, _scaled, mirrored, _joined, _centred, _gathered, chosen)
+_KEEPING_SHAPE: tuple[_Step, ...] = (mirrored, _scaled, _centred, _accumulated, _shuffled, chosen)
 
 
 @attrs.frozen
@@ -204,11 +190,11 @@ def growing_cache(net: Network) -> Tensor:
     shape = [net.length(*span, chance=0.5) for _ in range(net.choice(2, 3, 3, 4))]
     cache = net.data(shape, net.dtype(*_DTYPES))
     for _ in range(net.choice(1, 1, 2)):
-        cache = net.loop(cache, partial(_extended, net, _axis(net, cache)))
+        cache = net.loop(cache, partial(_extended, net, any_axis(net, cache)))
         if net.flag(0.3):
             net.output(cache)
     for _ in range(net.choice(0, 1, 2)):
-        axis = _axis(net, cache)
+        axis = any_axis(net, cache)
         net.output(_extended(net, axis, cache, net.constant(net.size(1, 9), "int32")))
     if net.flag(0.8):
         swapped = [cache.shape[1], cache.shape[0], *cache.shape[2:]]
@@ -301,7 +287,7 @@ def quantised_activations(net: Network) -> Tensor:
     shape = (net.length(1, 3), net.length(2, 40), net.length(2, 70))
     x = rounded(viewed(net, net.random(shape, net.dtype("float32")), net.input))
     for _ in range(net.choice(1, 2, 3)):
-        x = rounded(net.choice(_gated, _gated, _transposed, _scaled, activation)(net, x))
+        x = rounded(net.choice(_gated, _gated, transposed, _scaled, activation)(net, x))
     return net.cast(x, net.dtype("float32", "float32", "float16", "float64"))
 
 
@@ -315,7 +301,7 @@ MOVEMENT: dict[str, Model] = {
     "views": Chain(_SMALL, _VIEWS, 6),
     "shuffles": Chain(((2, 5), (2, 7), (2, 9)), (_shuffled, _shuffled, _shuffled, _padded), 7),
     "views and work": Chain(_SMALL, _VIEWS + _WORK, 5),
-    "layouts": Chain(_SMALL, (_transposed, _transposed, _padded, _scaled, _joined, _centred), 5),
+    "layouts": Chain(_SMALL, (transposed, transposed, _padded, _scaled, _joined, _centred), 5),
     "large views": Chain(((1, 4), (20, 90), (60, 400)), _VIEWS + _WORK, 3),
     "long vectors": Chain(((1, 3), (20_000, 60_000)), (_scaled, mirrored, _joined, _sliced), 2),
     "many buffers": Chain(((2, 12), (2, 40)), (*_KEEPING_SHAPE, mirrored, _joined, _sliced), 7),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import re
 from collections.abc import Callable, Iterator, Sequence
 from random import Random
 from typing import Any, TypeAlias, TypeVar
@@ -15,6 +16,7 @@ import numpy.typing as npt
 from twinvm.base.source import NOWHERE
 from twinvm.fuzz.generation.draft import listed, tupled
 from twinvm.fuzz.generation.palette import Palette
+from twinvm.fuzz.generation.programs import Sample
 from twinvm.fuzz.operators.cases import Sizes, Unfit
 from twinvm.fuzz.operators.values import random_integers
 from twinvm.ir import dims, dtypes
@@ -41,6 +43,10 @@ DYNAMIC = 0.45
 
 _ROUND_SIZES = (8, 16, 16, 48, 64, 256, 512, 1024, 16384)
 _WIDEST_VALUES = 1 << 20
+_STRETCHES = (1, 1, 1, 4, 4, 30, 200)
+_MOST_WHEN_STRETCHED = 100_000
+"""Elements, in all of a network's tensors together."""
+_CONSTANT = re.compile(r"%(c\d+)")
 
 
 @attrs.frozen(eq=False)
@@ -63,16 +69,21 @@ class Tensor:
 class Network:
     """Its sources of chance are kept apart, so that one can change while the others stay.
 
-    The same `plan` with another `seed` gives a relative of a network. The same plan and seed with
-    other `lengths` usually gives the same code, on inputs of other sizes.
+    The same `plan` with another `seed` gives a relative of a network. Another `variant` of it
+    usually has the same code, for inputs of other sizes and values.
     """
 
     palette: Palette
     plan: Random
     seed: str
-    lengths: Random
-    """For the sizes that are not known until the run."""
+    variant: int = 0
+    is_stretched: bool = False
+    """Whether the sizes that are not known until the run may go far beyond their spans."""
     is_dynamic: bool = attrs.field(init=False, default=False)
+    open_lengths: list[int] = attrs.field(init=False, factory=list)
+    """The sizes that are not known until the run."""
+    elements: int = attrs.field(init=False, default=0)
+    """In all of its tensors."""
     views: float = attrs.field(init=False, default=0.33)
     """The chance that an operand is a view of something else."""
     sizes: Random = attrs.field(init=False, default=attrs.Factory(lambda n: Random(n.seed), True))
@@ -80,8 +91,9 @@ class Network:
     _lines: list[str] = attrs.field(factory=list)
     _visible: list[Tensor] = attrs.field(factory=list)
     _results: list[Tensor] = attrs.field(factory=list)
-    _speller: Speller = attrs.field(factory=lambda: Speller(Namespace()))
+    _constants: dict[str, Array] = attrs.field(factory=dict)
     _numbers: Iterator[int] = attrs.field(factory=itertools.count)
+    _draws: Iterator[int] = attrs.field(factory=itertools.count)
 
     # Choices
 
@@ -107,8 +119,12 @@ class Network:
 
     def length(self, low: int, high: int, chance: float = 1) -> int:
         """A size that, with `chance`, a dynamic network does not know until it runs."""
-        is_open = self.flag(chance) and self.is_dynamic
-        return self._size(self.lengths if is_open else self.sizes, low, high)
+        if not (self.flag(chance) and self.is_dynamic and low < high):
+            return self.size(low, high)
+        rng = self.values
+        stretch = rng.choice(_STRETCHES) if self.is_stretched else 1
+        self.open_lengths.append(self._size(rng, low, high * stretch))
+        return self.open_lengths[-1]
 
     def be_dynamic(self, chance: float) -> None:
         self.is_dynamic = self.flag(chance) and not self.palette.static_shapes
@@ -124,13 +140,14 @@ class Network:
     @property
     def values(self) -> Random:
         """A new source for each array, so that none depends on how large the others were."""
-        return Random(f"{self.seed}/{next(self._numbers)}")
+        return Random(f"{self.seed}/{self.variant}/{next(self._draws)}")
 
     def random(self, shape: Sequence[int], dtype: DType, scale: float = 1) -> Array:
         """Floats with every bit in use and a deviation near `scale`, or integers of a wide range.
 
         Neither hides a term that is dropped or out of order, as zeros and small integers would.
         """
+        self._require_room(shape)
         if dtype in dtypes.FLOAT:
             fractions = random_integers(self.values, shape, -(2**52), 2**52) * 2.0**-52
             array, edges = converted(fractions * math.sqrt(3) * scale, dtype), [0.0, -0.0]
@@ -153,8 +170,10 @@ class Network:
         return self._typed(f"%{name}", array.shape, dtype_of(array))
 
     def constant(self, value: npt.ArrayLike, dtype: DType | None = None) -> Tensor:
-        array = np.array(value, dtype, order="C")
-        return self._typed(self._speller.constant(array), array.shape, dtype_of(array))
+        """It is an input after all, if its shape turns out to depend on the variant."""
+        name = f"c{len(self._constants)}"
+        array = self._constants[name] = np.array(value, dtype, order="C")
+        return self._typed(f"%{name}", array.shape, dtype_of(array))
 
     def data(self, shape: Sequence[int], dtype: DType) -> Tensor:
         return self.input(self.random(shape, dtype))
@@ -239,26 +258,37 @@ class Network:
 
     def has_the_code_of(self, other: Network) -> bool:
         def code(net: Network) -> object:
-            inputs = [(each.ndim, each.dtype) for each in net.inputs.values()]
-            constants = [each.shape for each in net._speller.constants]
-            return net._lines, list(map(str, net._results)), inputs, constants
+            arrays = {name: (each.ndim, each.dtype) for name, each in net._arrays.items()}
+            return net._lines, list(map(str, net._results)), arrays
 
         return code(self) == code(other)
 
-    def text(self, variants: Sequence[Network] = ()) -> str:
-        """The program. A size in which its `variants` differ is a symbol."""
+    def sample(self, variants: Sequence[Network] = ()) -> Sample:
+        """A size in which its `variants` differ is a symbol."""
 
         def size(each: Sizes) -> Dim:
             return each[0] if len(set(each)) == 1 else dims.symbol("n" + "_".join(map(str, each)))
 
-        params = []
-        for name, array in self.inputs.items():
-            by_axis = zip(*(net.inputs[name].shape for net in (self, *variants)), strict=True)
-            params.append(f"%{name}: {TensorType(tuple(map(size, by_axis)), dtype_of(array))}")
+        every = [net._arrays for net in (self, *variants)]
+        speller, spelled, params = Speller(Namespace()), {}, {}
+        for name, array in self._arrays.items():
+            by_axis = zip(*(arrays[name].shape for arrays in every), strict=True)
+            type_ = TensorType(tuple(map(size, by_axis)), dtype_of(array))
+            if name in self._constants and type_.shape == array.shape:
+                spelled[name] = speller.constant(array)
+            else:
+                params[name] = f"%{name}: {type_}"
         result = self._results[0] if len(self._results) == 1 else tupled(self._results)
-        body, constants = "\n".join([*self._lines, str(result)]), self._speller.constants
-        code = f"def @main({listed(params)}) {{\n{body}\n}}\n"
-        return code + (metadata_text(constants) if constants else "")
+        body = "\n".join([*self._lines, str(result)])
+        body = _CONSTANT.sub(lambda found: spelled.get(found[1], found[0]), body)
+        code = f"def @main({listed([*params.values()])}) {{\n{body}\n}}\n"
+        weights = metadata_text(speller.constants) if speller.constants else ""
+        first, *others = ({name: arrays[name] for name in params} for arrays in every)
+        return Sample(code + weights, first, others)
+
+    @property
+    def _arrays(self) -> dict[str, Array]:
+        return self.inputs | self._constants
 
     def _bind(self, expression: str, shape: Sizes, dtype: DType) -> Tensor:
         tensor = self._typed(self._name("%v"), shape, dtype)
@@ -271,8 +301,14 @@ class Network:
     def _typed(self, text: str, shape: Sizes, dtype: DType) -> Tensor:
         if not self.palette.allows(dtype):
             raise Unfit
+        self._require_room(shape)
+        self.elements += math.prod(shape)
         self._visible.append(Tensor(text, shape, dtype))
         return self._visible[-1]
+
+    def _require_room(self, shape: Sequence[int]) -> None:
+        if self.is_stretched and self.elements + math.prod(shape) > _MOST_WHEN_STRETCHED:
+            raise Unfit
 
 
 Model: TypeAlias = Callable[[Network], Tensor]

@@ -34,6 +34,10 @@ def _around(
 ) -> Tensor:
     """One layer, often between others that leave it buffers to reuse."""
     array = net.random(shape, dtype)
+    if (
+        net.flag() and dtype in QUANTISED
+    ):  # Only a run of the largest values overflows a narrow sum.
+        array.flat[: array.size // 2] = dtypes.highest(dtype)
     if is_sparse and net.flag(0.3):
         x = viewed(net, array, lambda stored: net.call("nn.relu", net.input(stored)))
     else:

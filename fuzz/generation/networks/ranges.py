@@ -19,6 +19,7 @@ _STEPS: dict[str, tuple[Callable[[Array, int], Array], tuple[int, ...]]] = {
     "add": (np.add, (1, -1, 3)),
     "left_shift": (np.left_shift, (1,)),
     "right_shift": (np.right_shift, (1, 2)),
+    "divide": (np.floor_divide, (2,)),
 }
 _MASKS = (1, 3, 3, 3, 4, 7, 15, 15, 15, 16, 127, 255)
 

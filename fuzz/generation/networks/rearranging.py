@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
 
 from twinvm.fuzz.generation.networks.layers import mirrored, viewed
 from twinvm.fuzz.generation.networks.network import SMALL, TINY, Network, Tensor
@@ -12,7 +11,7 @@ from twinvm.ir import dtypes
 _MOST_ELEMENTS = 1500
 
 
-def _axis(net: Network, x: Tensor) -> int:
+def any_axis(net: Network, x: Tensor) -> int:
     return net.plan.randrange(x.rank)
 
 
@@ -32,7 +31,7 @@ def _regrouped(net: Network, x: Tensor) -> Tensor:
 
 
 def _cut(net: Network, x: Tensor) -> Tensor:
-    axis, step = _axis(net, x), net.choice(1, 1, 1, 2, 3, -1, -2)
+    axis, step = any_axis(net, x), net.choice(1, 1, 1, 2, 3, -1, -2)
     first, last = net.choice(0, 0, 1, 2), net.choice(0, 0, 1)
     if x.shape[axis] <= first + last:
         return x
@@ -41,31 +40,31 @@ def _cut(net: Network, x: Tensor) -> Tensor:
 
 
 def _bordered(net: Network, x: Tensor) -> Tensor:
-    axis, mode = _axis(net, x), net.choice(*["constant"] * 4, "edge", "symmetric", "wrap")
+    axis, mode = any_axis(net, x), net.choice(*["constant"] * 4, "edge", "symmetric", "wrap")
     ends = [min(net.choice(0, 1, 1, 2), x.shape[axis]) for _ in range(2)]
     widths = [ends if each == axis else [0, 0] for each in range(x.rank)]
     return net.call("nn.pad", x, net.constant(7, x.dtype), pad_width=widths, pad_mode=mode)
 
 
-def _turned(net: Network, x: Tensor) -> Tensor:
+def transposed(net: Network, x: Tensor) -> Tensor:
     return net.call("transpose", x, axes=net.plan.sample(range(x.rank), x.rank))
 
 
 def _repeated(net: Network, x: Tensor) -> Tensor:
-    axis, times = _axis(net, x), net.choice(2, 2, 3)
+    axis, times = any_axis(net, x), net.choice(2, 2, 3)
     if net.flag():
         return net.call("repeat", x, repeats=times, axis=axis)
     return net.call("tile", x, reps=[times if each == axis else 1 for each in range(x.rank)])
 
 
 def _picked(net: Network, x: Tensor) -> Tensor:
-    axis = _axis(net, x)
+    axis = any_axis(net, x)
     return net.call("take", x, _indices(net, x.shape[axis], x.shape[axis]), axis=axis)
 
 
 _Step = Callable[[Network, Tensor], Tensor]
 _MAPS: tuple[_Step, ...] = (
-    *[_regrouped, _turned, _cut] * 3,
+    *[_regrouped, transposed, _cut] * 3,
     *(_regrouped, _bordered, _bordered, _repeated, _picked),
 )
 
@@ -81,10 +80,10 @@ def index_maps(net: Network) -> Tensor:
         x = net.choice(*_MAPS)(net, x) if math.prod(x.shape) < _MOST_ELEMENTS else x
     match net.choice("reduced", "reduced", "joined", "added", "plain", "plain"):
         case "reduced":
-            axes = sorted({_axis(net, x) for _ in range(net.choice(1, 3, 5))})
+            axes = sorted({any_axis(net, x) for _ in range(net.choice(1, 3, 5))})
             return net.call(net.operator(x.dtype, "sum", "max"), _cut(net, x), axis=axes)
         case "joined":
-            return net.call("concatenate", [x, net.data(x.shape, x.dtype)], axis=_axis(net, x))
+            return net.call("concatenate", [x, net.data(x.shape, x.dtype)], axis=any_axis(net, x))
         case "added":
             return net.call("add", x, viewed(net, net.random(x.shape, x.dtype), net.input))
     return x
@@ -109,7 +108,7 @@ def rows(net: Network) -> Tensor:
 
 def _moved(net: Network, x: Tensor) -> Tensor:
     """The same shape, from other places."""
-    axis = _axis(net, x)
+    axis = any_axis(net, x)
     match net.choice("reversed", "reversed", "shifted", "picked", "shuffled"):
         case "reversed":
             return net.call("reverse", x, axis=axis)
@@ -119,12 +118,18 @@ def _moved(net: Network, x: Tensor) -> Tensor:
             return net.call("strided_slice", padded, begin=[0], end=[-1], axes=[axis])
         case "picked":
             return _picked(net, x)
-    return net.call("reshape_like", _turned(net, x), x)
+    return net.call("reshape_like", transposed(net, x), x)
 
 
-def _worked_on(net: Network, x: Tensor) -> Tensor:
-    """By way of a buffer that only kernels see."""
-    return mirrored(net, net.call("cumsum", x, axis=1)) if net.flag(0.8) else x
+def chosen(net: Network, x: Tensor, other: Tensor | None = None) -> Tensor:
+    """A branch between two tensors. An arm may go by way of a buffer that only kernels see."""
+
+    def arm(y: Tensor) -> Tensor:
+        if net.flag(0.2):
+            return y
+        return mirrored(net, net.call("cumsum", y, axis=any_axis(net, y)) if net.flag(0.8) else y)
+
+    return net.branch(lambda: arm(x), lambda: arm(other or x))
 
 
 def buffers(net: Network) -> Tensor:
@@ -136,7 +141,7 @@ def buffers(net: Network) -> Tensor:
         other = net.choice(*(each for each in made if each.shape == x.shape))
         match net.choice("mirrored", "joined", "updated", "shuffled", "summed", "chosen"):
             case "chosen":
-                x = net.branch(*(partial(_worked_on, net, each) for each in (x, other)))
+                x = chosen(net, x, other)
             case "mirrored":
                 x = net.call("cumsum", mirrored(net, x), axis=0)
             case "joined":

@@ -37,7 +37,7 @@ def _scaled(net: Network, shape: Sizes, deviation: float, store: Store) -> Tenso
     points = random_integers(net.values, net.choice((), channels), middle - 1, middle + 1)
     zero_point = net.constant(points, "int32")
     real = net.call("qnn.dequantize", codes, scale, zero_point, axis=axis)
-    return net.call("divide", real, net.constant(3, "float32")) if net.flag(0.1) else real
+    return _adjusted(net, real)
 
 
 def _in_blocks(net: Network, shape: Sizes, deviation: float, store: Store) -> Tensor:
@@ -48,13 +48,14 @@ def _in_blocks(net: Network, shape: Sizes, deviation: float, store: Store) -> Te
     scales = net.constant(net.random(counts, "float32", deviation / 74))
     scales = net.call("repeat", scales, repeats=block, axis=axis)
     scales = net.call("strided_slice", scales, begin=[0], end=[shape[axis]], axes=[axis])
-    return net.call("multiply", net.cast(store(net.random(shape, "int8")), "float32"), scales)
+    codes = net.cast(store(net.random(shape, "int8")), "float32")
+    return _adjusted(net, net.call("multiply", codes, scales))
 
 
 def coded_weights(net: Network, shape: Sizes, deviation: float, store: Store) -> Tensor:
     integers = decoded(net, store(net.random(shape, net.dtype("int8", "uint8", "uint8"))))
     scale = net.random(net.choice((), shape[-1:]), "float32", deviation / 16)
-    return net.call("multiply", net.cast(integers, "float32"), net.constant(scale))
+    return _adjusted(net, net.call("multiply", net.cast(integers, "float32"), net.constant(scale)))
 
 
 def packed_weights(
@@ -88,6 +89,14 @@ def packed_weights(
     return net.call("transpose", real, axes=np.argsort(order).tolist())
 
 
+def _adjusted(net: Network, real: Tensor) -> Tensor:
+    """Often by one more step, which may or may not be one that packing can take ahead."""
+    if net.flag(0.65):
+        return real
+    name, amount = net.choice(("divide", 3), ("multiply", 0.7), ("add", 0.01), ("subtract", 0.01))
+    return net.call(name, real, net.constant(amount, real.dtype))
+
+
 def _axis(net: Network, shape: Sizes) -> int:
     """One of the first two, where a filter has its channels, or of the last two."""
-    return net.choice(0, 1, len(shape) - 2, len(shape) - 1)
+    return net.choice(0, 0, 1, len(shape) - 2, len(shape) - 1)
