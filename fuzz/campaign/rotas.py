@@ -43,14 +43,14 @@ class Rota:
 
 
 USUAL = Rota(
-    (Kind.LANGUAGE, Kind.NETWORK, Kind.THEME),
+    (Kind.LANGUAGE, Kind.NETWORK, Kind.THEME, Kind.LANGUAGE),
     hasty=(
         Kind.LANGUAGE,
-        *[Kind.THEME] * 2,
-        Kind.FOR_C,
-        *[Kind.NETWORK] * 4,
-        *[Kind.MINIATURE] * 6,
-        Kind.QUANTISED,
+        *[Kind.THEME] * 4,
+        *[Kind.FOR_C] * 2,
+        *[Kind.NETWORK] * 7,
+        *[Kind.MINIATURE] * 14,
+        *[Kind.QUANTISED] * 2,
         Kind.GRADIENT,
     ),
 )

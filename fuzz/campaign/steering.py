@@ -12,7 +12,7 @@ import attrs
 
 from twinvm.fuzz.campaign.workers import CampaignPlan, Turn
 
-FIRST_STEERED = 320
+FIRST_STEERED = 420
 """By then nearly every model has had a turn."""
 _STEERED_PERIOD = 4
 _EXAMPLES = 16

@@ -34,8 +34,8 @@ def clamps(net: Network) -> Tensor:
     dtype = net.dtype("float32", *dtypes.FLOAT)
     array = net.random([net.size(20, 40)], dtype)
     x = net.input(net.planted(array, 0.0, -0.0, math.nan, math.inf, -math.inf))
-    results = []
-    for name, bound in itertools.product(("maximum", "minimum"), (0.0, -0.0, 1.0)):
+    results, bounds = [], (0.0, -0.0, 1.0, *[math.nan] * (not net.palette.finite))
+    for name, bound in itertools.product(("maximum", "minimum"), bounds):
         results.append(net.call(name, *net.plan.sample([x, net.constant(bound, dtype)], 2)))
     return net.call("concatenate", results)
 

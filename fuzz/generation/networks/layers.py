@@ -191,7 +191,7 @@ def _quantised(net: Network, x: Tensor, contraction: Contraction) -> tuple[Tenso
     store = net.constant if net.flag(math.sqrt(contraction.constant)) else net.input
     weights = viewed(net, net.planted(array, low, high), store)
     if net.flag():
-        left = _less_zero_point(net, x, is_known=net.flag())
+        left = _less_zero_point(net, x, is_known=net.flag(0.4))
     else:
         left = off_centre(net, x) if net.flag(0.35) else x
     left = _delayed(net, left) if net.flag(0.3) else left
@@ -207,7 +207,10 @@ def _zero_point(net: Network, dtype: DType) -> Tensor:
 
 
 def _less_zero_point(net: Network, x: Tensor, is_known: bool = True) -> Tensor:
-    point = _zero_point(net, x.dtype) if is_known else net.cast(net.data((), x.dtype), "int32")
+    if is_known:
+        point = _zero_point(net, x.dtype)
+    else:  # Only one that is alike everywhere can be taken out of the sums.
+        point = net.cast(net.data(net.choice((), (), x.shape[-1:]), x.dtype), "int32")
     return net.call("subtract", net.cast(x, "int32"), point)
 
 

@@ -15,7 +15,6 @@ from twinvm.fuzz.generation.networks.movement import (
     growing_cache,
     quantised_activations,
     shape_arithmetic,
-    updated_table,
 )
 from twinvm.fuzz.generation.networks.network import (
     DYNAMIC,
@@ -69,11 +68,15 @@ def product(net: Network) -> Tensor:
 
 def narrow_product(net: Network) -> Tensor:
     """Just large enough for its weights to stay narrow."""
-    if net.flag(0.4):
-        spans = (2, 12), (5, 24), (24, 40), (1, 2)
-        return Convolution(*spans, (2, 3), ("float32",), constant=1, narrow=1)(net)
     rows, depth = net.choice((1, 1), (1, 3), (2, 30)), net.choice((20, 40), (30, 140))
     return Product(rows, depth, (40, 70), ("float32",), 0.9, batched=0.25, narrow=1)(net)
+
+
+def narrow_filters(net: Network) -> Tensor:
+    """A transposed convolution takes a pass for each tap, which may start inside a word."""
+    spans = (2, 12), (9, 24), (24, 40), (1, 2)
+    filters = Convolution(*spans, (2, 3), ("float32",), constant=1, narrow=1)
+    return attrs.evolve(filters, is_transposed=net.flag(0.3))(net)
 
 
 def packed_product(net: Network) -> Tensor:
@@ -103,10 +106,22 @@ def scalar_results(net: Network) -> Tensor:
     row, column = net.data((1, depth), dtype), net.data((depth, 1), dtype)
     one = net.call("matmul", row, column) if net.flag(0.7) else net.call("sum", row)
     one = net.call("reshape", one, newshape=net.choice([], [], [1], [1, 1]))
+    one = net.call("negative", one) if net.flag() else one
     x = net.data((net.length(1, 5), net.size(2, 20)), dtype)
-    if net.flag(0.3):
+    if net.flag():
         x = net.call("matmul", x, net.parameter((x.shape[1], 3), dtype))
     return net.call(net.operator(dtype, "multiply", "subtract"), x, one)
+
+
+def two_products(net: Network) -> Tensor:
+    """Their difference can be the epilogue of only one."""
+    dtype, rows, columns = net.dtype("float32", "int32"), net.length(1, 4), net.size(1, 9)
+
+    def product(depth: int) -> Tensor:
+        weights = net.parameter((depth, columns), dtype)
+        return net.call("matmul", net.data((rows, depth), dtype), weights)
+
+    return net.call("subtract", product(net.size(2, 3)), product(net.size(2, 3)))
 
 
 def shared_batches(net: Network) -> Tensor:
@@ -180,9 +195,9 @@ def depthwise(net: Network) -> Tensor:
     return layer(net, net.data(shape, net.dtype("float32", "int32")), contraction)
 
 
-def in_order(net: Network) -> Tensor:
+def in_order(net: Network, operators: tuple[str, ...]) -> Tensor:
     shape = (net.choice(*TINY), (2, 9), net.choice(*SMALL))
-    return Statistics(shape, (net.choice(0, 1, 2, 2),), ("argsort", "cumsum", "cumprod"))(net)
+    return Statistics(shape, (net.choice(0, 1, 2, 2),), operators)(net)
 
 
 def reduction(net: Network) -> Tensor:
@@ -195,6 +210,8 @@ def reduction(net: Network) -> Tensor:
 
 _BY_VECTOR = Product((1, 1), (3, 40), (3, 40), ("float32", "int32"), 0, batched=0.5, across=0)
 _BY_WIDE_MATRIX = attrs.evolve(_BY_VECTOR, depth=(1, 14), columns=(100, 1100), across=1)
+_ONE_COLUMN = Product((2, 40), (2, 40), (1, 1), _DTYPES, constant=0.3, batched=0.5)
+_ONE_TILE = Product((2, 6), (2, 20), (1, 3), _DTYPES, 0, batched=0.5, across=1, dynamic=0, unit=32)
 _TOKEN = Product((1, 3), (5, 70), (5, 70), _BYTES, constant=1)
 _SMALL_BYTES = Product((1, 14), (9, 90), (5, 70), ("int8", "uint8"), 1, batched=0.4, small=1)
 _SOFTMAX = Normalisation((1, 5), (2, 40), kinds=("nn.softmax", "nn.softmax", "mean"))
@@ -205,27 +222,64 @@ _LONG_WINDOWS = Convolution((9, 40), (1, 1), (1, 2), (2, 12), (6, 7), _DTYPES)
 _ALL_PADDING = Convolution((2, 4), (1, 3), (1, 5), (1, 3), (1, 2, 3), _DTYPES, 0, growth=40)
 _REAL_EDGES = partial(edge_values, among=("float32", "float32", *dtypes.FLOAT, "float64"))
 
-MINIATURES: tuple[Model, ...] = (
-    *[Several(product, 2), Several(convolution, 2), Several(index_maps, 5)] * 3,
-    *[Several(narrow_product, 2, views=0.2), Several(shared_batches, 2, views=0.2)] * 2,
-    *(Several(each, 2, views=0.1) for each in (depthwise, _BY_VECTOR, _BY_WIDE_MATRIX)),
-    *(Several(each, 2) for each in (packed_product, reduction, rows, folded, scalar_results)),
-    Several(coded_product, 3),
-    Several(_SOFTMAX, 2, views=0.2, dynamic=1),
-    Several(quantised_activations, 2, views=0.2),
-    *(MOVEMENT["shuffles"], buffers, in_order, narrow_values, narrow_table),
-    *(_REAL_EDGES, partial(edge_values, among=dtypes.INTEGER)),
-    *(shape_arithmetic, updated_table, growing_cache, Several(updates, 2)),
-    *(Several(each, 2, views=0.3) for each in (_SPARSE_ROWS, _LONG_WINDOWS, _ALL_PADDING)),
-    *(Several(MOVEMENT[name], 2) for name in ("phases", "masked halves", "many parts")),
-    *(_SPARSE_PIXELS, dot_products, Several(rows, 3, dynamic=0.9), buffers),
-    Several(_FEW_QUERIES, 2, views=0.1),
-    Several(_SMALL_BYTES, 2, views=0.1),
-    attrs.evolve(_SPARSE_ROWS, depth=(8, 30), links=4),
-    attrs.evolve(_LONG_WINDOWS, pixels=(2, 9), is_transposed=True),
+_TURNS: dict[Model, int] = {
+    # Products
+    Several(product, 2): 3,
+    Several(shared_batches, 2, views=0.2): 2,
+    Several(_BY_VECTOR, 2, views=0.1): 1,
+    Several(_BY_WIDE_MATRIX, 2, views=0.1): 2,
+    Several(_FEW_QUERIES, 2, views=0.1): 1,
+    Several(_ONE_COLUMN, 2, views=0.2): 1,
+    _ONE_TILE: 1,
+    Several(folded, 2): 1,
+    Several(scalar_results, 2): 1,
+    two_products: 1,
+    Several(_SMALL_BYTES, 2, views=0.1): 2,
+    Several(_SPARSE_ROWS, 2, views=0.3): 1,
+    attrs.evolve(_SPARSE_ROWS, depth=(8, 30), links=4): 1,
+    # Narrow weights
+    Several(narrow_product, 2, views=0.2): 2,
+    Several(narrow_filters, 2, views=0.2): 2,
+    Several(coded_product, 2): 2,
+    packed_product: 3,
+    narrow_table: 1,
+    # Convolutions
+    Several(convolution, 2): 4,
+    Several(depthwise, 2, views=0.1): 1,
+    Several(_LONG_WINDOWS, 2, views=0.3): 1,
+    attrs.evolve(_LONG_WINDOWS, pixels=(2, 9), is_transposed=True): 1,
+    Several(_ALL_PADDING, 1, views=0.3): 3,
+    _SPARSE_PIXELS: 3,
+    # Reductions
+    Several(reduction, 2): 3,
+    Several(rows, 2, dynamic=0.7): 2,
+    Several(_SOFTMAX, 1, views=0.2, dynamic=1): 1,
+    Several(dot_products, 1, views=0.2): 3,
+    partial(in_order, operators=("argsort",)): 2,
+    partial(in_order, operators=("cumsum", "cumprod")): 1,
+    # Movement and memory
+    Several(index_maps, 5): 4,
+    MOVEMENT["shuffles"]: 1,
+    Several(MOVEMENT["phases"], 2): 2,
+    MOVEMENT["masked halves"]: 1,
+    MOVEMENT["many parts"]: 1,
+    buffers: 2,
+    updates: 2,
+    growing_cache: 3,
+    # Arithmetic
+    narrow_values: 2,
+    _REAL_EDGES: 1,
+    partial(edge_values, among=dtypes.INTEGER): 1,
+    Several(quantised_activations, 1, views=0.2): 1,
+    shape_arithmetic: 1,
+}
+"""A model has more turns if it is cheap, and if little else reaches the code that it does."""
+
+MINIATURES = tuple(
+    model for lap in range(max(_TURNS.values())) for model, turns in _TURNS.items() if turns > lap
 )
 QUANTISED_MINIATURES: tuple[Model, ...] = (
-    Several(_TOKEN, 3, views=0.1),
+    Several(_TOKEN, 2, views=0.1),
     Several(partial(convolution, is_quantised=True), 3, views=0.1),
     Several(attrs.evolve(_TOKEN, rows=(2, 20), batched=0.3, small=0.5), 2, views=0.2),
 )

@@ -15,7 +15,7 @@ from twinvm.fuzz.generation.networks.layers import (
     viewed,
 )
 from twinvm.fuzz.generation.networks.network import Model, Network, Span, Tensor
-from twinvm.fuzz.generation.networks.rearranging import any_axis, chosen, transposed
+from twinvm.fuzz.generation.networks.rearranging import any_axis, chosen, picked, transposed
 from twinvm.fuzz.operators.cases import Unfit
 from twinvm.fuzz.operators.values import random_integers
 from twinvm.ir import dtypes
@@ -69,14 +69,6 @@ def _centred(net: Network, x: Tensor) -> Tensor:
     return net.call("add", x, statistic)
 
 
-def _gathered(net: Network, x: Tensor) -> Tensor:
-    axis = any_axis(net, x)
-    indices = random_integers(net.values, [x.shape[axis]], 0, x.shape[axis] - 1)
-    return net.call(
-        "take", x, net.input(indices) if net.flag() else net.constant(indices), axis=axis
-    )
-
-
 def _scaled(net: Network, x: Tensor) -> Tensor:
     return per_channel(net, x, any_axis(net, x))
 
@@ -87,7 +79,7 @@ def _accumulated(net: Network, x: Tensor) -> Tensor:
 
 _Step = Callable[[Network, Tensor], Tensor]
 _VIEWS: tuple[_Step, ...] = (transposed, transposed, _shuffled, _merged, _sliced, _padded)
-_WORK: tuple[_Step, ...] = (_scaled, _scaled, mirrored, _joined, _centred, _gathered, chosen)
+_WORK: tuple[_Step, ...] = (_scaled, _scaled, mirrored, _joined, _centred, picked, chosen)
 _KEEPING_SHAPE: tuple[_Step, ...] = (mirrored, _scaled, _centred, _accumulated, _shuffled, chosen)
 
 
@@ -124,10 +116,10 @@ def transposition(net: Network) -> Tensor:
 
 def phases(net: Network) -> Tensor:
     """Planes are interleaved, as by a pixel shuffle, and then moved along."""
-    shape = [net.length(1, 3), net.choice(2, 2, 3, 4), net.length(4, 70)]
+    shape = [net.length(1, 3), net.choice(1, 2, 2, 3, 4), net.length(4, 70)]
     x = net.call("transpose", net.data(shape, net.dtype(*_DTYPES)), axes=[0, 2, 1])
     x = net.call("reshape", x, newshape=[0, -1])
-    if net.flag():  # With a row of zeros after each.
+    if net.flag() or shape[1] == 1:  # With a row of zeros after each.
         x = net.call(
             "nn.pad", net.call("expand_dims", x, axis=1), pad_width=[[0, 0], [0, 1], [0, 0]]
         )
@@ -190,7 +182,8 @@ def growing_cache(net: Network) -> Tensor:
     shape = [net.length(*span, chance=0.5) for _ in range(net.choice(2, 3, 3, 4))]
     cache = net.data(shape, net.dtype(*_DTYPES))
     for _ in range(net.choice(1, 1, 2)):
-        cache = net.loop(cache, partial(_extended, net, any_axis(net, cache)))
+        axis = max(any_axis(net, cache), net.flag())  # The outermost leaves no gaps.
+        cache = net.loop(cache, partial(_extended, net, axis))
         if net.flag(0.3):
             net.output(cache)
     for _ in range(net.choice(0, 1, 2)):

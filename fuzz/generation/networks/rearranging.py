@@ -57,15 +57,17 @@ def _repeated(net: Network, x: Tensor) -> Tensor:
     return net.call("tile", x, reps=[times if each == axis else 1 for each in range(x.rank)])
 
 
-def _picked(net: Network, x: Tensor) -> Tensor:
-    axis = any_axis(net, x)
-    return net.call("take", x, _indices(net, x.shape[axis], x.shape[axis]), axis=axis)
+def picked(net: Network, x: Tensor) -> Tensor:
+    """Constant indices need no check, which would part the kernels on each side of it."""
+    axis, store = any_axis(net, x), net.choice(net.input, net.constant)
+    indices = random_integers(net.values, [x.shape[axis]], 0, x.shape[axis] - 1)
+    return net.call("take", x, store(indices), axis=axis)
 
 
 _Step = Callable[[Network, Tensor], Tensor]
 _MAPS: tuple[_Step, ...] = (
     *[_regrouped, transposed, _cut] * 3,
-    *(_regrouped, _bordered, _bordered, _repeated, _picked),
+    *(_regrouped, _bordered, _bordered, _repeated, picked),
 )
 
 
@@ -108,7 +110,7 @@ def rows(net: Network) -> Tensor:
 
 def _moved(net: Network, x: Tensor) -> Tensor:
     """The same shape, from other places."""
-    axis = any_axis(net, x)
+    axis = net.choice(any_axis(net, x), x.rank - 1)
     match net.choice("reversed", "reversed", "shifted", "picked", "shuffled"):
         case "reversed":
             return net.call("reverse", x, axis=axis)
@@ -117,7 +119,7 @@ def _moved(net: Network, x: Tensor) -> Tensor:
             padded = net.call("nn.pad", x, net.constant(3, x.dtype), pad_width=widths)
             return net.call("strided_slice", padded, begin=[0], end=[-1], axes=[axis])
         case "picked":
-            return _picked(net, x)
+            return picked(net, x)
     return net.call("reshape_like", transposed(net, x), x)
 
 

@@ -17,7 +17,7 @@ Store: TypeAlias = Callable[[Array], Tensor]
 
 def narrow_weights(net: Network, shape: Sizes, deviation: float, store: Store) -> Tensor:
     """Floats of some dtype, with about that `deviation`."""
-    kinds = (_small_floats, _scaled, _in_blocks, coded_weights, packed_weights, packed_weights)
+    kinds = (_small_floats, _in_blocks, coded_weights, *[_scaled, packed_weights] * 2)
     return net.choice(*kinds)(net, shape, deviation, store)
 
 
@@ -54,7 +54,9 @@ def _in_blocks(net: Network, shape: Sizes, deviation: float, store: Store) -> Te
 
 def coded_weights(net: Network, shape: Sizes, deviation: float, store: Store) -> Tensor:
     integers = decoded(net, store(net.random(shape, net.dtype("int8", "uint8", "uint8"))))
-    scale = net.random(net.choice((), shape[-1:]), "float32", deviation / 16)
+    axis = _axis(net, shape)
+    channels = net.choice((), (shape[axis], *[1] * len(shape[axis + 1 :])))
+    scale = net.random(channels, "float32", deviation / 16)
     return _adjusted(net, net.call("multiply", net.cast(integers, "float32"), net.constant(scale)))
 
 
