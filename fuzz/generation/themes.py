@@ -233,7 +233,7 @@ Theme: TypeAlias = Callable[[Random], Sample]
 THEMES: tuple[Theme, ...] = (
     *(control, custom_kernel, closures_for_the_host, sizes, externals, stateful),
     *(data_for_the_host, custom_kernel, recursion, slipping_kernel, marathon),
-    *(known_values, tree_recursion),
+    *(known_values, tree_recursion, externals, control, closures_for_the_host, stateful),
 )
 THEMES_FOR_C: tuple[Theme, ...] = (
     *(static_flow, data_for_the_host, static_flow, stateful, static_flow, control, stateful),

@@ -136,6 +136,8 @@ class Contraction:
     """The chance that float weights are stored in fewer bits."""
     small: float = 0.2
     """The chance that quantised weights are mostly small."""
+    spoiled: float = 0.1
+    """The chance that one of the weights is not finite."""
 
 
 def layer(net: Network, x: Tensor, contraction: Contraction, is_last: bool = True) -> Tensor:
@@ -159,7 +161,7 @@ def layer(net: Network, x: Tensor, contraction: Contraction, is_last: bool = Tru
 def _weights(net: Network, dtype: DType, contraction: Contraction, is_last: bool) -> Tensor:
     shape, deviation = contraction.weights, 1 / math.sqrt(max(contraction.chain, 1))
     may_spoil = is_last and math.prod(shape) > 4 * contraction.chain
-    spoils = net.flag(0.35 if "padding" in contraction.attributes else 0.1) and may_spoil
+    spoils = net.flag(contraction.spoiled) and may_spoil
     keep = net.constant if net.flag(contraction.constant) else net.input
 
     def store(array: Array) -> Tensor:
@@ -184,7 +186,9 @@ def _quantised(net: Network, x: Tensor, contraction: Contraction) -> tuple[Tenso
     if stored == "int32":
         low, high = net.choice(*_WEIGHT_RANGES)
     array = random_integers(net.values, contraction.weights, low, high).astype(stored)
-    if net.flag(contraction.small):  # As under one scale for a whole tensor: a few are large.
+    is_small = net.flag(contraction.small)
+    odd = 0.1 if is_small else 0.3  # The chance of each step that may rule out the narrowest sums.
+    if is_small:  # As under one scale for a whole tensor: a few are large.
         array, low, high = net.random(contraction.weights, net.dtype("int8")), -128, 127
         is_large = random_integers(net.values, array.shape, 0, 400) == 0
         array = np.where(is_large, array, array // net.choice(2, 4, 6, 12, 12))
@@ -193,9 +197,9 @@ def _quantised(net: Network, x: Tensor, contraction: Contraction) -> tuple[Tenso
     if net.flag():
         left = _less_zero_point(net, x, is_known=net.flag(0.4))
     else:
-        left = off_centre(net, x) if net.flag(0.35) else x
-    left = _delayed(net, left) if net.flag(0.3) else left
-    right = _less_zero_point(net, weights) if net.flag(0.2) or not low else weights
+        left = off_centre(net, x) if net.flag(odd) else x
+    left = _delayed(net, left) if net.flag(odd) else left
+    right = _less_zero_point(net, weights) if net.flag(odd / 2) or not low else weights
     sums = net.call(contraction.operator, left, right, **contraction.attributes, out_dtype="int32")
     terms = 2 ** dtypes.bits(x.dtype) * (high - low) / 12
     return sums, min(terms * math.sqrt(max(contraction.chain, 1)), 2**30)
@@ -210,7 +214,7 @@ def _less_zero_point(net: Network, x: Tensor, is_known: bool = True) -> Tensor:
     if is_known:
         point = _zero_point(net, x.dtype)
     else:  # Only one that is alike everywhere can be taken out of the sums.
-        point = net.cast(net.data(net.choice((), (), x.shape[-1:]), x.dtype), "int32")
+        point = net.cast(net.data(net.choice((), (), (), x.shape[-1:]), x.dtype), "int32")
     return net.call("subtract", net.cast(x, "int32"), point)
 
 

@@ -84,7 +84,7 @@ def packed_product(net: Network) -> Tensor:
     bits, is_signed, block_size = net.choice(4, 4, 2), net.flag(), net.choice(16, 32)
     blocks, columns = net.size(1, 4), net.size(65, 90)
     codes = net.constant(net.random((columns, blocks * block_size * bits // 8), "uint8"))
-    dtype, size = net.dtype("float32", "float32", "float16"), net.choice(0.1, 0.1, 2.0**-120)
+    dtype, size = net.dtype(*["float32"] * 4, "float16"), net.choice(0.1, 0.1, 2.0**-120)
     scales = net.constant(net.random((columns, blocks), dtype, size if dtype == "float32" else 0.1))
     middle = net.constant(0 if is_signed or net.flag(0.3) else 1 << (bits - 1), "int32")
     layout = {"bits": bits, "signed": is_signed, "block_size": block_size}
@@ -176,7 +176,7 @@ def convolution(net: Network, is_quantised: bool = False) -> Tensor:
     dtype = net.dtype(*(_BYTES if is_quantised else (*_DTYPES, *QUANTISED * constant)))
     x = viewed(net, net.random(shape, dtype), net.input)
     chain = inputs * math.prod(taps)
-    return layer(net, x, Contraction(name, weights, chain, axis, attributes, constant))
+    return layer(net, x, Contraction(name, weights, chain, axis, attributes, constant, spoiled=0.3))
 
 
 def depthwise(net: Network) -> Tensor:
@@ -191,7 +191,9 @@ def depthwise(net: Network) -> Tensor:
         "data_layout": "NHWC",
     }
     weights = (shape[-1] * net.choice(1, 1, 1, 2), 1, *taps)
-    contraction = Contraction("nn.conv2d", weights, math.prod(taps), -1, attributes, 0.9, narrow=0)
+    contraction = Contraction(
+        "nn.conv2d", weights, math.prod(taps), -1, attributes, 0.9, narrow=0, spoiled=0.3
+    )
     return layer(net, net.data(shape, net.dtype("float32", "int32")), contraction)
 
 
@@ -214,12 +216,14 @@ _ONE_COLUMN = Product((2, 40), (2, 40), (1, 1), _DTYPES, constant=0.3, batched=0
 _ONE_TILE = Product((2, 6), (2, 20), (1, 3), _DTYPES, 0, batched=0.5, across=1, dynamic=0, unit=32)
 _TOKEN = Product((1, 3), (5, 70), (5, 70), _BYTES, constant=1)
 _SMALL_BYTES = Product((1, 14), (9, 90), (5, 70), ("int8", "uint8"), 1, batched=0.4, small=1)
-_SOFTMAX = Normalisation((1, 5), (2, 40), kinds=("nn.softmax", "nn.softmax", "mean"))
+_SOFTMAX = Normalisation((1, 5), (2, 40), kinds=("nn.softmax", "nn.layer_norm", "mean", "mean"))
 _FEW_QUERIES = Product((1, 3), (64, 90), (64, 80), ("int32",), constant=0, batched=1, dynamic=1)
-_SPARSE_ROWS = Product((1, 9), (4, 18), (64, 100), batched=0.2, narrow=0.1, **SPARSE)
-_SPARSE_PIXELS = Convolution((2, 9), (4, 10), (64, 72), taps=(1, 2, 2), narrow=0.1, **SPARSE)
+_SPARSE_ROWS = Product((1, 9), (4, 18), (64, 100), batched=0.2, narrow=0.05, **SPARSE)
+_SPARSE_PIXELS = Convolution((2, 9), (4, 10), (64, 72), (1, 2), (1, 2, 2), narrow=0.05, **SPARSE)
 _LONG_WINDOWS = Convolution((9, 40), (1, 1), (1, 2), (2, 12), (6, 7), _DTYPES)
-_ALL_PADDING = Convolution((2, 4), (1, 3), (1, 5), (1, 3), (1, 2, 3), _DTYPES, 0, growth=40)
+_ALL_PADDING = Convolution(
+    (2, 4), (1, 3), (1, 5), (1, 3), (1, 2, 3), ("float32", "float64"), 0, growth=40
+)
 _REAL_EDGES = partial(edge_values, among=("float32", "float32", *dtypes.FLOAT, "float64"))
 
 _TURNS: dict[Model, int] = {
@@ -238,7 +242,7 @@ _TURNS: dict[Model, int] = {
     Several(_SPARSE_ROWS, 2, views=0.3): 1,
     attrs.evolve(_SPARSE_ROWS, depth=(8, 30), links=4): 1,
     # Narrow weights
-    Several(narrow_product, 2, views=0.2): 2,
+    Several(narrow_product, 2, views=0.2): 3,
     Several(narrow_filters, 2, views=0.2): 2,
     Several(coded_product, 2): 2,
     packed_product: 3,
@@ -248,12 +252,13 @@ _TURNS: dict[Model, int] = {
     Several(depthwise, 2, views=0.1): 1,
     Several(_LONG_WINDOWS, 2, views=0.3): 1,
     attrs.evolve(_LONG_WINDOWS, pixels=(2, 9), is_transposed=True): 1,
-    Several(_ALL_PADDING, 1, views=0.3): 3,
-    _SPARSE_PIXELS: 3,
+    Several(_ALL_PADDING, 1, views=0.3, dynamic=0): 2,
+    Several(_SPARSE_PIXELS, 1, views=0.15): 3,
     # Reductions
-    Several(reduction, 2): 3,
+    Several(reduction, 2): 2,
+    Several(Statistics(((1, 5), (1000, 3100)), (1,), ("sum",)), 1, views=0.2): 2,
     Several(rows, 2, dynamic=0.7): 2,
-    Several(_SOFTMAX, 1, views=0.2, dynamic=1): 1,
+    Several(_SOFTMAX, 1, views=0.2, dynamic=1): 2,
     Several(dot_products, 1, views=0.2): 3,
     partial(in_order, operators=("argsort",)): 2,
     partial(in_order, operators=("cumsum", "cumprod")): 1,

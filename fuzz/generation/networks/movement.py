@@ -280,7 +280,7 @@ def quantised_activations(net: Network) -> Tensor:
     shape = (net.length(1, 3), net.length(2, 40), net.length(2, 70))
     x = rounded(viewed(net, net.random(shape, net.dtype("float32")), net.input))
     for _ in range(net.choice(1, 2, 3)):
-        x = rounded(net.choice(_gated, _gated, transposed, _scaled, activation)(net, x))
+        x = rounded(net.choice(*[_gated] * 4, transposed, _scaled, activation)(net, x))
     return net.cast(x, net.dtype("float32", "float32", "float16", "float64"))
 
 

@@ -134,7 +134,14 @@ class Convolution:
             attributes["data_layout"] = f"N{'DHW'[-rank:]}C"
         chain, axis = inputs * math.prod(taps), -1 if is_channels_last else 1
         contraction = Contraction(
-            name, weights, chain, axis, attributes, self.constant, self.narrow
+            name,
+            weights,
+            chain,
+            axis,
+            attributes,
+            self.constant,
+            self.narrow,
+            spoiled=0.1 if self.is_sparse else 0.3,
         )
         return _around(net, shape, net.dtype(*self.dtypes), contraction, self.is_sparse)
 
@@ -210,7 +217,7 @@ def attention(net: Network) -> Tensor:
 
 def grouped_attention(net: Network) -> Tensor:
     """Several heads of queries share each head of a cache, to which the step first adds."""
-    heads, group, width = net.size(1, 3), net.size(2, 3), net.size(20, 70)
+    heads, group, width = net.choice(1, 2, 2, 3), net.size(2, 3), net.size(20, 70)
     batch, dtype = net.length(1, 2, chance=0.5), net.dtype(*_FLOATS)
     length, past = net.length(*net.choice((1, 1), (1, 9))), net.length(2, 600)
 
@@ -315,6 +322,7 @@ PRODUCTS: dict[str, Model] = {
     "skimmed tile": attrs.evolve(_ONE_TILE, depth=(230, 400), columns=(2, 3), dtypes=_QUICK),
     "skimmed weights": Product((2, 20), (230, 400), (360, 600), _QUICK, 0, across=1, dynamic=0),
     "long chains": Product((5, 14), (3400, 6500), (9, 40), _QUICK),
+    "long tokens": Product((1, 2), (5200, 5600), (17, 40), _QUICK, constant=1, dynamic=1),
     "long quantised chains": Product((1, 14), (10_300, 12_000), (9, 40), QUANTISED, 1),
     "many long chains": Product((100, 260), (3400, 5600), (17, 80), ("int32",)),
     "many rows": Product((300, 2600), (2, 40), (3, 40), (*_QUICK, "int8")),
