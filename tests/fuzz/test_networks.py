@@ -9,7 +9,8 @@ import twinvm as tw
 from twinvm.fuzz.campaign import steering
 from twinvm.fuzz.campaign.summary import possible_decisions
 from twinvm.fuzz.campaign.workers import CampaignPlan, Turn
-from twinvm.fuzz.generation.networks.models import MODELS, generate_network
+from twinvm.fuzz.generation.networks.miniatures import Several
+from twinvm.fuzz.generation.networks.models import MODELS, generate_miniature, generate_network
 from twinvm.fuzz.generation.palette import Palette
 from twinvm.fuzz.generation.programs import Sample, generate
 from twinvm.fuzz.judging.oracles import judge
@@ -51,6 +52,8 @@ def test_the_fuzzer_reaches_every_decision_that_is_declared():
             wanted -= decisions_for(generate(0, number))
         if number < len(MODELS) or not all(name.startswith("rule") for name in wanted):
             wanted -= decisions_for(generate_network(0, number), cpus[number % 3 == 0])
+        if number >= len(MODELS):
+            wanted -= decisions_for(generate_miniature(0, number), cpus[number % 3 == 0])
         if not wanted:
             return
     pytest.fail(f"no program makes these decisions; add a model that does: {sorted(wanted)}")
@@ -66,6 +69,32 @@ def test_the_results_of_networks_could_show_a_fault():
         if result.size > 20 and (len(values) < 5 or counts.sum() < result.size / 2):
             dull.append(number)
     assert len(dull) < len(MODELS) / 8
+
+
+def written(model):
+    return [
+        generate_miniature(0, number, models=[Several(model, 1, dynamic=1)]) for number in range(6)
+    ]
+
+
+def test_a_constant_of_an_open_size_becomes_an_input():
+    def scaled(net):
+        x = net.data([net.length(2, 30)], "int32")
+        return net.call("multiply", x, net.constant(np.full(x.shape, 3), "int32"))
+
+    for sample in written(scaled):
+        run = tw.interpret(tw.parse(sample.text))
+        assert sample.further_inputs
+        for inputs in sample.further_inputs:
+            assert (tensors(run(**inputs))[0].shape, len(inputs)) == (inputs["x0"].shape, 2)
+
+
+def test_open_sizes_go_far_beyond_their_spans_but_keep_to_a_budget():
+    def square(net):
+        return net.data([net.length(2, 30)] * 2, "int8")
+
+    sides = [len(inputs["x0"]) for each in written(square) for inputs in each.further_inputs]
+    assert 60 < max(sides) < 320
 
 
 def test_a_palette_is_kept_to():
@@ -105,7 +134,7 @@ def test_steering_favours_what_is_rare_whatever_order_verdicts_come_in():
 
 def test_a_network_like_another_is_a_relative_and_no_copy():
     plan, kept = CampaignPlan(), 0
-    networks = [index for index in range(40) if plan.network_number(index) is not None]
+    networks = [index for index in range(70) if plan.network_number(index) is not None]
     for number, index in enumerate(networks[:10]):
         first, second = plan.sample(Turn(index)), plan.sample(Turn(networks[-1], number))
         assert tw.digest([*first.inputs.values()]) != tw.digest([*second.inputs.values()])

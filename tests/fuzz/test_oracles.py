@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from twinvm.fuzz.campaign.workers import sandboxed, verdict_of
+from twinvm.fuzz.generation.loops import with_kernel
 from twinvm.fuzz.generation.networks.miniatures import MINIATURES, QUANTISED_MINIATURES
 from twinvm.fuzz.generation.networks.models import generate_miniature
 from twinvm.fuzz.generation.programs import Sample
@@ -20,9 +21,12 @@ from twinvm.ir.loops.builder import LoopBuilder
 from twinvm.ir.loops.nodes import Lanes
 from twinvm.vm.boundary import forms, frozen, settings, values
 from twinvm.vm.boundary.runner import Runner
-from twinvm.vm.export import exporter
+from twinvm.vm.export import exporter, workspace
+from twinvm.vm.export.steps import StepWriter
 from twinvm.vm.kernels.schedules.writer import KernelWriter
+from twinvm.vm.saved import executables
 from twinvm.vm.step import stepper
+from twinvm.vm.step import tier as step_tier
 
 NATIVE, STEP, HASTY = VmSetup(), VmSetup(native=False), VmSetup(native=False, hasty=True)
 SAVED = VmSetup(saved=True)
@@ -89,6 +93,13 @@ BACKWARDS = Sample(
 TURNED = Sample(
     "def @main(%x: Tensor[(64, 64), int32]) { transpose(%x) }", {"x": np.eye(64, dtype="int32")}
 )
+CUSTOM = Sample(
+    with_kernel(
+        main("fuzz.kernel(%x)").text,
+        "def kernel(x):\n    out = tw.output_tensor((1,), x.dtype)\n    out[0] = x[1]\n    return out\n",
+    ),
+    X,
+)
 FAULTS = {
     "stack": (TURNED, HASTY, LoopBuilder, "local", one_short, "crash"),
     "discarded read": (main("%x + 1"), HASTY, LoopBuilder, "load", whole_vectors, "crash"),
@@ -99,6 +110,22 @@ FAULTS = {
     "depth": (Sample(DOWN, FUEL), STEP, settings.LoadedSettings, "__init__", one_deeper, "limit"),
     "deep": (Sample(DOWN, FUEL), NATIVE, settings.layout, "Settings", SHALLOW, "limit"),
     "fork": (main("fuzz.external(%x)"), SAVED, Runner, "in_a_run", failing_in_a_fork, "error"),
+    "arguments": (
+        main("%x + 1"),
+        HASTY,
+        step_tier,
+        "_argument_words",
+        lambda _: lambda _: 1,
+        "error",
+    ),
+    "stale code": (
+        CUSTOM,
+        SAVED,
+        executables,
+        "_has_custom_operators",
+        lambda _: lambda _: False,
+        "error",
+    ),
     "damage": (main("%x"), SAVED, saving, "load_executable", lambda _: id, "error"),
 }
 
@@ -125,6 +152,15 @@ def test_an_export_with_no_heap_must_take_a_batch_to_be_1(monkeypatch):
     setup = VmSetup(threads=1, exported=True, hasty=True)
     assert judge(sample, [setup]).fault is None
     monkeypatch.setattr(exporter, "_batch_sizes", lambda _: [])
+    assert "has no heap" in judge(sample, [setup]).fault.summary
+
+
+@pytest.mark.skipif(sys.platform != "linux" or not has_c_compiler(), reason="it links an export")
+def test_a_static_loop_must_be_exported_with_no_heap(monkeypatch):
+    sample = main("loop (%y = %x) for %i in range(%x[2]) { %y + %x }")
+    setup = VmSetup(threads=1, exported=True, hasty=True)
+    assert judge(sample, [setup]).fault is None
+    monkeypatch.setattr(workspace, "StepWriter", lambda tables, _: StepWriter(tables, False))
     assert "has no heap" in judge(sample, [setup]).fault.summary
 
 
