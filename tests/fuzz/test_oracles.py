@@ -93,13 +93,12 @@ BACKWARDS = Sample(
 TURNED = Sample(
     "def @main(%x: Tensor[(64, 64), int32]) { transpose(%x) }", {"x": np.eye(64, dtype="int32")}
 )
-CUSTOM = Sample(
-    with_kernel(
-        main("fuzz.kernel(%x)").text,
-        "def kernel(x):\n    out = tw.output_tensor((1,), x.dtype)\n    out[0] = x[1]\n    return out\n",
-    ),
-    X,
-)
+SECOND = """def kernel(x):
+    out = tw.output_tensor((1,), x.dtype)
+    out[0] = x[1]
+    return out
+"""
+CUSTOM = Sample(with_kernel(main("fuzz.kernel(%x)").text, SECOND), X)
 FAULTS = {
     "stack": (TURNED, HASTY, LoopBuilder, "local", one_short, "crash"),
     "discarded read": (main("%x + 1"), HASTY, LoopBuilder, "load", whole_vectors, "crash"),

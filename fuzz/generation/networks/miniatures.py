@@ -26,6 +26,7 @@ from twinvm.fuzz.generation.networks.network import (
     Tensor,
 )
 from twinvm.fuzz.generation.networks.products import (
+    PRODUCTS,
     SPARSE,
     Convolution,
     Product,
@@ -235,6 +236,7 @@ _TURNS: dict[Model, int] = {
     Several(_FEW_QUERIES, 2, views=0.1): 1,
     Several(_ONE_COLUMN, 2, views=0.2): 1,
     _ONE_TILE: 1,
+    PRODUCTS["skimmed tile"]: 1,
     Several(folded, 2): 1,
     Several(scalar_results, 2): 1,
     two_products: 1,
@@ -265,6 +267,7 @@ _TURNS: dict[Model, int] = {
     # Movement and memory
     Several(index_maps, 5): 4,
     MOVEMENT["shuffles"]: 1,
+    MOVEMENT["turned work"]: 1,
     Several(MOVEMENT["phases"], 2): 2,
     MOVEMENT["masked halves"]: 1,
     MOVEMENT["many parts"]: 1,

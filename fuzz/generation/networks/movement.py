@@ -114,6 +114,14 @@ def transposition(net: Network) -> Tensor:
     return net.choice(_scaled, _joined, _sliced, unchanged)(net, x)
 
 
+def turned_work(net: Network) -> Tensor:
+    """Each is done in the order of the memory behind a transpose."""
+    shape = [net.length(*span, chance=0.5) for span in _SMALL[net.choice(0, 1) :]]
+    x = transposed(net, net.data(shape, net.dtype(*_DTYPES)))
+    net.output(_centred(net, x))
+    return _joined(net, net.choice(_padded, unchanged, unchanged)(net, x))
+
+
 def phases(net: Network) -> Tensor:
     """Planes are interleaved, as by a pixel shuffle, and then moved along."""
     shape = [net.length(1, 3), net.choice(1, 2, 2, 3, 4), net.length(4, 70)]
@@ -299,6 +307,7 @@ MOVEMENT: dict[str, Model] = {
     "long vectors": Chain(((1, 3), (20_000, 60_000)), (_scaled, mirrored, _joined, _sliced), 2),
     "many buffers": Chain(((2, 12), (2, 40)), (*_KEEPING_SHAPE, mirrored, _joined, _sliced), 7),
     "transposition": transposition,
+    "turned work": turned_work,
     "phases": phases,
     "masked halves": masked_halves,
     "quantised activations": quantised_activations,
