@@ -211,7 +211,7 @@ def reduction(net: Network) -> Tensor:
     return Statistics(tuple(shape), tuple(sorted(axes)), operators)(net)
 
 
-_BY_VECTOR = Product((1, 1), (3, 40), (3, 40), ("float32", "int32"), 0, batched=0.5, across=0)
+_BY_VECTOR = Product((1, 1), (3, 40), (3, 40), ("float32", "int32"), 0, batched=0.5, across=0.4)
 _BY_WIDE_MATRIX = attrs.evolve(_BY_VECTOR, depth=(1, 14), columns=(100, 1100), across=1)
 _ONE_COLUMN = Product((2, 40), (2, 40), (1, 1), _DTYPES, constant=0.3, batched=0.5)
 _ONE_TILE = Product((2, 6), (2, 20), (1, 3), _DTYPES, 0, batched=0.5, across=1, dynamic=0, unit=32)
@@ -231,7 +231,7 @@ _TURNS: dict[Model, int] = {
     # Products
     Several(product, 2): 3,
     Several(shared_batches, 2, views=0.2): 2,
-    Several(_BY_VECTOR, 2, views=0.1): 1,
+    Several(_BY_VECTOR, 2, views=0.1): 2,
     Several(_BY_WIDE_MATRIX, 2, views=0.1): 2,
     Several(_FEW_QUERIES, 2, views=0.1): 1,
     Several(_ONE_COLUMN, 2, views=0.2): 1,

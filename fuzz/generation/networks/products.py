@@ -280,7 +280,7 @@ def folded(net: Network) -> Tensor:
 def narrow_table(net: Network) -> Tensor:
     """Narrow weights that are widened once in the text, and read in a loop and by gathers."""
     width, store = net.size(33, 70), net.constant if net.flag(0.8) else net.input
-    shape = (*[2] * net.flag(0.4), width, width)
+    shape = (*[2] * net.flag(0.7), width, width)
     table = net.cast(narrow_weights(net, shape, width**-0.5, store), net.dtype("float32"))
     if table.rank > 2:  # As a recurrent layer has one for each direction.
         table = net.call("take", table, net.constant(net.choice(0, 1), "int32"), axis=0)

@@ -59,7 +59,7 @@ def _repeated(net: Network, x: Tensor) -> Tensor:
 
 def picked(net: Network, x: Tensor) -> Tensor:
     """Constant indices need no check, which would part the kernels on each side of it."""
-    axis, store = any_axis(net, x), net.choice(net.input, net.constant)
+    axis, store = any_axis(net, x), net.input if net.flag() else net.constant
     indices = random_integers(net.values, [x.shape[axis]], 0, x.shape[axis] - 1)
     return net.call("take", x, store(indices), axis=axis)
 
