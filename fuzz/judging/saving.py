@@ -25,6 +25,7 @@ def reloaded(executable: Executable) -> Executable:
     """Raises `InternalError` if the program changes on the way, or a damaged file is accepted."""
     with tempfile.TemporaryDirectory(prefix="twinvm-fuzz-") as folder:
         executable.save(path := Path(folder, "saved.twx"))
+        load_executable(path)  # Or every damaged one might be refused for another cause.
         _require_operators_by_name(executable, path)
         for number, (damage, contents) in enumerate(_damaged(path.read_bytes())):
             (path := Path(folder, f"{number}.twx")).write_bytes(contents)
