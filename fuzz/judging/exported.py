@@ -125,7 +125,7 @@ class ExportedProgram(Program):
             most_effort=Effort.LEAST if self._setup.hasty else Effort.VECTORIZE,
         )
         hosted = partial(exported, target=options.target, sizes=sizes, allows_flow=self._is_small)
-        is_fixed = sizes or not type_symbols(TupleType(signature.type.params))
+        is_fixed = sizes.keys() >= set(type_symbols(TupleType(signature.type.params)))
         if self._is_small and is_fixed and sys.platform == "linux":
             batches = _batches(signature)
             stated = {k: n for k, n in sizes.items() if n != 1 or k not in batches}

@@ -74,8 +74,10 @@ def _batch_norm(
     x: Array, *vectors: Array, axis: int, epsilon: float, center: bool, scale: bool
 ) -> Any:
     gamma, beta, mean, variance = (_along(vector, axis, x) for vector in vectors)
-    normal = (x - mean) / np.sqrt(variance + epsilon)
-    return normal * (gamma if scale else 1) + (beta if center else 0), *vectors[2:]
+    root, gain, shift = np.sqrt(variance + epsilon), gamma if scale else 1, beta if center else 0
+    # With an infinite slope, it matters that the operator scales `x` and `mean` apart.
+    normal = np.where(root == 0, x / root - mean / root, (x - mean) / root)
+    return normal * gain + shift, *vectors[2:]
 
 
 def _standardizing(name: str, group: Callable[..., tuple[Array, Any]]) -> None:
