@@ -14,7 +14,7 @@ import numpy as np
 from twinvm.fuzz.compare.engines import INTERPRETER, Engine
 from twinvm.fuzz.generation.programs import Sample
 from twinvm.fuzz.judging.expected import MARK
-from twinvm.fuzz.operators.values import Edges, random_values
+from twinvm.fuzz.operators.values import Edges, random_integers, random_values
 from twinvm.interp.interpreter import Interpreter
 from twinvm.interp.operators import Tensors
 from twinvm.ir.dtypes import Array, dtype_of, is_float
@@ -58,6 +58,11 @@ def _direction(value: Value, rng: Random) -> Value:
         return random_values(rng, x.shape, dtype_of(x), Edges.NONE, (-1, 1)) if is_float(x) else x
 
     return _mapped(value, drawn)
+
+
+def _jitter(value: Value, rng: Random) -> Value:
+    """Unlike a direction, it has no two elements alike, and so leaves no tie."""
+    return _mapped(value, lambda x: random_integers(rng, x.shape, -(2**52), 2**52) / 2**52)
 
 
 def _moved(x: Value, dx: Value, step: float, scale: float = 1) -> Value:
@@ -114,7 +119,7 @@ def assess_derivatives(
 ) -> Assessment:
     """Of the checked `derivatives_text`, near `x`: at `x` itself, ties and kinks are likely."""
     at = partial(_assessed, module, limits=limits, by_differences=not stops_gradient)
-    jitter = _direction(tuple(x), Random(1))
+    jitter = _jitter(tuple(x), Random(1))
     with np.errstate(all="ignore"):
         found = at(_moved(tuple(x), jitter, _JITTER * math.e))
         # A wrong rule stays wrong at smaller values. Steps that rounding leaves, as it does in
