@@ -62,7 +62,11 @@ def _direction(value: Value, rng: Random) -> Value:
 
 def _jitter(value: Value, rng: Random) -> Value:
     """Unlike a direction, it has no two elements alike, and so leaves no tie."""
-    return _mapped(value, lambda x: random_integers(rng, x.shape, -(2**52), 2**52) / 2**52)
+
+    def drawn(x: Array) -> Array:
+        return np.asarray(random_integers(rng, x.shape, -(2**52), 2**52) / 2**52)
+
+    return _mapped(value, drawn)
 
 
 def _moved(x: Value, dx: Value, step: float, scale: float = 1) -> Value:
