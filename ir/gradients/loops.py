@@ -26,6 +26,11 @@ class Loop:
     """Those whose derivative starts from zero only a few times in a whole run."""
     is_seldom_entered: bool
 
+    @property
+    def kept(self) -> set[Var]:
+        """Those that neither it nor any loop around it updates."""
+        return self.steady & self.lasting
+
 
 def find_loops(root: Version, additions: Additions) -> dict[Version, Loop]:
     versions = reachable([root], lambda version: list(version.callees.values()))
@@ -48,7 +53,7 @@ def find_loops(root: Version, additions: Additions) -> dict[Version, Loop]:
             inherited = set() if version in recursive else steady - renewed[version]
             lasting = set(function.params) if version in seldom else inherited
             loops[version] = Loop(turns[version], steady, lasting, version in seldom)
-            kept = steady & lasting
+            kept = loops[version].kept
         on_the_way = set(_on_the_way(function.body))
         for call, callee in version.callees.items():
             pairs = zip(walk.operands(call)[1:], callee.function.params, strict=True)

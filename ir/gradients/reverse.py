@@ -155,8 +155,7 @@ class Reverse(Mode):
     def _pullback(self, params: Sequence[Var], sweep: Sweep, region: _Region, code: Code) -> Var:
         found = region.chain.go_back(sweep) if region.chain else sweep.gradients(region.inputs)
         loop = self._loops.get(self._version)
-        kept = loop.steady & loop.lasting if loop else ()
-        body = with_views_taken_again(sweep.code.block(found), kept, code)
+        body = with_views_taken_again(sweep.code.block(found), loop.kept if loop else (), code)
         return code.closure(params, body, region.gradients, "pullback")
 
     def _arms(self, branch: Expr, before: Sequence[Step], region: _Region, code: Code) -> Var:

@@ -7,6 +7,7 @@ from derivatives import assert_derivatives_fit, direction
 import twinvm as tw
 from twinvm.fuzz.compare.audits import printing_mismatch
 from twinvm.interp.interpreter import Interpreter
+from twinvm.ir.values.data import tensors
 
 V = np.array([0.3, -1.2, 0.8])
 M = np.arange(12.0).reshape(4, 3) / 7 - 0.6
@@ -275,14 +276,15 @@ def test_both_modes_go_through(name):
 
 
 def operators_run(loop, turns):
-    """The name and the size of the result of each, in the gradient of `loop` by a large `%w`."""
+    """The name and the size of each result of each, in the gradient of `loop` by a large `%w`."""
     module = tw.parse(f"""def @main(%w: Tensor[(512, 128), float32], %turns: int32) {{
       grad(fn (%w) {{ let %h = %w[0]; sum({loop}) }})(%w) }}""")
     calls = []
-    run = Interpreter(
-        module, observer=lambda call, args, y: calls.append((call.operator.name, np.size(y)))
-    )
-    run(np.full((512, 128), 0.01, "float32"), turns)
+
+    def observe(call, args, y):
+        calls.extend((call.operator.name, each.size) for each in tensors(y))
+
+    Interpreter(module, observer=observe)(np.full((512, 128), 0.01, "float32"), turns)
     return calls
 
 
@@ -293,6 +295,7 @@ TURNS = "for %i in range(%turns)"
     "loop",
     [
         f"loop (%h = %h) {TURNS} {{ %h @ %w[128:256] }}",
+        f"loop (%h = %h) {TURNS} {{ (%w[:, 64:] @ %h[:64])[:128] }}",
         f"loop (%h = %h) {TURNS} {{ sin(%h + %w[%i]) }}",
         f"loop (%h = %h) {TURNS} {{ sin(if (%i % 2 == 0) {{ %w[%i] }} else {{ %h }}) * %h }}",
         f"loop (%h = %h) {TURNS} {{ loop (%h = %h) for %k in range(2) {{ %h * %w[%i + %k] }} }}",
