@@ -121,10 +121,10 @@ class TensorSums:
         total = total or code.zeros(type_)
         for places, values, height in terms.rows:
             count, width = tensor_type(values).shape
-            table = code.reshape(total, [height, width])
-            total = code.op(
-                "scatter_nd", table, code.reshape(places, [1, count]), values, mode="add"
-            )
+            row = [] if width == 1 else [width]  # A vector then needs no reshape.
+            table, values = code.reshape(total, [height, *row]), code.reshape(values, [count, *row])
+            places = code.reshape(places, [1, count])
+            total = code.op("scatter_nd", table, places, values, mode="add")
         return code.seen_as(code.reshape(total, type_.shape), type_)
 
     def _unpacked(self, packed: Atom, more: Atom | None, type_: TensorType, code: Code) -> Atom:

@@ -42,6 +42,9 @@ class Interface:
     def tag(self, function: str, captures: int = 0) -> int:
         return self._tags[function, captures]
 
+    def has_entry(self, function: str, captures: int) -> bool:
+        return (function, captures) in self._tags
+
     def constructor_tag(self, type_: AdtType, name: str) -> int:
         """By the name that Python knows it by: another module's numbering means nothing here."""
         return self._constructor_tags[type_.name, name]

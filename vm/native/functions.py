@@ -20,12 +20,14 @@ from twinvm.vm.bytecode import instructions as op
 from twinvm.vm.bytecode.operands import Register, is_counted
 from twinvm.vm.bytecode.program import Bytecode, Function
 from twinvm.vm.bytecode.records import Record
+from twinvm.vm.decisions import Decision
 from twinvm.vm.kernels.emit.code import KernelCode
 from twinvm.vm.kernels.kernel import FINISHED, FIRST_FAILURE, STOPPED
 from twinvm.vm.llvm.machine import Machine
 from twinvm.vm.llvm.text import CONTEXT, NULL, Reg, integer, listed
 from twinvm.vm.native import externals
 from twinvm.vm.native.calls import Calls
+from twinvm.vm.native.closures import take_apart
 from twinvm.vm.native.heat import recurs_as_a_tree
 from twinvm.vm.native.registers import Registers
 from twinvm.vm.native.sizes import Sizes
@@ -34,6 +36,7 @@ from twinvm.vm.runtime.layout import IMMORTAL, WORD, Object, Status
 from twinvm.vm.runtime.run import bits_of
 
 _KERNELS_BETWEEN_POLLS = 64
+_CHAIN = Decision("calls: a chain of closures as a loop")
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -251,9 +254,6 @@ class _Translator:
             made = writer.static(f"empty.{tag}", header)
         self.registers.write(it.dst, made)
 
-    def _tag(self, value: Reg) -> Reg:
-        return self.writer.load("i32", self.writer.field(value, "tag"))
-
     # Calls
 
     def _call(self, it: op.Call) -> None:
@@ -288,13 +288,33 @@ class _Translator:
         if it.function != self.function.name:
             self.calls.tail_call(*self._direct(it))
             return
-        args = self.registers.read_all(it.args)
-        self._bind_parameters(args, self.sizes.evaluate(it.dims, it.span))
-        self._poll()
-        self.writer.jump("start")
+        self._start_again(self.registers.read_all(it.args), self.sizes.evaluate(it.dims, it.span))
 
     def _tail_call_closure(self, it: op.TailCallClosure) -> None:
+        writer, interface = self.writer, self.around.interface
+        closure, args = self.registers.read(it.closure), self.registers.read_all(it.args)
+        if _CHAIN.made_if(self._may_call_itself(it)):
+            tag = interface.tag(self.function.name, len(self.function.params) - len(args))
+            again, other = writer.fresh("again"), writer.fresh("other")
+            writer.branch(writer.compare("icmp eq", writer.tag(closure), tag), again, other)
+            writer.start(again)
+            self._start_again(*take_apart(closure, tag, interface.entries[tag], args, writer))
+            writer.start(other)
         self.calls.tail_call(*self._indirect(it))
+
+    def _may_call_itself(self, it: op.TailCallClosure) -> bool:
+        """As each link of a chain of continuations does, such as the pullbacks of a loop."""
+        params, captured = self.function.params, len(self.function.params) - len(it.args)
+        return (
+            it.closure in params[: max(captured, 0)]
+            and self.around.interface.has_entry(self.function.name, captured)
+            and [each.type for each in params[captured:]] == [each.type for each in it.args]
+        )
+
+    def _start_again(self, params: Sequence[Reg], sizes: Sequence[Reg]) -> None:
+        self._bind_parameters(params, sizes)
+        self._poll()
+        self.writer.jump("start")
 
     def _return(self, it: op.Return) -> None:
         self.calls.give(self.writer.to_word(self.registers.read(it.src)))
@@ -309,7 +329,7 @@ class _Translator:
         writer = self.writer
         self.calls.set_arguments(self.registers.read_all(it.args))
         closure = self.registers.read(it.closure)
-        place = writer.at(writer.table("entries"), self._tag(closure), "i64")
+        place = writer.at(writer.table("entries"), writer.tag(closure), "i64")
         return writer.load("ptr", place), [closure]
 
     def _receive(self, dst: Register, word: Reg) -> None:
@@ -334,7 +354,7 @@ class _Translator:
     def _switch(self, it: op.Switch) -> None:
         *others, last = it.targets
         cases = " ".join(f"i32 {tag}, label %label{target}" for tag, target in enumerate(others))
-        tag = self._tag(self.registers.read(it.src))
+        tag = self.writer.tag(self.registers.read(it.src))
         self.writer.line(f"switch {tag}, label %label{last} [ {cases} ]")
 
     def _is_false(self, condition: Register) -> Reg:

@@ -95,6 +95,9 @@ class Writer(FunctionText):
         """The address of a field of the runtime's structures, or of a word of an array field."""
         return self.at(structure, offset_of(name) + WORD * word)
 
+    def tag(self, value: Reg) -> Reg:
+        return self.load("i32", self.field(value, "tag"))
+
     def table(self, name: str) -> Reg:
         """One of the arrays of words that the context points to."""
         return self.load("ptr", self.field(CONTEXT, name))

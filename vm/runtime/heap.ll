@@ -1,6 +1,7 @@
 ; A run's heap: a list of blocks, each one large object or a chunk of small ones.
 ; With poison on, every object is large, so that each has guard bytes and a leak leaves a block.
 
+; An object that the last chunk cannot give.
 define ptr @tw_allocate_fresh(ptr %context, i64 %bytes, i64 %alignment) nounwind {
 entry:
   %size = call i64 @round_up(i64 %bytes, i64 %alignment)
@@ -13,53 +14,27 @@ entry:
   %limit = load i64, ptr %context->memory_limit
   %total = add i64 %used, %cost
   %allowed = icmp ule i64 %total, %limit
-  br i1 %allowed, label %charge, label %refuse
+  br i1 %allowed, label %granted, label %refuse
 refuse:
   store i32 $OVER_MEMORY_LIMIT, ptr %context->status
   ret ptr null
-charge:
-  store i64 %total, ptr %context->used
-  br i1 %carved, label %carve, label %large
-carve:
-  %piece = call ptr @carve(ptr %context, i64 %size)
-  ret ptr %piece
-large:
-  %object = call ptr @allocate_large(ptr %context, i64 %bytes)
-  ret ptr %object
-}
-
-define internal ptr @carve(ptr %context, i64 %size) alwaysinline nounwind {
-entry:
-  ; A tensor may take over any free object whose size is a multiple of the alignment.
-  %odd = urem i64 %size, $ALIGNMENT
-  %fits_tensor = icmp eq i64 %odd, 0
-  %alignment = select i1 %fits_tensor, i64 $ALIGNMENT, i64 $GRANULE
-  %cursor = load ptr, ptr %context->cursor
-  %address = ptrtoint ptr %cursor to i64
-  %aligned = call i64 @round_up(i64 %address, i64 %alignment)
-  %gap = sub i64 %aligned, %address
-  %start = getelementptr i8, ptr %cursor, i64 %gap
-  %stop = getelementptr i8, ptr %start, i64 %size
-  %end = load ptr, ptr %context->chunk_end
-  %fits = icmp ule ptr %stop, %end
-  br i1 %fits, label %cut, label %refill
+granted:
+  br i1 %carved, label %refill, label %large
 refill:
   %chunk = call ptr @add_block(ptr %context, i64 $CHUNK)
   %failed = icmp eq ptr %chunk, null
-  br i1 %failed, label %refuse, label %refilled
-refuse:
+  br i1 %failed, label %out_of_memory, label %carve
+out_of_memory:
   ret ptr null
-refilled:
+carve:
   %chunk_end = getelementptr i8, ptr %chunk, i64 $CHUNK
+  store ptr %chunk, ptr %context->cursor
   store ptr %chunk_end, ptr %context->chunk_end
-  br label %cut
-cut:
-  %object = phi ptr [ %start, %entry ], [ %chunk, %refilled ]
-  %rest = getelementptr i8, ptr %object, i64 %size
-  store ptr %rest, ptr %context->cursor
-  %granules = udiv i64 %size, $GRANULE
-  %class = trunc i64 %granules to i32
-  store i32 %class, ptr %object->size_class
+  %piece = call ptr @carve(ptr %context, i64 %size)
+  ret ptr %piece
+large:
+  store i64 %total, ptr %context->used
+  %object = call ptr @allocate_large(ptr %context, i64 %bytes)
   ret ptr %object
 }
 

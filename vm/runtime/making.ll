@@ -111,13 +111,50 @@ look:
   %list = getelementptr i64, ptr %context->free_lists, i64 %class
   %freed = load ptr, ptr %list
   %none = icmp eq ptr %freed, null
-  br i1 %none, label %fresh, label %reuse
+  br i1 %none, label %carve, label %reuse
 reuse:
   %next = load ptr, ptr %freed
   store ptr %next, ptr %list
   ret ptr %freed
+carve:
+  %piece = call ptr @carve(ptr %context, i64 %size)
+  %refused = icmp eq ptr %piece, null
+  br i1 %refused, label %fresh, label %carved
+carved:
+  ret ptr %piece
 fresh:
   %object = call ptr @tw_allocate_fresh(ptr %context, i64 %bytes, i64 %alignment)
+  ret ptr %object
+}
+
+; The next piece of the run's last chunk, or null if that or the limit on memory leaves no room.
+define internal ptr @carve(ptr %context, i64 %size) alwaysinline nounwind {
+  ; A tensor may take over any free object whose size is a multiple of the alignment.
+  %odd = urem i64 %size, $ALIGNMENT
+  %fits_tensor = icmp eq i64 %odd, 0
+  %cursor = load ptr, ptr %context->cursor
+  %address = ptrtoint ptr %cursor to i64
+  %aligned = call i64 @round_up(i64 %address, i64 $ALIGNMENT)
+  %to_aligned = sub i64 %aligned, %address
+  %gap = select i1 %fits_tensor, i64 %to_aligned, i64 0
+  %object = getelementptr i8, ptr %cursor, i64 %gap
+  %rest = getelementptr i8, ptr %object, i64 %size
+  %end = load ptr, ptr %context->chunk_end
+  %fits = icmp ule ptr %rest, %end
+  %used = load i64, ptr %context->used
+  %total = add i64 %used, %size
+  %limit = load i64, ptr %context->memory_limit
+  %allowed = icmp ule i64 %total, %limit
+  %has_room = and i1 %fits, %allowed
+  br i1 %has_room, label %cut, label %refuse
+refuse:
+  ret ptr null
+cut:
+  store ptr %rest, ptr %context->cursor
+  store i64 %total, ptr %context->used
+  %granules = udiv i64 %size, $GRANULE
+  %class = trunc i64 %granules to i32
+  store i32 %class, ptr %object->size_class
   ret ptr %object
 }
 
