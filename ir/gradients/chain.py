@@ -45,13 +45,8 @@ class Chain:
                 self.misfits.add(place)
 
     def go_back(self, sweep: Sweep) -> Var:
-        deltas, code, leaves = sweep.deltas, sweep.code, sweep.leaves(sweep.version.function.params)
-        args = [
-            deltas.tensors.dense(terms, passed, code)
-            if isinstance(passed, TensorType)
-            else deltas.pack_leaf(terms, type_, code)
-            for (terms, type_), passed in zip(leaves, self._passed, strict=True)
-        ]
+        code, leaves = sweep.code, sweep.leaves(sweep.version.function.params)
+        args = sweep.passed(leaves, self._passed)
         for terms, _ in leaves:
             if terms and terms.dense and not terms.rows:
                 code.put_off(terms.dense)  # It can then be in place, as scatters have read theirs.

@@ -24,7 +24,7 @@ from twinvm.ir.gradients.sweep import Step, Sweep
 from twinvm.ir.gradients.terms import is_small
 from twinvm.ir.gradients.views import only_unpacks, with_views_taken_again
 from twinvm.ir.nodes import Atom, Binding, Block, Expr, Pattern, Var
-from twinvm.ir.types import FunctionType, TupleType, Type, components
+from twinvm.ir.types import FunctionType, TensorType, TupleType, Type, has_open_size
 
 
 @attrs.frozen
@@ -35,13 +35,19 @@ class _Region:
     carried: Sequence[Var]
     """The inputs whose derivatives so far the pullback also takes, to add to."""
     activity: Activity
-    pair: TupleType
-    """Of the result and the pullback."""
+    result: Type
+    taken: Sequence[Type]
+    """By the pullback: the derivatives by the result, and then those that it adds to."""
+    given: Sequence[Type]
     chain: Chain | None = None
 
     @property
     def gradients(self) -> Type:
-        return components(self.pair.fields[1])[-1]
+        return bundle_type(self.given)
+
+    @property
+    def pair(self) -> TupleType:
+        return TupleType((self.result, FunctionType(tuple(self.taken), self.gradients)))
 
 
 class Reverse(Mode):
@@ -62,10 +68,8 @@ class Reverse(Mode):
 
     def _write(self, version: Version) -> None:
         function = version.function
-        code, region = (
-            Code(self._additions, function.span),
-            self._whole(version, function.result_type),
-        )
+        code = Code(self._additions, function.span)
+        region = self._whole(version, function.result_type)
         if loop := self._loops.get(version):
             chain, sweep = self._write_turns(loop, region), self._sweep(code)
             params = chain.receive(region.inputs, sweep)
@@ -83,12 +87,11 @@ class Reverse(Mode):
         steady = (
             {*loop.steady, *steady_views(version.name, additions)} if loop.is_seldom_entered else ()
         )
-        packed = self._packed_types(version, region.inputs)
         plain = plain_leaves(version, loop, self._deltas)
         large = {place for place, type_ in plain.items() if not is_small(type_.shape)}
         for is_first_try in (True, False, False):
             code = Code(additions, function.span, steady=steady)
-            passed = tuple(plain.get(place, type_) for place, type_ in enumerate(packed))
+            passed = tuple(plain.get(place, type_) for place, type_ in enumerate(region.given))
             chain = Chain(name, code.var(FunctionType(passed, region.gradients), "earlier"))
             body = self._block(function.body, [], attrs.evolve(region, chain=chain), code)
             if not chain.misfits:
@@ -107,22 +110,25 @@ class Reverse(Mode):
     def _whole(self, version: Version, result: Type) -> _Region:
         params, loop = version.function.params, self._loops.get(version)
         carried = [param for param in params if loop and param in loop.steady]
-        return self._region(version, params, carried, result, version.result)
+        taken = self._deltas.packed_types(result, version.result)
+        taken += self._packed_types(version, carried)
+        given = self._packed_types(version, params)
+        return _Region(params, carried, version.result, result, taken, given)
 
-    def _region(
-        self,
-        version: Version,
-        inputs: Sequence[Var],
-        carried: Sequence[Var],
-        result: Type,
-        activity: Activity,
-    ) -> _Region:
-        given = (
-            *self._deltas.packed_types(result, activity),
-            *self._packed_types(version, carried),
-        )
-        pullback = FunctionType(given, bundle_type(self._packed_types(version, inputs)))
-        return _Region(inputs, carried, activity, TupleType((result, pullback)))
+    def _branch(self, result: Var, branch: Expr) -> _Region:
+        """A small tensor that every arm reads or gives has a plain derivative, as in a `Chain`."""
+        version = self._version
+        inputs = [each for each in walk.free_vars(branch) if version[each]]
+        read = [set(walk.free_vars(nodes.Function((), arm))) for arm in walk.blocks(branch)]
+        in_every_arm = {result, *set.intersection(*read)}
+
+        def passed(var: Var) -> list[Type]:
+            is_small_tensor = isinstance(var.type, TensorType) and is_small(var.type.shape)
+            is_plain = is_small_tensor and not has_open_size(var.type) and var in in_every_arm
+            return [var.type] if is_plain else self._packed_types(version, [var])
+
+        given = [type_ for var in inputs for type_ in passed(var)]
+        return _Region(inputs, (), version[result], result.type, passed(result), given)
 
     def _sweep(self, code: Code) -> Sweep:
         return Sweep(self._deltas, self._version, code.nested())
@@ -145,7 +151,7 @@ class Reverse(Mode):
             chain.note_misfits(sweep)
             turns = self._pullback(params, sweep, region, code)
             return code.block(code.call(chain.name, [*last.args, turns], region.pair))
-        params = [code.var(type_, "d") for type_ in components(region.pair.fields[1])[:-1]]
+        params = [code.var(type_, "d") for type_ in region.taken]
         activities = [region.activity, *(version[var] for var in region.carried)]
         sweep.give_packed([block.result, *region.carried], activities, params)
         sweep.run(steps)
@@ -153,7 +159,10 @@ class Reverse(Mode):
         return code.block(code.make_tuple([block.result, pullback]))
 
     def _pullback(self, params: Sequence[Var], sweep: Sweep, region: _Region, code: Code) -> Var:
-        found = region.chain.go_back(sweep) if region.chain else sweep.gradients(region.inputs)
+        if region.chain:
+            found: Atom = region.chain.go_back(sweep)
+        else:
+            found = sweep.code.bundle(sweep.passed(sweep.leaves(region.inputs), region.given))
         loop = self._loops.get(self._version)
         body = with_views_taken_again(sweep.code.block(found), loop.kept if loop else (), code)
         return code.closure(params, body, region.gradients, "pullback")
@@ -186,10 +195,9 @@ class Reverse(Mode):
             if self._version[var] and isinstance(value, nodes.Call):
                 steps.append(self._call(var, value, code))
             elif self._version[var] and _branches(value):
-                inputs = [each for each in walk.free_vars(value) if self._version[each]]
-                region = self._region(self._version, inputs, (), var.type, self._version[var])
+                region = self._branch(var, value)
                 pair = self._arms(value, [], region, code)
-                steps.append(self._paired(var, pair, inputs, region, self._version, code))
+                steps.append(self._paired(var, pair, region.inputs, region, self._version, code))
             else:
                 code.keep(var, value)
                 if self._version[var]:
@@ -207,18 +215,18 @@ class Reverse(Mode):
     ) -> Step:
         """Bind `var` to the result of a region of `owner`, whose inputs are `args`."""
         code.keep(var, nodes.Project(pair, 0, span=code.span))
-        pullback, span = code.field(pair, 1), code.span
-        count, carried = len(self._packed_types(owner, region.inputs)), set(region.carried)
+        pullback, span, carried = code.field(pair, 1), code.span, set(region.carried)
 
         def step(sweep: Sweep) -> None:
             if sweep.found.get(var) is not None:
                 sweep.code.span = span
-                given = sweep.take_packed(var, region.activity)
+                leaves = sweep.take(var, region.activity)
                 for arg, param in zip(args, region.inputs, strict=True):
-                    given += sweep.take_packed(arg, owner[param]) if param in carried else []
-                found = sweep.code.unbundle(
-                    sweep.code.call(pullback, given, region.gradients), count
+                    leaves += sweep.take(arg, owner[param]) if param in carried else []
+                pulled = sweep.code.call(
+                    pullback, sweep.passed(leaves, region.taken), region.gradients
                 )
+                found = sweep.code.unbundle(pulled, len(region.given))
                 sweep.give_packed(args, [owner[each] for each in region.inputs], found)
 
         return step

@@ -13,7 +13,7 @@ from twinvm.ir.gradients.code import Code
 from twinvm.ir.gradients.deltas import Delta, Deltas, Leaf, restricted, without
 from twinvm.ir.gradients.terms import Terms
 from twinvm.ir.nodes import Atom, Binding, Pattern, Var
-from twinvm.ir.types import Type, components
+from twinvm.ir.types import TensorType, Type, components
 
 
 @attrs.frozen
@@ -36,20 +36,25 @@ class Sweep:
         for atom, activity in zip(atoms, activities, strict=True):
             self.give(atom, self.deltas.unpack(rest, activity))
 
-    def take_packed(self, atom: Atom, activity: Activity) -> list[Atom]:
+    def take(self, atom: Atom, activity: Activity) -> list[Leaf]:
         """The derivative of the other parts stays."""
         delta = self.found.pop(atom, None)
         if rest := without(delta, activity):
             self.found[atom] = rest
-        return self.deltas.pack(delta, atom.type, activity, self.code)
+        return self.deltas.leaves(delta, atom.type, activity)
 
     def leaves(self, variables: Sequence[Var]) -> list[Leaf]:
         found = ((self.found.get(var), var.type, self.version[var]) for var in variables)
         return [leaf for each in found for leaf in self.deltas.leaves(*each)]
 
-    def gradients(self, variables: Sequence[Var]) -> Atom:
-        packed = [self.deltas.pack_leaf(*leaf, self.code) for leaf in self.leaves(variables)]
-        return self.code.bundle(packed)
+    def passed(self, leaves: Sequence[Leaf], types: Sequence[Type]) -> list[Atom]:
+        """Each as a plain tensor, if that is the type for it, and otherwise packed."""
+        return [
+            self.deltas.tensors.dense(terms, wanted, self.code)
+            if isinstance(wanted, TensorType)
+            else self.deltas.pack_leaf(terms, own, self.code)
+            for (terms, own), wanted in zip(leaves, types, strict=True)
+        ]
 
     def run(self, steps: Sequence[Step]) -> None:
         for step in reversed(steps):

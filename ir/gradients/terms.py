@@ -34,6 +34,14 @@ class Rows(NamedTuple):
     values: Atom
     height: Dim
 
+    def added_to(self, total: Atom, code: Code) -> Atom:
+        """Axes of size 1 are left out, so that a lone place or value stays a scalar."""
+        count, width = ([] if size == 1 else [size] for size in tensor_type(self.values).shape)
+        table = code.reshape(total, [self.height, *width])
+        places = code.reshape(self.places, [1, *count])
+        values = code.reshape(self.values, [*count, *width])
+        return code.op("scatter_nd", table, places, values, mode="add")
+
 
 class Product(NamedTuple):
     """`left.T @ right`, to add to a tensor that is seen as a matrix of that shape."""
@@ -119,12 +127,8 @@ class TensorSums:
         if terms.packed:
             total = self._unpacked(terms.packed, total, type_, code)
         total = total or code.zeros(type_)
-        for places, values, height in terms.rows:
-            count, width = tensor_type(values).shape
-            row = [] if width == 1 else [width]  # A vector then needs no reshape.
-            table, values = code.reshape(total, [height, *row]), code.reshape(values, [count, *row])
-            places = code.reshape(places, [1, count])
-            total = code.op("scatter_nd", table, places, values, mode="add")
+        for rows in terms.rows:
+            total = rows.added_to(total, code)
         return code.seen_as(code.reshape(total, type_.shape), type_)
 
     def _unpacked(self, packed: Atom, more: Atom | None, type_: TensorType, code: Code) -> Atom:
