@@ -265,7 +265,9 @@ def floor_divide(numerator: Dim, denominator: Dim) -> Dim:
             return _divide_by_constant(-numerator, -denominator)
         return _divide_by_constant(numerator, denominator)
     whole, rest = _long_division(numerator, denominator)
-    return whole if rest == 0 else whole + _lone(Quotient(rest, denominator))
+    if whole == 0:
+        return _lone(Quotient(rest, denominator))
+    return whole + floor_divide(rest, denominator)  # Its text would be divided again, when read.
 
 
 def _divide_exactly(numerator: Dim, denominator: Dim) -> Dim:

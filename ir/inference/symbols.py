@@ -7,6 +7,7 @@ from twinvm.ir.dims import Dim
 from twinvm.ir.subtyping import same_form
 from twinvm.ir.symbol_names import ANY_NAME
 from twinvm.ir.types import (
+    AdtType,
     FunctionType,
     TensorType,
     TupleType,
@@ -100,6 +101,18 @@ def specialise(
         is_open = any(sizes.get(name) == dims.ANY for name in dims.symbols_of(dim))
         return dims.ANY if is_open else dims.substitute(dim, sizes)
 
-    special = instantiate(map_dims(signature, sized) if sizes else signature, type_args)
+    known = _without_negative_results(map_dims(signature, sized)) if sizes else signature
+    special = instantiate(known, type_args)
     assert isinstance(special, FunctionType)
     return special
+
+
+def _without_negative_results(type_: Type) -> Type:
+    """A run fails before it makes such a tensor, and text could not state its type."""
+    if isinstance(type_, FunctionType):
+        return FunctionType(type_.params, _without_negative_results(type_.result))
+    if isinstance(type_, TupleType):
+        return TupleType(tuple(map(_without_negative_results, type_.fields)))
+    if isinstance(type_, AdtType):
+        return AdtType(type_.name, tuple(map(_without_negative_results, type_.args)))
+    return forget_sizes(type_, lambda size: isinstance(size, int) and size < 0)

@@ -22,6 +22,15 @@ def test_division_cancels_what_it_can():
     assert 4 * (n // 4) + n % 4 == n
 
 
+def test_a_quotient_is_the_same_when_its_own_parts_are_divided_again():
+    inner = (n * (n + 4) + 4) // (n + 1)
+    outer = (inner * (n + 3) + 4) // (n + 4)
+    for factor in dims.factors(outer):
+        if isinstance(factor, dims.Quotient):
+            assert [*dims.factors(factor.numerator // factor.denominator)] == [factor]
+    assert dims.substitute(outer, {"n": 5}) == ((5 * 9 + 4) // 6 * 8 + 4) // 9
+
+
 def test_extrema_know_that_symbols_are_not_negative():
     assert dims.maximum(n, 0) == n
     assert dims.minimum(n + 2, 1) == 1

@@ -101,3 +101,13 @@ def test_constants_keep_their_bits(dtype, shape):
 def test_equality_tells_near_twins_apart(a, b):
     first, second = (tw.parse(f"def @main(%x: float32, %y: float32) {{ {e} }}") for e in (a, b))
     assert first_difference(first, second)
+
+
+@pytest.mark.parametrize("result", ["ones([n - 3])", "[ones([n - 3])]", "(%x, ones([n - 3]))"])
+def test_a_call_whose_result_would_have_a_negative_size_prints_as_text_that_parses(result):
+    text = f"""def @less(%x: Tensor[(n), int8]) {{ {result} }}
+               def @main(%x: Tensor[(2), int8]) {{ @less(%x) }}"""
+    module = tw.parse(str(tw.parse(text)))
+    for program in (tw.interpret(module), tw.compile(module)):
+        with pytest.raises(tw.ShapeError):
+            program([1, 2])
