@@ -14,8 +14,10 @@ import click
 
 import twinvm
 from benchmarks.mutation import mutants, runs
+from twinvm.base.host import usable_cpus
 
 _SECONDS_TO_KILL = 90
+_CPU_SECONDS = _SECONDS_TO_KILL * usable_cpus()
 
 
 @attrs.frozen
@@ -66,8 +68,8 @@ class Workshop:
             with tempfile.TemporaryDirectory() as empty:
                 # Kernels are kept by the compiler's source, and object code by its LLVM text.
                 is_below = mutant.file.startswith("vm/llvm")
-                cache = Path(empty) if is_below else self.folder / "timed-cache"
-                done = self.run("hunt", cache, turns, _SECONDS_TO_KILL)
+                cache = Path(empty) if is_below else self.folder / "traced-cache"
+                done = self.run("hunt", cache, turns, _CPU_SECONDS)
         finally:
             original.replace(path)
         if done.returncode == -signal.SIGXCPU:
@@ -121,8 +123,10 @@ def main(
             print("\n".join(f"{number:3} {mutant}" for number, mutant in drawn))
             return
         turns = shop.recorded("timed", _SECONDS_TO_KILL)
-        print(f"{len(turns)} programs in {_SECONDS_TO_KILL} s of CPU time", flush=True)
-        trace = shop.recorded("traced", len(turns), _SECONDS_TO_KILL, cover)
+        print(
+            f"{len(turns)} programs in {_SECONDS_TO_KILL} s, on {usable_cpus()} cores", flush=True
+        )
+        trace = shop.recorded("traced", len(turns), _CPU_SECONDS, cover)
         _print_coverage(trace)
         drawn, killed = [each for each in drawn if not only or each[0] in only], 0
         for number, mutant in drawn:
@@ -135,7 +139,7 @@ def main(
 
 
 def _print_coverage(trace: dict) -> None:
-    print(f"after {trace['programs']} programs and at most {trace['seconds']:.0f} s:")
+    print(f"after {trace['programs']} programs and at most {trace['seconds']:.0f} s of CPU time:")
     print(f"  {trace['decisions'] - len(trace['undecided'])} of {trace['decisions']} decisions")
     for name in trace["undecided"]:
         print(f"    not {name}")

@@ -8,6 +8,8 @@ import os
 import resource
 import signal
 import sys
+import time
+from contextlib import closing
 from pathlib import Path
 
 _MEMORY = 4 << 30
@@ -29,16 +31,31 @@ def _campaign(seed: int):
     steering = Steering(CampaignPlan(seed))
     for turn in iter(steering.next_turn, None):
         verdict = judge_turn(steering.plan, (), turn)
-        if verdict.fault:
-            sys.exit(f"{turn} has a fault with no mutant: {verdict.fault.summary}")
-        steering.note(turn, verdict.tally.decisions)
+        _note(steering, turn, verdict)
         yield turn, verdict
 
 
+def _note(steering, turn, verdict) -> None:
+    if verdict.fault:
+        sys.exit(f"{turn} has a fault with no mutant: {verdict.fault.summary}")
+    steering.note(turn, verdict.tally.decisions)
+
+
 def timed(seed: int, seconds: float) -> list:
-    """The turns that end within `seconds` of the process's start, each with its time."""
-    turns = ([turn.index, turn.like, _cpu_seconds()] for turn, _ in _campaign(seed))
-    return list(itertools.takewhile(lambda turn: turn[-1] <= seconds, turns))
+    """The turns that end within `seconds` on all the processors, as `twinvm fuzz` runs them."""
+    start = time.monotonic()
+    from twinvm.base.host import usable_cpus
+    from twinvm.fuzz.campaign.steering import Steering
+    from twinvm.fuzz.campaign.workers import CampaignPlan, judge_all
+
+    steering, turns = Steering(CampaignPlan(seed)), []
+    with closing(judge_all(steering.plan, steering.next_turn, usable_cpus())) as judged:
+        for turn, verdict in judged:
+            if (elapsed := time.monotonic() - start) > seconds:
+                break
+            _note(steering, turn, verdict)
+            turns.append([turn.index, turn.like, elapsed])
+    return sorted(turns)
 
 
 def traced(seed: int, programs: int, already: float, seconds: float) -> dict:

@@ -10,6 +10,7 @@ class Kind(enum.Enum):
     NETWORK = enum.auto()
     MINIATURE = enum.auto()
     QUANTISED = enum.auto()
+    FOR_AVX2 = enum.auto()
     THEME = enum.auto()
     FOR_C = enum.auto()
     GRADIENT = enum.auto()
@@ -46,11 +47,12 @@ USUAL = Rota(
     (Kind.LANGUAGE, Kind.NETWORK, Kind.THEME, Kind.LANGUAGE),
     hasty=(
         Kind.LANGUAGE,
-        *[Kind.THEME] * 4,
-        *[Kind.FOR_C] * 2,
+        *[Kind.THEME] * 5,
+        *[Kind.FOR_C] * 3,
         *[Kind.NETWORK] * 7,
         *[Kind.MINIATURE] * 14,
         *[Kind.QUANTISED] * 2,
+        *[Kind.FOR_AVX2] * 2,
         Kind.GRADIENT,
     ),
 )

@@ -16,14 +16,18 @@ from twinvm.base.host import check_platform
 from twinvm.fuzz.campaign import rotas
 from twinvm.fuzz.campaign.rotas import Kind, Rota
 from twinvm.fuzz.generation.gradients import generate_differentiable
-from twinvm.fuzz.generation.networks.miniatures import MINIATURES, QUANTISED_MINIATURES
+from twinvm.fuzz.generation.networks.miniatures import (
+    AVX2_MINIATURES,
+    MINIATURES,
+    QUANTISED_MINIATURES,
+)
 from twinvm.fuzz.generation.networks.models import generate_miniature, generate_network
 from twinvm.fuzz.generation.palette import Palette
 from twinvm.fuzz.generation.programs import Sample, generate
 from twinvm.fuzz.generation.themes import THEMES, THEMES_FOR_C, generate_on_a_theme
 from twinvm.fuzz.judging.against import AnySetup, judge_any
 from twinvm.fuzz.judging.oracles import Fault, Verdict, judge, with_derivatives
-from twinvm.fuzz.judging.setups import VmSetup
+from twinvm.fuzz.judging.setups import ANY_CPU, WITH_AVX2, WITH_DOT_PRODUCTS, VmSetup
 from twinvm.fuzz.judging.survey import ModelWanted, is_fit
 from twinvm.fuzz.judging.tally import Tally
 from twinvm.fuzz.others.engines import ExternalEngine
@@ -32,6 +36,12 @@ from twinvm.fuzz.others.trials import OnnxSetup
 from twinvm.fuzz.sandbox import Death, Request, Sandbox, next_to_answer
 from twinvm.ir.ops.catalogue import built_in_operators
 
+_MINIATURES = {
+    Kind.MINIATURE: MINIATURES,
+    Kind.QUANTISED: QUANTISED_MINIATURES,
+    Kind.FOR_AVX2: AVX2_MINIATURES,
+}
+_CPUS = {Kind.QUANTISED: WITH_DOT_PRODUCTS, Kind.FOR_AVX2: WITH_AVX2}
 _CACHE_BYTES = 16 << 20
 _ATTEMPTS = 100
 _MOST_NODES = (150, 150, 20, 20, 20, 20, 20, 20)
@@ -102,9 +112,8 @@ class CampaignPlan:
         if kind in (Kind.THEME, Kind.FOR_C):
             themes = THEMES if kind is Kind.THEME else THEMES_FOR_C
             sample = generate_on_a_theme(seed, number, themes) if extensions else None
-        elif kind in (Kind.MINIATURE, Kind.QUANTISED):
-            models = MINIATURES if kind is Kind.MINIATURE else QUANTISED_MINIATURES
-            sample = generate_miniature(seed, number, palette, models)
+        elif kind in _MINIATURES:
+            sample = generate_miniature(seed, number, palette, _MINIATURES[kind])
         else:
             sample = generate_network(seed, number, turn.like, palette)
         # If the palette suits no such program, it is one that no other turn gives.
@@ -141,7 +150,7 @@ class CampaignPlan:
             return ()
         if self.rota.is_hasty(index):
             kind = self.rota.kind(index)
-            setup = VmSetup.drawn_hasty(rng, kind is Kind.FOR_C, kind is Kind.QUANTISED)
+            setup = VmSetup.drawn_hasty(rng, kind is Kind.FOR_C, _CPUS.get(kind, ANY_CPU))
             # Derivatives are long, and slow to translate.
             twin = kind is not Kind.GRADIENT and setup.native_twin
             if not twin:

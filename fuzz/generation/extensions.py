@@ -22,7 +22,7 @@ from twinvm.ir.dtypes import Array
 from twinvm.ir.ops.registry import Registry, add_operator
 from twinvm.ir.types import TensorType, TupleType
 
-_EXTERNAL, _SPREAD = "fuzz.external", "fuzz.spread"
+EXTERNAL, _SPREAD = "fuzz.external", "fuzz.spread"
 _COPIES = 9
 _EXCHANGE, _EXCHANGE_IN_C = "fuzz.exchange", "fuzz.exchange_in_c"
 _DLPACK_CODES = {
@@ -72,7 +72,7 @@ int32_t exchange(Tensor *x, Tensor *y, Tensor *like_y, Tensor *like_x, Tensor *c
 def external_call(scope: Scope) -> None:
     local = scope.take(lambda type_: isinstance(type_, TensorType))
     local = local or obtain(scope, random_tensor_type(scope))
-    scope.bind(f"{_EXTERNAL}({local})", local.type)
+    scope.bind(f"{EXTERNAL}({local})", local.type)
 
 
 def spread(scope: Scope) -> None:
@@ -99,9 +99,9 @@ def exchange(scope: Scope) -> None:
 def extensions_registered(text: str) -> Iterator[None]:
     """Inside, the program `text` can be parsed and compiled."""
     with Registry(), kernel_registered(text):
-        if _EXTERNAL in text:
+        if EXTERNAL in text:
             function = PythonFunction(_every_other, inputs=1, outputs=lambda x: x, name=None)
-            add_operator(function._as_operator(_EXTERNAL))
+            add_operator(function._as_operator(EXTERNAL))
         if _SPREAD in text:
             function = PythonFunction(_multiples, 1, lambda x: [x] * _COPIES, None)
             add_operator(function._as_operator(_SPREAD))

@@ -9,13 +9,17 @@ import numpy as np
 
 from twinvm.base.floatenv import ieee_environment
 from twinvm.fuzz.generation import functions, structures
+from twinvm.fuzz.generation.decided import decided
 from twinvm.fuzz.generation.draft import BOOL, INT, Draft, Local, Scope, Style, listed, tupled
 from twinvm.fuzz.generation.extensions import exchange, spread
 from twinvm.fuzz.generation.flow import static_flow
 from twinvm.fuzz.generation.generics import generic_definition
 from twinvm.fuzz.generation.loops import kernel_program
 from twinvm.fuzz.generation.marathons import marathon
+from twinvm.fuzz.generation.networks.miniatures import EXPORTED_MINIATURES
+from twinvm.fuzz.generation.networks.models import generate_miniature
 from twinvm.fuzz.generation.palette import Palette
+from twinvm.fuzz.generation.passing import continuations, gapped_readers, nested_state
 from twinvm.fuzz.generation.programs import FUEL, Sample, any_step, finished, results_of
 from twinvm.fuzz.generation.sizes import hidden, is_plain_data, sizes_of
 from twinvm.fuzz.generation.slips import slipping_kernel
@@ -24,8 +28,10 @@ from twinvm.fuzz.generation.supply import make, parameter, random_data_type, ran
 from twinvm.fuzz.operators.values import Edges, random_values
 from twinvm.ir.ops.catalogue import find_operator
 from twinvm.ir.types import LIST, AdtType, FunctionType, TensorType, TupleType
+from twinvm.ir.values.data import Data
 
 _CHEAP_OPERATORS = ("add", "negative", "reshape", "concatenate", "take", "shape_of", "split")
+_EXACTLY = "def @exactly(%xs: List[Tensor[(?), int8]]) -> List[Tensor[(2), int8]] { %xs }"
 _SCALARS = ("int32", "int64", "uint8", "float32", "float32", "float64", "float64", "float16")
 
 
@@ -93,7 +99,14 @@ def data_for_the_host(rng: Random) -> Sample:
     _checked_sizes(main)
     structures.construction(main)
     results = [*given, *(each for each in main.unused if is_plain_data(each.type))]
-    if rng.random() < 0.5:  # No tensor shows this size, so C is asked for it.
+    main.draft.definitions.append(_EXACTLY)
+    if rng.random() < 0.4:  # C is given its fields one by one.
+        main.draft.definitions.append("type Reading { at: int32, values: Tensor[(2), int8] }")
+        main.draft.params.append("%reading: Reading")
+        fields = np.array(3, "int32"), random_values(rng, (2,), "int8", Edges.NONE)
+        main.draft.inputs["reading"] = Data("Reading", *fields)
+        results.append(Local("Reading(%reading.at + 1, -%reading.values)", TupleType(())))
+    if rng.random() < 0.7:  # No tensor shows this size, so C is asked for it.
         main.draft.params.append("%rows: List[Tensor[(2, width), int32]]")
         main.draft.inputs["rows"] = [
             random_values(rng, (2, rng.randint(1, 3)), "int32", Edges.NONE)
@@ -227,6 +240,11 @@ def stateful(rng: Random) -> Sample:
     return Sample(*stateful_program(rng))
 
 
+def network(rng: Random) -> Sample:
+    number = rng.getrandbits(32)
+    return generate_miniature(0, number, models=EXPORTED_MINIATURES) or stateful(rng)
+
+
 Theme: TypeAlias = Callable[[Random], Sample]
 
 # A prime number, so that each gets all of the places that themes have in a campaign's rota.
@@ -234,9 +252,11 @@ THEMES: tuple[Theme, ...] = (
     *(control, custom_kernel, closures_for_the_host, sizes, externals, stateful),
     *(data_for_the_host, custom_kernel, recursion, slipping_kernel, marathon),
     *(known_values, tree_recursion, externals, control, closures_for_the_host, stateful),
+    *(decided, continuations, gapped_readers, nested_state, decided, gapped_readers),
 )
 THEMES_FOR_C: tuple[Theme, ...] = (
     *(static_flow, data_for_the_host, static_flow, stateful, static_flow, control, stateful),
+    *(network, data_for_the_host, static_flow, network, nested_state),
 )
 
 

@@ -1,11 +1,11 @@
 """Runs exported functions as their users do: linked into a C program."""
 
+import re
 import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
 import attrs
@@ -14,7 +14,6 @@ import numpy as np
 from twinvm.base.errors import (
     ArgumentError,
     BoundsError,
-    CompileError,
     InternalError,
     LimitError,
     MatchError,
@@ -22,12 +21,12 @@ from twinvm.base.errors import (
     ShapeError,
 )
 from twinvm.fuzz.compare.engines import Outcome
-from twinvm.fuzz.generation.sizes import is_static
 from twinvm.fuzz.judging.c_driver import Driver, has_c_compiler
 from twinvm.fuzz.judging.c_values import (
     assembled,
     spread_out,
 )
+from twinvm.fuzz.judging.heapless import needs_no_heap, without_heap
 from twinvm.fuzz.judging.setups import VmSetup
 from twinvm.interp.interpreter import Interpreter
 from twinvm.ir import dims
@@ -35,20 +34,15 @@ from twinvm.ir.dtypes import Array
 from twinvm.ir.module import INITIAL_STATE, Module
 from twinvm.ir.nodes import holds_function
 from twinvm.ir.ops.custom_calls import ExternalCall
-from twinvm.ir.target import Target
-from twinvm.ir.types import TensorType, TupleType, Type, components, type_symbols
+from twinvm.ir.types import TensorType, TupleType, components, type_symbols
 from twinvm.ir.values.data import Value, tensors
 from twinvm.ir.values.program import Callee, Program
 from twinvm.ir.values.routes import keeps_state
 from twinvm.ir.values.signature import Arguments, Signature, bind_arguments
 from twinvm.ir.walk import all_bindings
-from twinvm.vm.bytecode import instructions as op
-from twinvm.vm.bytecode.operands import Role
-from twinvm.vm.bytecode.program import Bytecode
 from twinvm.vm.compiler import Compilation
 from twinvm.vm.export.exporter import Export, export_function
 from twinvm.vm.export.flatten import SIZE
-from twinvm.vm.llvm.machine import host_machine
 from twinvm.vm.llvm.objects import Effort
 
 _ERRORS = {
@@ -57,11 +51,6 @@ _ERRORS = {
     "MATCH_ERROR": MatchError,
     "RUN_ERROR": RunError,
 }
-_WITHOUT_A_HEAP = (
-    *(op.LoadConstant, op.Move, op.Retain, op.Release, op.Pack, op.GetField),
-    *(op.Allocate, op.Recycle, op.View, op.Reshape, op.CallKernel, op.Check, op.Fail),
-    *(op.Label, op.Jump, op.JumpUnless, op.Call, op.TailCall, op.Return),
-)
 
 
 def can_export(expanded: Module) -> bool:
@@ -127,56 +116,15 @@ class ExportedProgram(Program):
         hosted = partial(exported, target=options.target, sizes=sizes, allows_flow=self._is_small)
         is_fixed = sizes.keys() >= set(type_symbols(TupleType(signature.type.params)))
         if self._is_small and is_fixed and sys.platform == "linux":
-            batches = _batches(signature)
-            stated = {k: n for k, n in sizes.items() if n != 1 or k not in batches}
-            try:
-                export = exported(target=_without_heap(options.target), sizes=stated)
-            except CompileError:
-                whole = Compilation(self.module, options.opt_level, entries=(name,))
-                if (export := hosted()).workspace_size is not None or _needs_no_heap(
-                    whole.bytecode
-                ):
-                    raise
+            whole = Compilation(self.module, options.opt_level, entries=(name,))
+            export = without_heap(exported, signature, sizes)
+            if export is None and needs_no_heap(export := hosted(), whole):
+                raise InternalError("it needs no heap, but is refused for a machine with none")
         else:
             export = hosted()
+        _check_names(export, signature, first)
         folder = Path(tempfile.mkdtemp(dir=self._folder))
         return export, Driver.built([export], folder, more=_state_check(export, first))
-
-
-def _without_heap(target: Target) -> Target:
-    """It names no system, but its objects link here."""
-    return attrs.evolve(target, triple=f"{host_machine().architecture}-unknown-unknown-elf")
-
-
-def _needs_no_heap(program: Bytecode) -> bool:
-    """It is sure not to, if it holds only tensors of static shapes and recurs only as a loop."""
-    callees: dict[str, set[str]] = {}
-    for name, function in program.functions.items():
-        code = function.code
-        registers = [*function.params, *(r for each in code for r in each.operands(Role.DEFINE))]
-        types = [function.result_type, *(each.type for each in registers)]
-        is_plain = all(type(each) in _WITHOUT_A_HEAP for each in code) and not function.dim_params
-        if not (is_plain and all(map(_is_static_data, types))):
-            return False
-        callees[name] = {each.function for each in code if isinstance(each, op.Call)}
-        callees[name] |= {each.function for each in code if isinstance(each, op.TailCall)} - {name}
-    try:
-        TopologicalSorter(callees).prepare()
-    except CycleError:
-        return False
-    return True
-
-
-def _is_static_data(type_: Type) -> bool:
-    if isinstance(type_, TupleType):
-        return all(map(_is_static_data, type_.fields))
-    return isinstance(type_, TensorType) and is_static(type_)
-
-
-def _batches(signature: Signature) -> set[str | None]:
-    """The symbols that a machine with no heap takes to be 1."""
-    shapes = (each.shape for each in signature.type.params if isinstance(each, TensorType))
-    return {dims.symbol_name(s[0]) for s in shapes if len(s) > 1 and not dims.symbols_of(*s[1:])}
 
 
 def _sizes_in(signature: Signature, arguments: Arguments) -> Mapping[str, int]:
@@ -184,6 +132,23 @@ def _sizes_in(signature: Signature, arguments: Arguments) -> Mapping[str, int]:
     with suppress(ArgumentError):
         return bind_arguments(signature, arguments.values, {}).symbols
     return {}
+
+
+def _check_names(export: Export, signature: Signature, first: Sequence[Array]) -> None:
+    """Those that the manual promises. The driver passes its arguments by position."""
+    state = export.outputs[len(export.outputs) - len(first) :]
+    wanted = [
+        f"in_{name}"
+        for name, type_ in signature.parameters.items()
+        if isinstance(type_, TensorType)
+    ]
+    wanted += [f"out_{signature.names[-1]}"] * bool(state)
+    declared = export.header.partition(f"int32_t {export.name}_run(")[2]
+    for name in wanted:
+        if re.sub(r"[\W_]+", "_", name, flags=re.ASCII).rstrip("_") not in declared:
+            raise InternalError(f"the header has no parameter `{name}`")
+    if not state and f"{export.name}_initial_state" in declared:
+        raise InternalError("the header gives a first state to a function that keeps none")
 
 
 def _state_check(export: Export, first: Sequence[Array]) -> str:

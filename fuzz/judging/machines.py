@@ -64,9 +64,7 @@ class Machines:
         """As users have it, with nothing watching."""
         if setup not in self._step_tiers:
             compilation = self.compilation(setup)
-            tier = (
-                hasty_tier(compilation.bytecode, False) if setup.hasty else compilation.tier(False)
-            )
+            tier = hasty_tier(compilation, False) if setup.hasty else compilation.tier(False)
             assert isinstance(tier, StepTier)
             self._step_tiers[setup] = tier
         return self._step_tiers[setup]
@@ -100,7 +98,5 @@ class Machines:
         if setup.saved:
             return reloaded(self.executable(attrs.evolve(setup, saved=False)))
         if setup.hasty:
-            return Executable(
-                self.module, hasty_tier(self.compilation(setup).bytecode, True), options
-            )
+            return Executable(self.module, hasty_tier(self.compilation(setup), True), options)
         return executable_of(self.compilation(setup), True, options)

@@ -17,7 +17,9 @@ from twinvm.base.errors import (
     Error,
     InternalError,
     LimitError,
+    MemoryLimitError,
     RunError,
+    ShapeError,
     TypeCheckError,
 )
 from twinvm.base.floatenv import ieee_environment
@@ -331,6 +333,8 @@ class _Trial:
         engine = as_engine(setup) if isinstance(setup, ExternalEngine) else vms.engine(setup)
         with self.tally.timing("export" if is_exported else "run"):
             outcome = self._spoils_heap(vms, call, setup) or call.on(engine, self.limits)
+        if _both_overflow(reference, outcome):
+            return None
         if outcome.is_inconclusive and engine.poisons and self._is_needless(call, engine):
             summary = f"{setup.name}: {outcome.error}\nthe interpreter stays far within that limit"
             return Fault("limit", "", summary, setup.name)
@@ -377,6 +381,15 @@ class _Trial:
         """Of a limit that `engine` reached. It tries again, as the process may have been paused."""
         is_easy = not call.on(INTERPRETER, far_within(self.limits)).is_inconclusive
         return is_easy and call.on(engine, self.limits).is_inconclusive
+
+
+def _both_overflow(reference: Outcome, outcome: Outcome) -> bool:
+    """The language lets a size that int64 cannot hold end a run with either of two errors."""
+    theirs, ours = reference.error, outcome.error
+    if not (isinstance(theirs, ShapeError) and isinstance(ours, MemoryLimitError)):
+        return False
+    are_too_large = "int64 cannot hold" in theirs.message and "64 bits" in ours.message
+    return are_too_large and theirs.span == ours.span
 
 
 def _is_hasty(setups: Sequence[Setup]) -> bool:

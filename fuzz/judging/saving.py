@@ -67,4 +67,5 @@ def _damaged(contents: bytes) -> Iterator[tuple[str, bytes]]:
         changed[place] ^= 1
         yield f"byte {place} is changed", bytes(changed)
         yield f"it ends at byte {place}", contents[:place]
+    yield "it is empty", b""
     yield "a byte follows its end", contents + b"\0"

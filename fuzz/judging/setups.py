@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from random import Random
 from typing import TypeAlias
 
@@ -27,10 +28,12 @@ _OTHER_TRIPLES = {
     "cortex-m4": "thumbv7em-none-eabi",
 }
 """CPUs that between them have each width of vector, and each kind of dot product."""
-_WITH_DOT_PRODUCTS = ("alderlake", "cascadelake", "neoverse-n1", "neoverse-n1", "x86-64-v4")
+ANY_CPU = (*_OTHER_TRIPLES, "neoverse-n1", *[None] * 10)
+"""None is this one."""
+WITH_DOT_PRODUCTS = (*["alderlake", "cascadelake", "neoverse-n1"] * 2, "x86-64-v4", "x86-64", None)
+WITH_AVX2 = ("x86-64-v3",)
 _BASELINES = ("x86-64", "generic")
 """What a bare triple stands for."""
-_OTHER_CPU = 0.45
 _THREADS = (1, 3, 4, 7)
 _EXPORTED = 0.05
 _SAME_KERNELS = 0.65
@@ -65,13 +68,12 @@ class VmSetup:
         return VmSetup(opt_level, threads, native, cpu, hasty=not native)
 
     @staticmethod
-    def drawn_hasty(rng: Random, is_for_c: bool, is_quantised: bool) -> VmSetup:
+    def drawn_hasty(rng: Random, is_for_c: bool, cpus: Sequence[str | None]) -> VmSetup:
         if is_for_c and has_c_compiler():
             return VmSetup(
                 rng.choice((0, 2, 2, 2)), rng.choice((1, 1, 3)), exported=True, hasty=True
             )
-        others = _WITH_DOT_PRODUCTS if is_quantised else [*_OTHER_TRIPLES, "neoverse-n1"]
-        cpu = rng.choice(others) if rng.random() < (0.7 if is_quantised else _OTHER_CPU) else None
+        cpu = rng.choice(cpus)
         return VmSetup(rng.choice((0, 1, *[2] * 10)), rng.choice(_THREADS), False, cpu, hasty=True)
 
     @property

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import partial
 
 from twinvm.base.errors import InternalError
 from twinvm.fuzz.compare.bits import first_difference
@@ -14,9 +15,9 @@ from twinvm.fuzz.judging.fences import (
 from twinvm.vm.boundary.tier import Tier
 from twinvm.vm.boundary.values import Crossing
 from twinvm.vm.bytecode.instructions import CallKernel, LoadConstant
-from twinvm.vm.bytecode.program import Bytecode
+from twinvm.vm.compiler import Compilation
 from twinvm.vm.export.rounding import without_libm_rounding
-from twinvm.vm.llvm.machine import host_machine
+from twinvm.vm.llvm.machine import Machine, host_machine
 from twinvm.vm.llvm.objects import Effort, Unit
 from twinvm.vm.llvm.text import FunctionText, Reg, listed
 from twinvm.vm.native.image import Image
@@ -26,6 +27,15 @@ from twinvm.vm.step.stepper import Step
 from twinvm.vm.step.tier import StepTier
 
 _DOT_PRODUCT = re.compile(r"call <(\d+) x (i16|i32)> @(llvm\.(?:x86|aarch64)\.[\w.]+)\(")
+_NEEDS = {
+    "llvm.x86.sse2": ("x86_64",),
+    "llvm.x86.avx2": ("avx2",),
+    "llvm.x86.avx512.vpdpbusd.256": ("avxvnni", "avx512vnni"),
+    "llvm.x86.avx512.vpdpbusd": ("avx512vnni",),
+    "llvm.x86.avx512": ("avx512bw",),
+    "llvm.aarch64": ("dotprod",),
+}
+"""By how its name starts, the architectures or features of which an instruction needs one."""
 
 
 class _GuardedNativeTier(NativeTier):
@@ -44,19 +54,24 @@ class _GuardedStepTier(StepTier):
             return super().call(crossing, closure, args)
 
 
-def hasty_tier(program: Bytecode, native: bool) -> Tier:
+def hasty_tier(compilation: Compilation, native: bool) -> Tier:
     """Its kernels run here whatever CPU they were scheduled for, and LLVM does not optimise them.
 
     That takes a quarter of the time, and still runs all that our own compiler decided.
     """
+    program, portable = compilation.bytecode, partial(_portable, compilation.machine)
     if native:
-        return _GuardedNativeTier(translate(program, host_machine()).compile(_portable))
-    return StepTier.load(program, host_machine(), adapt=_portable)
+        return _GuardedNativeTier(translate(program, host_machine()).compile(portable))
+    return StepTier.load(program, host_machine(), adapt=portable)
 
 
-def _portable(unit: Unit) -> Unit:
+def _portable(machine: Machine, unit: Unit) -> Unit:
     """It also rounds as an export for a microcontroller does, which could not be run here."""
     wanted = dict.fromkeys(_DOT_PRODUCT.findall(unit.text))
+    for *_, name in wanted:
+        needs = next(needs for start, needs in _NEEDS.items() if name.startswith(start))
+        if machine.architecture not in needs and not any(map(machine.has, needs)):
+            raise InternalError(f"{machine.cpu} has no instruction for `{name}`")
     text = _DOT_PRODUCT.sub(r"call <\1 x \2> @portable.\3(", unit.text)
     routines = (_dot_product(name, int(lanes), result) for lanes, result, name in wanted)
     text = without_libm_rounding(with_guarded_arrays(text))

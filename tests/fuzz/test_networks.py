@@ -9,9 +9,10 @@ import twinvm as tw
 from twinvm.fuzz.campaign import steering
 from twinvm.fuzz.campaign.summary import possible_decisions
 from twinvm.fuzz.campaign.workers import CampaignPlan, Turn
-from twinvm.fuzz.generation.networks.miniatures import Several
+from twinvm.fuzz.generation.networks.miniatures import AVX2_MINIATURES, Several
 from twinvm.fuzz.generation.networks.models import MODELS, generate_miniature, generate_network
 from twinvm.fuzz.generation.palette import Palette
+from twinvm.fuzz.generation.passing import continuations
 from twinvm.fuzz.generation.programs import Sample, generate
 from twinvm.fuzz.judging.oracles import judge
 from twinvm.fuzz.judging.setups import VmSetup
@@ -25,6 +26,7 @@ from twinvm.vm.compiler import Compilation
 from twinvm.vm.decisions import recording
 from twinvm.vm.kernels.emit.code import kernel_code
 from twinvm.vm.llvm.machine import machine_for
+from twinvm.vm.native.translation import translate
 
 X86 = "x86_64-linux-gnu"
 
@@ -46,6 +48,10 @@ def test_the_fuzzer_reaches_every_decision_that_is_declared():
     wanted = {name for cpu in cpus for name in possible_decisions(machine_for(X86, cpu))}
     wanted = {name for name in wanted if not name.startswith("export")}
     assert len(wanted) > 100
+    with recording(made := set()):
+        program = Compilation(tw.parse(continuations(Random(0)).text))
+        translate(program.bytecode, program.machine)
+    wanted -= made
     for number in range(1500):
         # Programs of the whole language are the ones that reach the passes' rules.
         if any(name.startswith("rule") for name in wanted):
@@ -54,6 +60,7 @@ def test_the_fuzzer_reaches_every_decision_that_is_declared():
             wanted -= decisions_for(generate_network(0, number), cpus[number % 3 == 0])
         if number >= len(MODELS):
             wanted -= decisions_for(generate_miniature(0, number), cpus[number % 3 == 0])
+            wanted -= decisions_for(generate_miniature(0, number, None, AVX2_MINIATURES), "haswell")
         if not wanted:
             return
     pytest.fail(f"no program makes these decisions; add a model that does: {sorted(wanted)}")

@@ -9,7 +9,12 @@ import pytest
 
 from twinvm.fuzz.campaign.workers import sandboxed, verdict_of
 from twinvm.fuzz.generation.loops import with_kernel
-from twinvm.fuzz.generation.networks.miniatures import MINIATURES, QUANTISED_MINIATURES
+from twinvm.fuzz.generation.networks.miniatures import (
+    AVX2_MINIATURES,
+    EXPORTED_MINIATURES,
+    MINIATURES,
+    QUANTISED_MINIATURES,
+)
 from twinvm.fuzz.generation.networks.models import generate_miniature
 from twinvm.fuzz.generation.programs import Sample
 from twinvm.fuzz.generation.themes import THEMES, THEMES_FOR_C, generate_on_a_theme
@@ -21,9 +26,11 @@ from twinvm.ir.loops.builder import LoopBuilder
 from twinvm.ir.loops.nodes import Lanes
 from twinvm.vm.boundary import forms, frozen, settings, values
 from twinvm.vm.boundary.runner import Runner
-from twinvm.vm.export import exporter, workspace
+from twinvm.vm.export import dataflow, exporter, names, workspace
 from twinvm.vm.export.steps import StepWriter
+from twinvm.vm.kernels.schedules.contraction import arithmetic
 from twinvm.vm.kernels.schedules.writer import KernelWriter
+from twinvm.vm.llvm.machine import machine_for
 from twinvm.vm.saved import executables
 from twinvm.vm.step import stepper
 from twinvm.vm.step import tier as step_tier
@@ -163,6 +170,35 @@ def test_a_static_loop_must_be_exported_with_no_heap(monkeypatch):
     assert "has no heap" in judge(sample, [setup]).fault.summary
 
 
+@pytest.mark.skipif(sys.platform != "linux" or not has_c_compiler(), reason="it links an export")
+@pytest.mark.parametrize(
+    ("owner", "name", "wrong", "complaint"),
+    [
+        (dataflow, "without_libm_rounding", str, "for a microcontroller needs `floorf`"),
+        (exporter, "_batch_sizes", lambda _: ["n"], "guesses the size `n`"),
+        (names, "plain", lambda _: "port", "has no parameter `in_x`"),
+    ],
+)
+def test_an_export_is_held_to_its_manual(monkeypatch, owner, name, wrong, complaint):
+    sample = Sample("def @main(%x: Tensor[(n), float32]) { floor(%x) }", {"x": np.ones(3, "f")})
+    setup = VmSetup(threads=1, exported=True, hasty=True)
+    assert judge(sample, [setup]).fault is None
+    monkeypatch.setattr(owner, name, wrong)
+    assert complaint in judge(sample, [setup]).fault.summary
+
+
+def test_an_instruction_that_the_cpu_lacks_is_a_fault(monkeypatch):
+    product = 'nn.dense(%x, tensor([[1, 2, 3, 4], [5, 6, 7, 8]], dtype="int8"), out_dtype="int32")'
+    sample = Sample(
+        f"def @main(%x: Tensor[(2, 4), uint8]) {{ {product} }}", {"x": np.ones((2, 4), "B")}
+    )
+    bytewise, other = arithmetic._bytewise, machine_for("x86_64-linux-gnu", "alderlake")
+    monkeypatch.setenv("TWINVM_CACHE_SIZE", "0")
+    monkeypatch.setattr(arithmetic, "_bytewise", lambda _, *rest: bytewise(other, *rest))
+    fault = judge(sample, [attrs.evolve(HASTY, cpu="x86-64-v3")], explain=False).fault
+    assert "x86-64-v3 has no instruction for" in fault.summary
+
+
 @pytest.mark.parametrize("cpu", ["cascadelake", "neoverse-n1"])
 def test_another_cpus_dot_products_run_here(cpu):
     weights = np.arange(-60, 60).reshape(6, 20).tolist()
@@ -177,7 +213,8 @@ def test_every_theme_and_miniature_runs_on_the_interpreter():
     samples = [generate_on_a_theme(1, number) for number in range(len(THEMES))]
     samples.append(generate_on_a_theme(1, 0, THEMES_FOR_C))
     samples += [generate_miniature(1, number) for number in range(len(MINIATURES))]
-    samples += [generate_miniature(1, n, models=QUANTISED_MINIATURES) for n in range(3)]
+    for models in (QUANTISED_MINIATURES, AVX2_MINIATURES, EXPORTED_MINIATURES):
+        samples += [generate_miniature(1, n, models=models) for n in range(len(models))]
     for sample in samples:
         verdict = judge(sample, ())
         assert (verdict.fault, verdict.inconclusive) == (None, None), sample.text

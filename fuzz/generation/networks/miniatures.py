@@ -33,9 +33,17 @@ from twinvm.fuzz.generation.networks.products import (
     folded,
     narrow_table,
 )
-from twinvm.fuzz.generation.networks.rearranging import buffers, index_maps, rows, updates
+from twinvm.fuzz.generation.networks.rearranging import (
+    buffers,
+    framed,
+    index_maps,
+    permuted,
+    planes,
+    rows,
+    updates,
+)
 from twinvm.fuzz.generation.networks.reductions import Normalisation, Statistics, dot_products
-from twinvm.fuzz.generation.networks.weights import coded_weights
+from twinvm.fuzz.generation.networks.weights import coded_weights, narrow_weights
 from twinvm.ir import dtypes
 from twinvm.ir.dtypes import DType
 
@@ -70,7 +78,7 @@ def product(net: Network) -> Tensor:
 def narrow_product(net: Network) -> Tensor:
     """Just large enough for its weights to stay narrow."""
     rows, depth = net.choice((1, 1), (1, 3), (2, 30)), net.choice((20, 40), (30, 140))
-    return Product(rows, depth, (40, 70), ("float32",), 0.9, batched=0.25, narrow=1)(net)
+    return Product(rows, depth, (40, 70), ("float32",), 0.9, batched=0.4, narrow=1)(net)
 
 
 def narrow_filters(net: Network) -> Tensor:
@@ -99,6 +107,17 @@ def coded_product(net: Network) -> Tensor:
     depth, columns = net.size(33, 50), net.size(33, 50)
     weights = coded_weights(net, (depth, columns), 1, net.constant)
     return net.call("matmul", net.data((net.length(1, 8), depth), weights.dtype), weights)
+
+
+def sliced_weights(net: Network) -> Tensor:
+    """One matrix of several narrow ones, which may lie along any axis."""
+    axis, count = net.choice(0, 0, 1, 2), net.choice(2, 3)
+    shape = [net.size(24, 40), net.size(24, 40)]
+    shape.insert(axis, count)
+    table = net.cast(narrow_weights(net, tuple(shape), 0.2, net.constant), net.dtype("float32"))
+    index = net.constant(net.choice(0, 1, count - 1, -1), net.dtype("int32", "int64"))
+    weights = net.call("take", table, index, axis=axis)
+    return net.call("matmul", net.data((net.length(1, 3), weights.shape[0]), "float32"), weights)
 
 
 def scalar_results(net: Network) -> Tensor:
@@ -240,14 +259,12 @@ _TURNS: dict[Model, int] = {
     Several(folded, 2): 1,
     Several(scalar_results, 2): 1,
     two_products: 1,
-    Several(_SMALL_BYTES, 2, views=0.1): 2,
-    Several(_SPARSE_ROWS, 2, views=0.3): 1,
-    attrs.evolve(_SPARSE_ROWS, depth=(8, 30), links=4): 1,
     # Narrow weights
     Several(narrow_product, 2, views=0.2): 3,
     Several(narrow_filters, 2, views=0.2): 2,
     Several(coded_product, 2): 2,
-    packed_product: 3,
+    Several(packed_product, 2): 3,
+    Several(sliced_weights, 2): 1,
     narrow_table: 1,
     # Convolutions
     Several(convolution, 2): 4,
@@ -255,17 +272,19 @@ _TURNS: dict[Model, int] = {
     Several(_LONG_WINDOWS, 2, views=0.3): 1,
     attrs.evolve(_LONG_WINDOWS, pixels=(2, 9), is_transposed=True): 1,
     Several(_ALL_PADDING, 1, views=0.3, dynamic=0): 2,
-    Several(_SPARSE_PIXELS, 1, views=0.15): 3,
     # Reductions
     Several(reduction, 2): 2,
     Several(Statistics(((1, 5), (1000, 3100)), (1,), ("sum",)), 1, views=0.2): 2,
     Several(rows, 2, dynamic=0.7): 2,
+    Several(planes, 2): 2,
     Several(_SOFTMAX, 1, views=0.2, dynamic=1): 2,
     Several(dot_products, 1, views=0.2): 3,
     partial(in_order, operators=("argsort",)): 2,
     partial(in_order, operators=("cumsum", "cumprod")): 1,
     # Movement and memory
     Several(index_maps, 5): 4,
+    Several(permuted, 2): 1,
+    Several(framed, 1, dynamic=1): 1,
     MOVEMENT["shuffles"]: 1,
     MOVEMENT["turned work"]: 1,
     Several(MOVEMENT["phases"], 2): 2,
@@ -292,3 +311,17 @@ QUANTISED_MINIATURES: tuple[Model, ...] = (
     Several(attrs.evolve(_TOKEN, rows=(2, 20), batched=0.3, small=0.5), 2, views=0.2),
 )
 """They run on CPUs with dot products more often than the others."""
+AVX2_MINIATURES: tuple[Model, ...] = (
+    Several(_SMALL_BYTES, 2, views=0.1),
+    Several(_SPARSE_ROWS, 2, views=0.3),
+    Several(_SPARSE_PIXELS, 1, views=0.15),
+    Several(attrs.evolve(_SMALL_BYTES, depth=(60, 300), columns=(20, 130)), 1, views=0.1),
+    Several(attrs.evolve(_SPARSE_ROWS, depth=(8, 30), links=4), 2, views=0.2),
+    Several(attrs.evolve(_SPARSE_PIXELS, pixels=(4, 16), taps=(2, 3)), 1, views=0.3),
+    Several(attrs.evolve(_BY_VECTOR, across=0, columns=(8, 40)), 2, views=0.1),
+)
+"""Only a CPU with AVX2, and nothing wider, takes the paths that they aim at."""
+EXPORTED_MINIATURES: tuple[Model, ...] = (
+    *(convolution, product, reduction, buffers, updates, rows, _SOFTMAX, _REAL_EDGES),
+)
+"""With scratch memory, checks and rounding, which an export provides in ways of its own."""

@@ -18,7 +18,8 @@ from twinvm.fuzz.operators.cases import Unfit
 
 MODELS = PRODUCTS | REDUCTIONS | MOVEMENT | CORNERS
 _FEW_ELEMENTS = 60_000
-_ATTEMPTS = 5
+_VERY_FEW_ELEMENTS = 6000
+_ATTEMPTS = 6
 
 
 @ieee_environment()
@@ -73,6 +74,7 @@ def _written(model: Model, palette: Palette, plan: str, seed: str) -> Sample:
         return first.sample()
     if first.elements > _FEW_ELEMENTS:
         return first.sample([*islice(variants(range(1, 3)), 1)])
-    usual = islice(variants(range(1, 1 + _ATTEMPTS)), 2)
+    most = 4 if first.elements <= _VERY_FEW_ELEMENTS else 2
+    usual = islice(variants(range(1, 1 + _ATTEMPTS)), most)
     stretched = islice(variants(range(-_ATTEMPTS, 0), is_stretched=True), 2)
     return first.sample([*usual, *stretched])

@@ -15,7 +15,13 @@ from twinvm.fuzz.generation.networks.layers import (
     viewed,
 )
 from twinvm.fuzz.generation.networks.network import Model, Network, Span, Tensor
-from twinvm.fuzz.generation.networks.rearranging import any_axis, chosen, picked, transposed
+from twinvm.fuzz.generation.networks.rearranging import (
+    any_axis,
+    chosen,
+    picked,
+    shuffled,
+    transposed,
+)
 from twinvm.fuzz.operators.cases import Unfit
 from twinvm.fuzz.operators.values import random_integers
 from twinvm.ir import dtypes
@@ -23,11 +29,6 @@ from twinvm.ir.dtypes import DType
 
 _DTYPES: tuple[DType, ...] = ("float32",) * 12 + ("int32",) * 6 + tuple(dtypes.NUMERIC)
 _MOST_GROWTH = 3
-
-
-def _shuffled(net: Network, x: Tensor) -> Tensor:
-    """The same shape again, with the elements in the order of a transpose."""
-    return net.call("reshape_like", transposed(net, x), x)
 
 
 def _merged(net: Network, x: Tensor) -> Tensor:
@@ -58,7 +59,7 @@ def _another(net: Network, x: Tensor) -> Tensor:
 def _joined(net: Network, x: Tensor) -> Tensor:
     parts = [
         x,
-        net.choice(activation, _shuffled, _another)(net, x),
+        net.choice(activation, shuffled, _another)(net, x),
     ]
     return net.call("concatenate", net.plan.sample(parts, 2), axis=any_axis(net, x))
 
@@ -78,9 +79,9 @@ def _accumulated(net: Network, x: Tensor) -> Tensor:
 
 
 _Step = Callable[[Network, Tensor], Tensor]
-_VIEWS: tuple[_Step, ...] = (transposed, transposed, _shuffled, _merged, _sliced, _padded)
+_VIEWS: tuple[_Step, ...] = (transposed, transposed, shuffled, _merged, _sliced, _padded)
 _WORK: tuple[_Step, ...] = (_scaled, _scaled, mirrored, _joined, _centred, picked, chosen)
-_KEEPING_SHAPE: tuple[_Step, ...] = (mirrored, _scaled, _centred, _accumulated, _shuffled, chosen)
+_KEEPING_SHAPE: tuple[_Step, ...] = (mirrored, _scaled, _centred, _accumulated, shuffled, chosen)
 
 
 @attrs.frozen
@@ -300,7 +301,7 @@ _SMALL = ((1, 5), (1, 7), (2, 9), (1, 20))
 
 MOVEMENT: dict[str, Model] = {
     "views": Chain(_SMALL, _VIEWS, 6),
-    "shuffles": Chain(((2, 5), (2, 7), (2, 9)), (_shuffled, _shuffled, _shuffled, _padded), 7),
+    "shuffles": Chain(((2, 5), (2, 7), (2, 9)), (shuffled, shuffled, shuffled, _padded), 7),
     "views and work": Chain(_SMALL, _VIEWS + _WORK, 5),
     "layouts": Chain(_SMALL, (transposed, transposed, _padded, _scaled, _joined, _centred), 5),
     "large views": Chain(((1, 4), (20, 90), (60, 400)), _VIEWS + _WORK, 3),

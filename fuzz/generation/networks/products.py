@@ -34,9 +34,8 @@ def _around(
 ) -> Tensor:
     """One layer, often between others that leave it buffers to reuse."""
     array = net.random(shape, dtype)
-    if (
-        net.flag() and dtype in QUANTISED
-    ):  # Only a run of the largest values overflows a narrow sum.
+    # Only a run of the largest values overflows a narrow sum.
+    if net.flag() and dtype in QUANTISED:
         array.flat[: array.size // 2] = dtypes.highest(dtype)
     if is_sparse and net.flag(0.3):
         x = viewed(net, array, lambda stored: net.call("nn.relu", net.input(stored)))
@@ -79,7 +78,11 @@ class Product:
         batch = [net.size(1, 3) for _ in range(net.choice(1, 1, 2) * net.flag(self.batched))]
         product = dense(net, depth, columns, batch[net.choice(0, 0, 1, 2) :], self.across)
         product = attrs.evolve(
-            product, constant=self.constant, narrow=self.narrow, small=self.small
+            product,
+            constant=self.constant,
+            narrow=self.narrow,
+            small=self.small,
+            spoiled=0.25 if self.is_sparse else 0.1,
         )
         return _around(net, [*batch, rows, depth], net.dtype(*self.dtypes), product, self.is_sparse)
 
@@ -141,7 +144,7 @@ class Convolution:
             attributes,
             self.constant,
             self.narrow,
-            spoiled=0.1 if self.is_sparse else 0.3,
+            spoiled=0.25,
         )
         return _around(net, shape, net.dtype(*self.dtypes), contraction, self.is_sparse)
 

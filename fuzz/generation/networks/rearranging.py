@@ -50,6 +50,11 @@ def transposed(net: Network, x: Tensor) -> Tensor:
     return net.call("transpose", x, axes=net.plan.sample(range(x.rank), x.rank))
 
 
+def shuffled(net: Network, x: Tensor) -> Tensor:
+    """The same shape again, with the elements in the order of a transpose."""
+    return net.call("reshape_like", transposed(net, x), x)
+
+
 def _repeated(net: Network, x: Tensor) -> Tensor:
     axis, times = any_axis(net, x), net.choice(2, 2, 3)
     if net.flag():
@@ -91,6 +96,36 @@ def index_maps(net: Network) -> Tensor:
     return x
 
 
+def permuted(net: Network) -> Tensor:
+    """Any order of several axes, of which most are long enough to be turned over in squares."""
+    spans = [net.choice((8, 10), (8, 18), (8, 10), (1, 3)) for _ in range(3)]
+    shape = [2] * net.flag(0.3) + [net.length(*span, chance=0.4) for span in spans]
+    x = transposed(net, net.data(shape, net.dtype("float32", "int8", "int16", "float64")))
+    return net.call("concatenate", [net.data(x.shape, x.dtype), x]) if net.flag(0.3) else x
+
+
+def framed(net: Network) -> Tensor:
+    """Each of its sizes is a sum, so that its strides have many terms."""
+    shape = [net.length(1, 3, chance=0.9) for _ in range(4)] + [2] * net.flag()
+    widths = [[net.choice(1, 1, 2), 0] for _ in range(4)] + [[0, 0]] * (len(shape) - 4)
+    x = net.call("nn.pad", net.data(shape, net.dtype("int32")), pad_width=widths)
+    return net.choice(mirrored, transposed, _cut)(net, net.call("cumsum", x, axis=any_axis(net, x)))
+
+
+def planes(net: Network) -> Tensor:
+    """Statistics of whole planes, which are turned over or enlarged between one and the next."""
+    side = net.size(8, 12)
+    x = net.data((net.length(2, 4), side, side), net.dtype("float32", "int32"))
+    for is_last in (False, True):
+        statistic = net.call(net.operator(x.dtype, "sum", "max"), x, axis=[1, 2], keepdims=True)
+        if not is_last and net.flag():
+            x = net.call("subtract", x, net.call("transpose", x, axes=[0, 2, 1]))
+        elif not is_last:
+            x = net.call("repeat", x, repeats=net.choice(2, 3), axis=2)
+        x = net.call("multiply", x, statistic)
+    return x
+
+
 def rows(net: Network) -> Tensor:
     """Statistics of rows, and stages after them that may or may not keep to their own row."""
     shape = [net.length(*net.choice(*spans), chance=0.6) for spans in (TINY, SMALL[1:])]
@@ -120,7 +155,7 @@ def _moved(net: Network, x: Tensor) -> Tensor:
             return net.call("strided_slice", padded, begin=[0], end=[-1], axes=[axis])
         case "picked":
             return picked(net, x)
-    return net.call("reshape_like", transposed(net, x), x)
+    return shuffled(net, x)
 
 
 def chosen(net: Network, x: Tensor, other: Tensor | None = None) -> Tensor:
