@@ -14,6 +14,7 @@ import numpy as np
 from twinvm.base.errors import (
     ArgumentError,
     BoundsError,
+    CompileError,
     InternalError,
     LimitError,
     MatchError,
@@ -116,10 +117,12 @@ class ExportedProgram(Program):
         hosted = partial(exported, target=options.target, sizes=sizes, allows_flow=self._is_small)
         is_fixed = sizes.keys() >= set(type_symbols(TupleType(signature.type.params)))
         if self._is_small and is_fixed and sys.platform == "linux":
-            whole = Compilation(self.module, options.opt_level, entries=(name,))
-            export = without_heap(exported, signature, sizes)
-            if export is None and needs_no_heap(export := hosted(), whole):
-                raise InternalError("it needs no heap, but is refused for a machine with none")
+            try:
+                export = without_heap(exported, signature, sizes)
+            except CompileError:
+                whole = Compilation(self.module, options.opt_level, entries=(name,))
+                if needs_no_heap(export := hosted(), whole):
+                    raise
         else:
             export = hosted()
         _check_names(export, signature, first)

@@ -28,17 +28,14 @@ _NOT_THERE = re.compile(rb"\0((?:floor|ceil|trunc|rint)f?|malloc|posix_memalign|
 
 def without_heap(
     exported: Callable[..., Export], signature: Signature, sizes: Mapping[str, int]
-) -> Export | None:
-    """None if it is refused. Its triple names no system, but its objects link here."""
+) -> Export:
+    """Its triple names no system, but its objects link here."""
     target = Target(triple=f"{host_machine().architecture}-unknown-unknown-elf")
     given = (x.shape for x in leaves(TupleType(signature.type.params)) if isinstance(x, TensorType))
     first_axes = [(dims.symbol_name(shape[0]), shape[1:]) for shape in given if len(shape) > 1]
     batches = {name for name, others in first_axes if not dims.symbols_of(*others)}
     stated = {name: size for name, size in sizes.items() if size != 1 or name not in batches}
-    try:
-        export = exported(target=target, sizes=stated)
-    except CompileError:
-        return None
+    export = exported(target=target, sizes=stated)
     for unstated in sorted(stated.keys() - {name for name, _ in first_axes})[:1]:
         with suppress(CompileError):
             exported(target=target, sizes={k: n for k, n in stated.items() if k != unstated})

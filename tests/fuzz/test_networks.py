@@ -122,14 +122,14 @@ def steered(jobs):
     """A campaign's turns, with verdicts in any order. Network 5 alone does a rare thing."""
     plan, rng = CampaignPlan(), Random(jobs)
     dealer, turns, busy = steering.Steering(plan), [], []
-    while len(turns) < 1000:
+    while len(turns) < 1200:
         fresh = list(itertools.islice(iter(dealer.next_turn, None), jobs - len(busy)))
         turns += fresh
         busy += fresh
         done = busy.pop(rng.randrange(len(busy)))
         is_rare = 5 in (done.like, plan.network_number(done.index))
         dealer.note(done, ["common", f"usual {done.index % 3}", *["rare"] * is_rare])
-    return turns[:1000]
+    return turns[:1200]
 
 
 def test_steering_favours_what_is_rare_whatever_order_verdicts_come_in():
