@@ -117,6 +117,18 @@ LOOPS = {
     "a sum of squares, element by element": Work(
         "loop (%s = 0.0) for %i in range(%turns) { 0.99 * %s + square(%p.0[%i]) }", [(LONG,)], []
     ),
+    "a branch on each turn": Work(
+        """sum(loop (%h = %p.1) for %i in range(%turns) {
+             0.5 * if (%i % 3 == 0) { %h * %p.0 } else { %h + %data.0[%i] } })""",
+        [(64,), (64,)],
+        [(LONG, 64)],
+    ),
+    "a while loop on 8 floats": Work(
+        """sum((loop (%x = %p.0 + 1, %k = 0) while (%k < %turns) {
+             (%x - 0.01 * (%x * %x - %p.1 - 1), %k + 1) }).0)""",
+        [(8,), (8,)],
+        [],
+    ),
     "a moving average of rows": Work(
         "sum(loop (%m = zeros([64])) for %i in range(%turns) { 0.9 * %m + 0.1 * %p.0[%i] })",
         [(LONG, 64)],

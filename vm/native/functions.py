@@ -31,6 +31,7 @@ from twinvm.vm.native.closures import take_apart
 from twinvm.vm.native.heat import recurs_as_a_tree
 from twinvm.vm.native.registers import Registers
 from twinvm.vm.native.sizes import Sizes
+from twinvm.vm.native.tuples import dismantling
 from twinvm.vm.native.writer import DEPTH, Definition, Shared, Writer, value_type
 from twinvm.vm.runtime.layout import IMMORTAL, WORD, Object, Status
 from twinvm.vm.runtime.run import bits_of
@@ -71,6 +72,7 @@ class _Translator:
         self.sizes = Sizes(self.writer)
         self.registers = Registers(function, self.writer, self.sizes)
         self.calls = Calls(self.writer, around.machine)
+        self.dismantling = dismantling(function.code)
         self.kernel_calls = 0
         self.shape_slots: dict[int, Reg] = {}
         self.is_open = True
@@ -119,7 +121,8 @@ class _Translator:
 
     def _release(self, it: op.Release | op.Reshape) -> None:
         if not self.registers.is_constant(it.src):
-            self.writer.call("release", [CONTEXT, self.registers.read(it.src)])
+            function = "tw_take_apart" if it in self.dismantling else "release"
+            self.writer.call(function, [CONTEXT, self.registers.read(it.src)])
 
     # Tensors
 
@@ -224,7 +227,7 @@ class _Translator:
         place = writer.field(registers.read(it.src), "words", position)
         value = writer.load(registers.type(it.dst), place)
         registers.write(it.dst, value)
-        if is_counted(it.dst.type):
+        if is_counted(it.dst.type) and it not in self.dismantling:
             writer.call("retain", [value])
 
     def _make_closure(self, it: op.MakeClosure) -> None:

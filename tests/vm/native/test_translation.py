@@ -39,6 +39,33 @@ def test_operands_beyond_the_machines_registers_survive_calls_tail_calls_and_clo
     assert list(plain(run_everywhere(MANY_OPERANDS, 4, *values))) == values[8:] + values[:8]
 
 
+def test_a_chain_of_closures_of_two_kinds_runs_twice_and_takes_no_depth():
+    text = """
+    def @main(%x: Tensor[(n), int32], %turns: int32) {
+      let %k = loop (%k = fn (%y: Tensor[(n), int32]) { %y }) for %i in range(%turns) {
+        if (%i % 5 == 0) { fn (%y: Tensor[(n), int32]) { %k(-%y) } }
+        else { fn (%y: Tensor[(n), int32]) { %k(%y + %x * %i) } } };
+      %k(%k(%x))
+    }"""
+    expected = x = np.array([1, 2], np.int32)
+    for i in [*range(22, -1, -1)] * 2:
+        expected = expected + x * i if i % 5 else -expected
+    assert run_everywhere(text, x, 23).tolist() == expected.tolist()
+    assert tw.compile(tw.parse(text), limits=tw.Limits(depth=5))(x, 1000).shape == (2,)
+
+
+@pytest.mark.parametrize("read", ["%p.0 + %p.1", "%p.0", "%p.0 + %p.1 + @pair(%p.0, 0).1"])
+def test_a_tuple_is_taken_apart_whether_or_not_it_is_shared(read):
+    text = f"""
+    type Row = Tensor[(2), int32];
+    def @pair(%x: Row, %n: int32) -> (Row, Row) {{
+      if (%n > 0) {{ @pair(%x, %n - 1) }} else {{ (%x, -%x) }} }}
+    def @read(%p: (Row, Row), %n: int32) -> Row {{
+      if (%n > 0) {{ @read(%p, %n - 1) }} else {{ {read} }} }}
+    def @main(%x: Row) {{ let %p = @pair(%x, 1); @read(%p, 1) - @read(%p, 2) + %x }}"""
+    assert run_everywhere(text, np.array([3, 4], np.int32)).tolist() == [3, 4]
+
+
 def test_every_symbol_reaches_a_function_with_many():
     text = """
     def @main(%a: Tensor[(i, j), int8], %b: Tensor[(k, l), int8], %c: Tensor[(m), int8]) {
