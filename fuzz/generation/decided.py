@@ -55,6 +55,7 @@ def _bodies(rng: Random) -> list[str]:
         "@head(%x)",
         f"if (%k % 2 == 0) {{ %x[{size() - 1} + {size() - 3}] }} else {{ %k }}",
         f"match ({made()}) {{ {', '.join(clauses)}, _ => -%k }}",
+        f"if (%k % 2 == 0) {{ %x[{rng.choice((4, -5))} + 0] }} else {{ %k }}",
         f"match ({made()}) {{ Box(_, Line(%a, _)) => %a, Line(%a, %b) => %a - %b, _ => 5 }}",
         f"where({known}, %k, %y) - where({known}, %x[0] + %y, 3)",
         f"concatenate(({parts}))",

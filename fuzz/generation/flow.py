@@ -16,12 +16,12 @@ from twinvm.fuzz.operators.values import random_integers
 
 
 def static_flow(rng: Random) -> Sample:
-    """One of static shapes keeps a state. In C, two of its parameters' names come to the same."""
-    size, batch, writer = rng.choice((2, 3, 20, 70)), rng.choice((1, 1, 2)), _Writer(rng)
+    """One of static shapes keeps a state. In C, three of its parameters' names come to the same."""
+    size, batch, writer = rng.choice((2, 3, 20, 70)), rng.choice((1, 1, 1, 2)), _Writer(rng)
     stated, shape = rng.choice(
         (
             *[(f"{size}", [size])] * 3,
-            *[(f"b, {size}", [batch, size])] * 2,
+            *[(f"b, {size}", [batch, size])] * 3,
             ("b, m", [batch, size]),
         )
     )
@@ -35,14 +35,14 @@ def static_flow(rng: Random) -> Sample:
 if (%n > 3) {{ @turns((%y, %x), %n) }} else {{ {helper} }} }}
 def @turns(%p: {pair}, %n: int32) -> {pair} {{
 if (%n <= 0) {{ %p }} else if (sum(%p.0) % 5 == 0) {{ (%p.0 - %p.1, %p.0) }} else {{ {again} }} }}
-def @main(%x: {tensor}, %State_0: {tensor}, %n: int32, %state: {pair}) {{
+def @main(%x: {tensor}, %State_0: {tensor}, %n: int32, %state_0: bool, %state: {pair}) {{
 let %r = {writer.loop(names, depth=1)};
 let %s = @turns(%r, %n);
 ({writer.value([*names, "%r.0"], depth=1)}, {rng.choice(("%s", "%s", "(%s.1, %r.0)", state))})
 }}
 """
     x, y, *parts = (random_integers(rng, shape, -999, 999).astype("int32") for _ in range(4))
-    given = {"x": x, "State_0": y, "state": (*parts,)}
+    given = {"x": x, "State_0": y, "state_0": np.array(True), "state": (*parts,)}
     first, *others = (given | {"n": np.array(n, "int32")} for n in (3, 4, 0))
     return Sample(initial * stated.isdigit() + text, first, others)
 

@@ -75,7 +75,8 @@ def gapped_readers(rng: Random) -> Sample:
     parts = [f"%c[{cut}{rng.choice((':1', '-1:'))}] + %i * {n}" for n in range(rng.randint(1, 3))]
     parts.insert(rng.choice((0, len(parts))), "%c")
     readers = (
-        *(f"{EXTERNAL}(%c)", "%c.at[0].add(%n)", "%c.at[-1, 0].set(7)", "reshape(%c, [-1])"),
+        *[f"{EXTERNAL}(%c)"] * 3,
+        *("%c.at[0].add(%n)", "%c.at[-1, 0].set(7)", "reshape(%c, [-1])"),
         *("reshape(%c, [0, 0, -1])", "reshape(%c, [0, 1, -1])", "reshape(%c, [-1, 2])[::2]"),
         *("@grow(%c, 1)", "@grow(%c.at[0].add(1), 2)", "cumsum(%c, 1)", "%c.T", "%c", "[%c]"),
         *(f"concatenate((%c, %c), {rng.randrange(3)})", f"sum(%c, {rng.randrange(3)})"),

@@ -150,6 +150,8 @@ def _check_names(export: Export, signature: Signature, first: Sequence[Array]) -
     for name in wanted:
         if re.sub(r"[\W_]+", "_", name, flags=re.ASCII).rstrip("_") not in declared:
             raise InternalError(f"the header has no parameter `{name}`")
+    if len(set(macros := re.findall(r"#define (\w+)", export.header))) < len(macros):
+        raise InternalError("the header defines a macro twice")
     if not state and f"{export.name}_initial_state" in declared:
         raise InternalError("the header gives a first state to a function that keeps none")
 

@@ -217,6 +217,17 @@ def depthwise(net: Network) -> Tensor:
     return layer(net, net.data(shape, net.dtype("float32", "int32")), contraction)
 
 
+def one_pixel(net: Network) -> Tensor:
+    """The window covers the image, so a batch of one makes a single row."""
+    taps, channels = [net.choice(1, 2, 3), net.choice(2, 3)], net.size(8, 40)
+    borders = [net.choice(0, 0, size - 1) for size in taps]
+    space = [size - border for size, border in zip(taps, borders, strict=True)]
+    attributes = {"padding": [*borders, 0, 0], "data_layout": "NHWC"}
+    weights, chain = (net.size(20, 70), channels, *taps), channels * math.prod(taps)
+    x = net.data([net.length(1, 3), *space, channels], net.dtype("float32", "float32", "int8"))
+    return layer(net, x, Contraction("nn.conv2d", weights, chain, -1, attributes, 1, narrow=0.5))
+
+
 def in_order(net: Network, operators: tuple[str, ...]) -> Tensor:
     shape = (net.choice(*TINY), (2, 9), net.choice(*SMALL))
     return Statistics(shape, (net.choice(0, 1, 2, 2),), operators)(net)
@@ -234,6 +245,7 @@ _BY_VECTOR = Product((1, 1), (3, 40), (3, 40), ("float32", "int32"), 0, batched=
 _BY_WIDE_MATRIX = attrs.evolve(_BY_VECTOR, depth=(1, 14), columns=(100, 1100), across=1)
 _ONE_COLUMN = Product((2, 40), (2, 40), (1, 1), _DTYPES, constant=0.3, batched=0.5)
 _ONE_TILE = Product((2, 6), (2, 20), (1, 3), _DTYPES, 0, batched=0.5, across=1, dynamic=0, unit=32)
+_TURNED_AHEAD = Product((257, 260), (1700, 1800), (9, 20), ("int32",), 0, across=0, dynamic=0)
 _TOKEN = Product((1, 3), (5, 70), (5, 70), _BYTES, constant=1)
 _SMALL_BYTES = Product((1, 14), (9, 90), (5, 70), ("int8", "uint8"), 1, batched=0.4, small=1)
 _SOFTMAX = Normalisation((1, 5), (2, 40), kinds=("nn.softmax", "nn.layer_norm", "mean", "mean"))
@@ -255,6 +267,7 @@ _TURNS: dict[Model, int] = {
     Several(_FEW_QUERIES, 2, views=0.1): 1,
     Several(_ONE_COLUMN, 2, views=0.2): 1,
     _ONE_TILE: 1,
+    Several(_TURNED_AHEAD, 1, views=0): 1,
     PRODUCTS["skimmed tile"]: 1,
     Several(folded, 2): 1,
     Several(scalar_results, 2): 1,
@@ -266,16 +279,18 @@ _TURNS: dict[Model, int] = {
     Several(packed_product, 2): 3,
     Several(sliced_weights, 2): 1,
     narrow_table: 1,
+    Several(Product((1, 3), (3400, 4200), (9, 33), ("float32",), 1, narrow=1), 1, views=0.1): 1,
     # Convolutions
     Several(convolution, 2): 4,
     Several(depthwise, 2, views=0.1): 1,
+    Several(one_pixel, 2, views=0.1, dynamic=1): 1,
     Several(_LONG_WINDOWS, 2, views=0.3): 1,
     attrs.evolve(_LONG_WINDOWS, pixels=(2, 9), is_transposed=True): 1,
     Several(_ALL_PADDING, 1, views=0.3, dynamic=0): 2,
     # Reductions
     Several(reduction, 2): 2,
     Several(Statistics(((1, 5), (1000, 3100)), (1,), ("sum",)), 1, views=0.2): 2,
-    Several(rows, 2, dynamic=0.7): 2,
+    Several(rows, 2, dynamic=0.7): 3,
     Several(planes, 2): 2,
     Several(_SOFTMAX, 1, views=0.2, dynamic=1): 2,
     Several(dot_products, 1, views=0.2): 3,
@@ -283,7 +298,7 @@ _TURNS: dict[Model, int] = {
     partial(in_order, operators=("cumsum", "cumprod")): 1,
     # Movement and memory
     Several(index_maps, 5): 4,
-    Several(permuted, 2): 1,
+    Several(permuted, 2, dynamic=0.7): 2,
     Several(framed, 1, dynamic=1): 1,
     MOVEMENT["shuffles"]: 1,
     MOVEMENT["turned work"]: 1,

@@ -125,7 +125,7 @@ def turned_work(net: Network) -> Tensor:
 
 def phases(net: Network) -> Tensor:
     """Planes are interleaved, as by a pixel shuffle, and then moved along."""
-    shape = [net.length(1, 3), net.choice(1, 2, 2, 3, 4), net.length(4, 70)]
+    shape = [net.length(1, 3), net.choice(1, 1, 2, 2, 3, 4), net.length(4, 70)]
     x = net.call("transpose", net.data(shape, net.dtype(*_DTYPES)), axes=[0, 2, 1])
     x = net.call("reshape", x, newshape=[0, -1])
     if net.flag() or shape[1] == 1:  # With a row of zeros after each.

@@ -155,7 +155,8 @@ class Network:
             low = max(int(dtypes.lowest(dtype)), -_WIDEST_VALUES)
             high = min(int(dtypes.highest(dtype)), _WIDEST_VALUES)
             array, edges = random_integers(self.values, shape, low, high).astype(dtype), [low, high]
-        return self.planted(array, *edges) if array.size > 8 * len(edges) else array
+        has_edges = self.values.random() < 0.75 and array.size > 8 * len(edges)
+        return self.planted(array, *edges) if has_edges else array
 
     def planted(self, array: Array, *values: float) -> Array:
         """`array`, with each of `values` that the palette allows in a place of its own."""

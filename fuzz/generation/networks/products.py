@@ -363,6 +363,9 @@ PRODUCTS: dict[str, Model] = {
         (9, 30), (120, 300), (30, 60), dtypes=QUANTISED, constant=1
     ),
     "grouped convolution": Convolution((9, 60), (2, 40), (1, 20), (2, 4)),
+    "large grouped filters": Convolution(
+        (1, 4), (130, 150), (130, 200), (2, 3), (2, 3), ("int32", "int8"), constant=1
+    ),
     "depthwise": Convolution((16, 300), (1, 1), (1, 1), (3, 70), (2, 3, 3, 5, 7), constant=0.9),
     "wide depthwise windows": Convolution((30, 200), (1, 1), (1, 1), (3, 40), (5, 6, 7), _FLOATS),
     "channel multiplier": Convolution((16, 100), (1, 1), (1, 3), (2, 30), (3, 3, 5, 6)),

@@ -100,7 +100,7 @@ def permuted(net: Network) -> Tensor:
     """Any order of several axes, of which most are long enough to be turned over in squares."""
     spans = [net.choice((8, 10), (8, 18), (8, 10), (1, 3)) for _ in range(3)]
     shape = [2] * net.flag(0.3) + [net.length(*span, chance=0.4) for span in spans]
-    x = transposed(net, net.data(shape, net.dtype("float32", "int8", "int16", "float64")))
+    x = transposed(net, net.data(shape, net.dtype("float32", "int8", "uint8", "int16", "float64")))
     return net.call("concatenate", [net.data(x.shape, x.dtype), x]) if net.flag(0.3) else x
 
 
@@ -134,8 +134,9 @@ def rows(net: Network) -> Tensor:
     for _ in range(net.choice(2, 2, 3)):
         name = net.operator(made[0].dtype, "sum", "max")
         statistic = net.call(name, net.choice(made[-1], *made), axis=[-1], keepdims=True)
-        x = net.call("multiply", made[-1], _moved(net, statistic) if net.flag(0.2) else statistic)
-        if net.flag(0.7):
+        x = _moved(net, made[-1]) if net.flag(0.3) else made[-1]
+        x = net.call("multiply", x, _moved(net, statistic) if net.flag(0.2) else statistic)
+        if net.flag(0.5):
             x = net.call("subtract", x, _moved(net, net.choice(x, x, statistic, *made)))
         made.append(x)
         if net.flag(0.2):
