@@ -187,12 +187,16 @@ def rows(bench: Bench) -> Iterator[Row]:
         module, args = _prepared(work, SHORT)
         program = tw.compile(module, threads=1)
         short = partial(program, *args)
-        yield bench.compare(title, short, {"the function": partial(program["f"], *args)}, at_most=4)
+        short_function = partial(program["f"], *args)
+        yield bench.compare(title, short, {"the function": short_function}, at_most=4)
         if name in LOOPS:
             long_module, long_args = _prepared(work, LONG)
-            long = partial(tw.compile(long_module, threads=1), *long_args)
+            long_program = tw.compile(long_module, threads=1)
+            long, function = (partial(long_program[name], *long_args) for name in ("main", "f"))
             title, peer, times = f"{title}, {LONG:,} turns", f"10 x {SHORT:,} turns", LONG / SHORT
-            ours, theirs = bench.method.race(long, short)
-            yield Row(title, ours, peer, theirs * times, at_most=1.5)
+            ours, theirs, alone, before = bench.method.race(long, short, function, short_function)
+            yield Row(title, ours, "the function", alone, at_most=4)
+            note = f"the function: {alone / before / times:.2f}"
+            yield Row(f"{title}, growth", ours, peer, theirs * times, at_most=1.5, note=note)
             ours, theirs = _least_memory(long_module, long_args), _least_memory(module, args)
             yield Row(f"{title}, memory", ours, peer, theirs * times, at_most=1.2, unit="B")

@@ -87,9 +87,16 @@ class _Planner:
             return output not in arenas and donor not in arenas and donor.type == output.type
 
         donors: dict[Register, Register] = {}
+        holders: dict[Register, Register] = {}  # A field is shared for as long as its holder lives.
+        dead: set[Register] = set()
         for position in stretch:
-            if isinstance(call := self.code[position], op.CallKernel):
-                donors.update(self.placer.updates(call, self.liveness.dying[position], can_recycle))
+            it, dying = self.code[position], self.liveness.dying[position]
+            dead.update(dying)
+            if isinstance(it, op.GetField):
+                holders[it.dst] = it.src
+            elif isinstance(it, op.CallKernel):
+                alone = [each for each in dying if holders.get(each, each) in dead]
+                donors.update(self.placer.updates(it, alone, can_recycle))
         return self._rewritten(code, arenas, donors)
 
     def _local_buffers(self, stretch: range) -> list[Register]:

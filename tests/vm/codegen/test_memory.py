@@ -117,3 +117,10 @@ def test_no_arena_is_held_across_a_recursive_call():
     before = itertools.takewhile(lambda each: not isinstance(each, op.Call), code)
     assert arenas
     assert arenas <= {each.src for each in before if isinstance(each, op.Release)}
+
+
+def test_a_field_of_a_tuple_that_lives_on_is_passed_over_for_an_input_that_dies():
+    program = """
+    def @main(%p: (Tensor[(8), float32],), %x: Tensor[(8), float32]) { (%p.0 * %x, %p) }"""
+    (recycle,) = instructions(program, op.Recycle)
+    assert recycle.donor.name == "x"
