@@ -84,7 +84,7 @@ share:
   store i32 2, ptr %donor->count
   ret ptr %donor
 fresh:
-  %tensor = call ptr @tw_new_tensor(ptr %context, i64 %rank, ptr %donor->shape, i64 %item_size) noinline
+  %tensor = call ptr @tw_new_tensor(ptr %context, i64 %rank, ptr %donor->shape, i64 %item_size) noinline cold
   ret ptr %tensor
 }
 
@@ -97,7 +97,7 @@ give_back:
   call void @deallocate(ptr %context, ptr %object)
   ret void
 share:
-  call void @tw_share_children(ptr %context, ptr %object)
+  call void @tw_share_children(ptr %context, ptr %object) cold
   ret void
 }
 
