@@ -47,10 +47,10 @@ USUAL = Rota(
     (Kind.LANGUAGE, Kind.NETWORK, Kind.THEME, Kind.LANGUAGE),
     hasty=(
         Kind.LANGUAGE,
-        *[Kind.THEME] * 5,
+        *[Kind.THEME] * 6,
         *[Kind.FOR_C] * 3,
         *[Kind.NETWORK] * 7,
-        *[Kind.MINIATURE] * 14,
+        *[Kind.MINIATURE] * 18,
         *[Kind.QUANTISED] * 2,
         *[Kind.FOR_AVX2] * 2,
         Kind.GRADIENT,

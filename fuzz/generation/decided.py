@@ -19,11 +19,22 @@ def @head(%x: Tensor[(n), int32]) -> Tensor[(?), int32] { reshape(%x, [2, -1])[0
 
 
 def decided(rng: Random) -> Sample:
-    params = f"%x: Tensor[({rng.randint(1, 4)}), int32], %y: Tensor[(n), int32], %k: int32"
-    bodies = rng.sample(_bodies(rng), _DRAWN)
-    functions = "".join(f"def @f{n}({params}) {{ {body} }}\n" for n, body in enumerate(bodies))
-    main = "def @main(%k: int32) { %k }\n"
-    return Sample(_HELPERS + functions + main, {"k": np.array(1, "int32")})
+    """The first is `@main`, which is all that an export has."""
+    inputs = {name: np.arange(rng.randint(1, 4), dtype="int32") for name in "xy"}
+    params = f"%x: Tensor[({len(inputs['x'])}), int32], %y: Tensor[(n), int32], %k: int32"
+    names = ["main", *(f"f{number}" for number in range(1, _DRAWN))]
+    bodies = zip(names, rng.sample(_bodies(rng), _DRAWN), strict=True)
+    functions = "".join(f"def @{name}({params}) {{ {body} }}\n" for name, body in bodies)
+    return Sample(_HELPERS + functions, inputs | {"k": np.array(rng.randint(0, 3), "int32")})
+
+
+def doomed(rng: Random) -> Sample:
+    """It fails on some paths or on all, with a result that is static."""
+    failure = rng.choice(("%x[3 + 1]", "sum((@vague(%x): Tensor[(2), int32]))", "%x[%k + 3]"))
+    body = rng.choice((failure, failure, f"if (%k > 1) {{ {failure} }} else {{ %k }}"))
+    text = f"{_HELPERS}def @main(%x: Tensor[(3), int32], %k: int32) {{ (%x + 1, {body}) }}\n"
+    given = [{"x": np.arange(3, dtype="int32"), "k": np.array(k, "int32")} for k in (2, -1)]
+    return Sample(text, given[0], given[1:])
 
 
 def _bodies(rng: Random) -> list[str]:
@@ -59,6 +70,7 @@ def _bodies(rng: Random) -> list[str]:
         f"match ({made()}) {{ Box(_, Line(%a, _)) => %a, Line(%a, %b) => %a - %b, _ => 5 }}",
         f"where({known}, %k, %y) - where({known}, %x[0] + %y, 3)",
         f"concatenate(({parts}))",
+        f"(arange(1 + {size()}, 3 * {size()}), random.permutation(%k, 1 + {size()}))",
         f"%y[:{rng.choice(('', 'n'))}][None, :][:, ::{rng.choice((1, 1, -1))}] + %k",
         f"let %unused = if (%k % 2 == 0) {{ %y[%k % 5] }} else {{ {size()} }}; %x",
         f"let %unused = match ({made()}) {{ Line(%a, _) => %y[%a % 3], _ => 0 }}; %k",

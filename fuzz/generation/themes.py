@@ -9,7 +9,7 @@ import numpy as np
 
 from twinvm.base.floatenv import ieee_environment
 from twinvm.fuzz.generation import functions, structures
-from twinvm.fuzz.generation.decided import decided
+from twinvm.fuzz.generation.decided import decided, doomed
 from twinvm.fuzz.generation.draft import BOOL, INT, Draft, Local, Scope, Style, listed, tupled
 from twinvm.fuzz.generation.extensions import exchange, spread
 from twinvm.fuzz.generation.flow import static_flow
@@ -253,10 +253,11 @@ THEMES: tuple[Theme, ...] = (
     *(data_for_the_host, custom_kernel, recursion, slipping_kernel, marathon),
     *(known_values, tree_recursion, externals, control, closures_for_the_host, stateful),
     *(decided, continuations, gapped_readers, nested_state, decided, gapped_readers),
+    *(custom_kernel, marathon, slipping_kernel, sizes, custom_kernel, recursion),
 )
 THEMES_FOR_C: tuple[Theme, ...] = (
     *(static_flow, data_for_the_host, static_flow, stateful, static_flow, control, stateful),
-    *(network, data_for_the_host, static_flow, network, nested_state),
+    *(network, data_for_the_host, static_flow, network, nested_state, doomed),
 )
 
 

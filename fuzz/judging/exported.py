@@ -33,9 +33,9 @@ from twinvm.interp.interpreter import Interpreter
 from twinvm.ir import dims
 from twinvm.ir.dtypes import Array
 from twinvm.ir.module import INITIAL_STATE, Module
-from twinvm.ir.nodes import holds_function
+from twinvm.ir.nodes import DataType, field_types, holds_function
 from twinvm.ir.ops.custom_calls import ExternalCall
-from twinvm.ir.types import TensorType, TupleType, components, type_symbols
+from twinvm.ir.types import AdtType, TensorType, TupleType, components, type_symbols
 from twinvm.ir.values.data import Value, tensors
 from twinvm.ir.values.program import Callee, Program
 from twinvm.ir.values.routes import keeps_state
@@ -44,6 +44,7 @@ from twinvm.ir.walk import all_bindings
 from twinvm.vm.compiler import Compilation
 from twinvm.vm.export.exporter import Export, export_function
 from twinvm.vm.export.flatten import SIZE
+from twinvm.vm.export.ports import DataPort
 from twinvm.vm.llvm.objects import Effort
 
 _ERRORS = {
@@ -125,7 +126,7 @@ class ExportedProgram(Program):
                     raise
         else:
             export = hosted()
-        _check_names(export, signature, first)
+        _check_interface(export, signature, sizes, first)
         folder = Path(tempfile.mkdtemp(dir=self._folder))
         return export, Driver.built([export], folder, more=_state_check(export, first))
 
@@ -137,8 +138,15 @@ def _sizes_in(signature: Signature, arguments: Arguments) -> Mapping[str, int]:
     return {}
 
 
-def _check_names(export: Export, signature: Signature, first: Sequence[Array]) -> None:
-    """Those that the manual promises. The driver passes its arguments by position."""
+def _check_interface(
+    export: Export, signature: Signature, sizes: Mapping[str, int], first: Sequence[Array]
+) -> None:
+    """What the manual promises. The driver would follow whatever ports the export has."""
+    for port in (*export.inputs, *export.outputs):
+        if port.path in [SIZE + name for name in sizes]:
+            raise InternalError(f"the header asks for `{port.path}`, which was fixed")
+        if isinstance(port, DataPort) and _holds_only_tensors(export.spreader.types, port.type):
+            raise InternalError(f"the record {port.type} is not flattened")
     state = export.outputs[len(export.outputs) - len(first) :]
     wanted = [
         f"in_{name}"
@@ -154,6 +162,12 @@ def _check_names(export: Export, signature: Signature, first: Sequence[Array]) -
         raise InternalError("the header defines a macro twice")
     if not state and f"{export.name}_initial_state" in declared:
         raise InternalError("the header gives a first state to a function that keeps none")
+
+
+def _holds_only_tensors(types: Mapping[str, DataType], record: AdtType) -> bool:
+    only, *others = types[record.name].constructors
+    fields = field_types(types, only, record)
+    return not others and all(isinstance(field, TensorType) for field in fields)
 
 
 def _state_check(export: Export, first: Sequence[Array]) -> str:

@@ -33,7 +33,7 @@ _ENDLESS = 1 << 30
 _BRIEF = Limits(timeout=0.001, memory=64 << 20)
 _SECONDS_TO_STOP = 1
 _MAY_END_A_RUN = (
-    *(op.Allocate, op.Recycle, op.Append, op.Compact),
+    *(op.Allocate, op.Recycle, op.Reshape, op.Append, op.Compact),
     *(op.CallKernel, op.CallExternal, op.Call, op.CallClosure, op.TailCall, op.TailCallClosure),
     *(op.Require, op.Check, op.Fail),
 )

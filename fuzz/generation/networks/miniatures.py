@@ -33,6 +33,7 @@ from twinvm.fuzz.generation.networks.products import (
     folded,
     narrow_table,
 )
+from twinvm.fuzz.generation.networks.ranges import decoded
 from twinvm.fuzz.generation.networks.rearranging import (
     buffers,
     framed,
@@ -40,6 +41,7 @@ from twinvm.fuzz.generation.networks.rearranging import (
     permuted,
     planes,
     rows,
+    short_maps,
     updates,
 )
 from twinvm.fuzz.generation.networks.reductions import Normalisation, Statistics, dot_products
@@ -105,7 +107,12 @@ def packed_product(net: Network) -> Tensor:
 def coded_product(net: Network) -> Tensor:
     """Weights of a few bits each, whose range the compiler must work out."""
     depth, columns = net.size(33, 50), net.size(33, 50)
-    weights = coded_weights(net, (depth, columns), 1, net.constant)
+    if net.flag(0.7):
+        weights = coded_weights(net, (depth, columns), 1, net.constant)
+    else:  # Integers, two to a byte.
+        codes = net.constant(net.random((depth, columns), "uint8"))
+        weights = decoded(net, net.call("repeat", codes, repeats=2, axis=net.choice(0, 1)))
+    depth = weights.shape[0]
     return net.call("matmul", net.data((net.length(1, 8), depth), weights.dtype), weights)
 
 
@@ -228,9 +235,24 @@ def one_pixel(net: Network) -> Tensor:
     return layer(net, x, Contraction("nn.conv2d", weights, chain, -1, attributes, 1, narrow=0.5))
 
 
+def far_apart(net: Network) -> Tensor:
+    """Its few windows lie in more padding than memory could hold."""
+    rank, gap = net.choice(2, 2, 3), net.size(20_000, 60_000)
+    x = net.data([1, net.size(1, 4), *[net.size(2, 3)] * rank], net.dtype("float32", "int32"))
+    groups = net.choice(1, 1, x.shape[1])
+    weights = net.parameter([2 * groups, x.shape[1] // groups, *[2] * rank], x.dtype)
+    return net.call(f"nn.conv{rank}d", x, weights, strides=gap, padding=gap, groups=groups)
+
+
 def in_order(net: Network, operators: tuple[str, ...]) -> Tensor:
     shape = (net.choice(*TINY), (2, 9), net.choice(*SMALL))
     return Statistics(shape, (net.choice(0, 1, 2, 2),), operators)(net)
+
+
+def whole_blocks(net: Network) -> Tensor:
+    """Rows that end with a block or with a thread's share, or just after."""
+    length = net.choice(1024, 2048, 3072, 5 * 16384) + net.choice(0, 0, 0, 1)
+    return Statistics(((1, 3), (length, length)), (1,), ("sum", "sum", "max"))(net)
 
 
 def reduction(net: Network) -> Tensor:
@@ -273,9 +295,9 @@ _TURNS: dict[Model, int] = {
     Several(scalar_results, 2): 1,
     two_products: 1,
     # Narrow weights
-    Several(narrow_product, 2, views=0.2): 3,
+    Several(narrow_product, 2, views=0.2): 4,
     Several(narrow_filters, 2, views=0.2): 2,
-    Several(coded_product, 2): 2,
+    Several(coded_product, 2): 4,
     Several(packed_product, 2): 3,
     Several(sliced_weights, 2): 1,
     narrow_table: 1,
@@ -284,20 +306,24 @@ _TURNS: dict[Model, int] = {
     Several(convolution, 2): 4,
     Several(depthwise, 2, views=0.1): 1,
     Several(one_pixel, 2, views=0.1, dynamic=1): 1,
+    Several(far_apart, 2, dynamic=0): 1,
     Several(_LONG_WINDOWS, 2, views=0.3): 1,
     attrs.evolve(_LONG_WINDOWS, pixels=(2, 9), is_transposed=True): 1,
     Several(_ALL_PADDING, 1, views=0.3, dynamic=0): 2,
     # Reductions
     Several(reduction, 2): 2,
     Several(Statistics(((1, 5), (1000, 3100)), (1,), ("sum",)), 1, views=0.2): 2,
+    Several(whole_blocks, 1, views=0.1, dynamic=0.2): 1,
+    Several(Statistics(((33, 300), (33, 80)), (0,)), 1, views=0.2): 1,
     Several(rows, 2, dynamic=0.7): 3,
     Several(planes, 2): 2,
     Several(_SOFTMAX, 1, views=0.2, dynamic=1): 2,
-    Several(dot_products, 1, views=0.2): 3,
+    Several(dot_products, 2, views=0.2): 3,
     partial(in_order, operators=("argsort",)): 2,
     partial(in_order, operators=("cumsum", "cumprod")): 1,
     # Movement and memory
     Several(index_maps, 5): 4,
+    Several(short_maps, 7): 3,
     Several(permuted, 2, dynamic=0.7): 2,
     Several(framed, 1, dynamic=1): 1,
     MOVEMENT["shuffles"]: 1,
@@ -309,7 +335,7 @@ _TURNS: dict[Model, int] = {
     updates: 2,
     growing_cache: 3,
     # Arithmetic
-    narrow_values: 2,
+    Several(narrow_values, 2): 2,
     _REAL_EDGES: 1,
     partial(edge_values, among=dtypes.INTEGER): 1,
     Several(quantised_activations, 1, views=0.2): 1,
@@ -333,6 +359,8 @@ AVX2_MINIATURES: tuple[Model, ...] = (
     Several(attrs.evolve(_SMALL_BYTES, depth=(60, 300), columns=(20, 130)), 1, views=0.1),
     Several(attrs.evolve(_SPARSE_ROWS, depth=(8, 30), links=4), 2, views=0.2),
     Several(attrs.evolve(_SPARSE_PIXELS, pixels=(4, 16), taps=(2, 3)), 1, views=0.3),
+    Several(attrs.evolve(_SMALL_BYTES, rows=(1, 5), depth=(20_500, 23_000), columns=(9, 40)), 1, 0),
+    Several(attrs.evolve(_SPARSE_ROWS, rows=(65, 140), depth=(4, 10)), 1, views=0.1),
     Several(attrs.evolve(_BY_VECTOR, across=0, columns=(8, 40)), 2, views=0.1),
 )
 """Only a CPU with AVX2, and nothing wider, takes the paths that they aim at."""

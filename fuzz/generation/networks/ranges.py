@@ -49,6 +49,9 @@ def decoded(net: Network, codes: Tensor) -> Tensor:
         x, values = net.call(name, x, net.constant(operand, wide)), function(values, operand)
     low, high = int(values.min()), int(values.max())
     bits = next(n for n in (2, 4, 8, 16) if high - low <= 1 << n)
+    if net.flag(0.25):  # Wholly to one side of 0, where so few bits would not hold it.
+        first = net.choice(1, 1, 2, -2, -3) * (1 << min(bits, 8) - 1)
+        return net.call("add", x, net.constant(first - low, wide))
     return moved_to_an_edge(net, x, low, high, min(bits, 8)) if net.flag(0.8) else x
 
 

@@ -96,6 +96,15 @@ def index_maps(net: Network) -> Tensor:
     return x
 
 
+def short_maps(net: Network) -> Tensor:
+    """With so few axes, each step acts on what the last one did."""
+    shape = [*[net.choice(1, 2, 3)] * net.flag(0.4), net.length(3, 9, chance=0.6)]
+    x = net.data(shape, net.dtype("int32"))
+    for _ in range(net.choice(2, 3, 3)):
+        x = net.choice(_cut, _cut, _bordered, _bordered, _repeated, _regrouped, transposed)(net, x)
+    return x
+
+
 def permuted(net: Network) -> Tensor:
     """Any order of several axes, of which most are long enough to be turned over in squares."""
     spans = [net.choice((8, 10), (8, 18), (8, 10), (1, 3)) for _ in range(3)]
@@ -210,7 +219,7 @@ def updates(net: Network) -> Tensor:
     dtype = net.dtype("int32", "float32", *dtypes.NARROW)
     made = [net.call("negative", net.data((net.length(2, 4), net.choice(1, 3, 9)), dtype))]
     for _ in range(net.choice(2, 3, 3)):
-        table, count = made[-1], net.choice(1, 1, 3)
+        table, count = made[-1], net.choice(1, 1, 2, 2, 3)
         places, read = (_indices(net, count, 2) for _ in range(2))
         rows = net.call("take", net.choice(made[0], *made), read, axis=0)
         if dtype in dtypes.NARROW and net.flag(0.4):  # The program widens it, and not the operator.

@@ -77,8 +77,11 @@ def _as_factors(net: Network, x: Tensor) -> Tensor:
 
 def dot_products(net: Network) -> Tensor:
     shape = [net.size(2, 3)] * net.flag(0.3) + [net.length(14, 200), net.length(2, 1300, 0.5)]
+    axes = net.choice([-1], [-1], [-2, -1])
+    if len(axes) > 1:  # The vector serves each of several runs.
+        shape[-1:] = [net.size(2, 3), net.size(9, 100)]
     rows = viewed(net, net.random(shape, net.dtype("float32", "float64")), net.input)
-    return net.call("sum", net.call("multiply", rows, net.data(shape[-1:], rows.dtype)), axis=[-1])
+    return net.call("sum", net.call("multiply", rows, net.data(shape[-1:], rows.dtype)), axis=axes)
 
 
 def grouped_normalisation(net: Network) -> Tensor:
@@ -106,7 +109,6 @@ REDUCTIONS: dict[str, Model] = {
     "normalised columns": Normalisation((20, 300), (9, 100), axis=-2),
     "rows of several blocks": Statistics(((4, 40), (250, 4200)), (1,)),
     "few long rows": Statistics(((1, 3), (45_000, 100_000)), (1,)),
-    "rows of whole blocks": Statistics(((1, 5), (49_152, 49_152)), (1,), ("sum", "mean")),
     "tall columns": Statistics(((1, 2), (250, 1400), (20, 90)), (1,)),
     "wide columns": Statistics(((33, 70), (1030, 2600)), (0,)),
     "few rows": Statistics(((2, 32), (2000, 6000)), (0,)),

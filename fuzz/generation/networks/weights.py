@@ -32,7 +32,9 @@ def _small_floats(net: Network, shape: Sizes, deviation: float, store: Store) ->
 def _scaled(net: Network, shape: Sizes, deviation: float, store: Store) -> Tensor:
     codes, axis = store(net.random(shape, net.dtype("int8", "uint8"))), _axis(net, shape)
     channels = net.choice((), (shape[axis],), (shape[axis],))
-    scale = net.constant(net.random(channels, "float32", deviation / 74))
+    scales = net.random(channels, "float32", deviation / 74)
+    # One channel may overflow as it is widened.
+    scale = net.constant(net.planted(scales, 1e37) if net.flag(0.2) and channels else scales)
     middle = 128 * (codes.dtype == "uint8")
     spread = net.choice(0, 1)
     points = random_integers(net.values, net.choice((), channels), middle - spread, middle + spread)
@@ -43,7 +45,7 @@ def _scaled(net: Network, shape: Sizes, deviation: float, store: Store) -> Tenso
 
 def _in_blocks(net: Network, shape: Sizes, deviation: float, store: Store) -> Tensor:
     """A scale for each block along one axis, which some of the other axes share."""
-    axis, block = net.choice(1, _axis(net, shape)), net.choice(2, 3, 4, 8, 16)
+    axis, block = net.choice(1, _axis(net, shape)), net.choice(2, 3, 4, 8, 16, 32, 256, 256)
     counts = [size if net.flag(0.4) else 1 for size in shape]
     counts[axis] = -(-shape[axis] // block)
     scales = net.constant(net.random(counts, "float32", deviation / 74))
@@ -93,11 +95,12 @@ def packed_weights(
 
 
 def _adjusted(net: Network, real: Tensor) -> Tensor:
-    """Often by one more step, which may or may not be one that packing can take ahead."""
-    if net.flag(0.65):
-        return real
-    name, amount = net.choice(("divide", 3), ("multiply", 0.7), ("add", 0.01), ("subtract", 0.01))
-    return net.call(name, real, net.constant(amount, real.dtype))
+    """Often by a step or two more, which may or may not be those that packing can take ahead."""
+    steps = ("divide", 3), ("multiply", 0.7), ("add", 0.01), ("subtract", 0.01)
+    for _ in range(net.choice(0, 0, 0, 0, 1, 1, 2)):
+        name, amount = net.choice(*steps)
+        real = net.call(name, real, net.constant(amount, real.dtype))
+    return real
 
 
 def _axis(net: Network, shape: Sizes) -> int:
