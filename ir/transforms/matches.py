@@ -98,7 +98,7 @@ class _Parts:
     def _field(self, subject: Atom, index: int) -> Var:
         if (subject, index) not in self.projections:
             assert isinstance(subject.type, TupleType)
-            var = Var("", subject.type.fields[index])
+            var = Var("", subject.type.fields[index], span=subject.span)
             self.projections[subject, index] = Binding(var, nodes.Project(subject, index))
         return self.projections[subject, index].var
 
@@ -144,7 +144,7 @@ class _Matcher:
     ) -> nodes.Clause:
         assert isinstance(subject.type, AdtType)
         types = field_types(self.module.types, constructor, subject.type)
-        fields = [Var("", type_) for type_ in types]
+        fields = [Var("", type_, span=self.span) for type_ in types]
         parts = _Parts()
         remaining = [row.past(subject) for row in rows]
         for row, rest in zip(rows, remaining, strict=True):

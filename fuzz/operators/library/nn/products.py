@@ -15,6 +15,7 @@ from twinvm.ir.dtypes import FLOAT, Array, is_float
 
 LONGEST_CHAIN = 2000
 """The interpreter takes a step in Python for each link."""
+_ULPS = 16
 
 
 def draw_out_dtype(draw: Draw) -> dict[str, str]:
@@ -32,9 +33,15 @@ def bilinear_formula(*names: str) -> Callable[[Callable[..., Any]], None]:
             return contracted(partial(compute, **attributes), a, b)
 
         def size(a: Array, b: Array, out_dtype: str | None, **attributes: Any) -> Any:
-            return compute(np.abs(a, dtype="float64"), np.abs(b, dtype="float64"), **attributes)
+            a, b = (np.abs(each, dtype="float64") for each in (a, b))
+            sums = compute(a, b, **attributes)
+            if not all(np.all(each == each.flat[:1]) for each in (a, b) if each.size):
+                return sums
+            # Equal terms may all round the same way, by half an ulp each, where others cancel.
+            terms = compute(np.ones_like(a), np.ones_like(b), **attributes)
+            return sums * np.maximum(terms / 2 / _ULPS, 1)
 
-        formula(*names, ulps=16, scale=size, edges=Edges.NONFINITE)(in_out_dtype)
+        formula(*names, ulps=_ULPS, scale=size, edges=Edges.NONFINITE)(in_out_dtype)
 
     return declare
 
