@@ -27,7 +27,7 @@ from twinvm.fuzz.generation.programs import Sample, generate
 from twinvm.fuzz.generation.themes import THEMES, THEMES_FOR_C, generate_on_a_theme
 from twinvm.fuzz.judging.against import AnySetup, judge_any
 from twinvm.fuzz.judging.oracles import Fault, Verdict, judge, with_derivatives
-from twinvm.fuzz.judging.setups import ANY_CPU, WITH_AVX2, WITH_DOT_PRODUCTS, VmSetup
+from twinvm.fuzz.judging.setups import ANY_CPU, FOR_BYTES, WITH_AVX2, VmSetup
 from twinvm.fuzz.judging.survey import ModelWanted, is_fit
 from twinvm.fuzz.judging.tally import Tally
 from twinvm.fuzz.others.engines import ExternalEngine
@@ -41,7 +41,7 @@ _MINIATURES = {
     Kind.QUANTISED: QUANTISED_MINIATURES,
     Kind.FOR_AVX2: AVX2_MINIATURES,
 }
-_CPUS = {Kind.QUANTISED: WITH_DOT_PRODUCTS, Kind.FOR_AVX2: WITH_AVX2}
+_CPUS = {Kind.QUANTISED: FOR_BYTES, Kind.FOR_AVX2: WITH_AVX2}
 _CACHE_BYTES = 16 << 20
 _ATTEMPTS = 100
 _MOST_NODES = (150, 150, 20, 20, 20, 20, 20, 20)

@@ -30,7 +30,11 @@ _OTHER_TRIPLES = {
 """CPUs that between them have each width of vector, and each kind of dot product."""
 ANY_CPU = (*_OTHER_TRIPLES, "neoverse-n1", *[None] * 10)
 """None is this one."""
-WITH_DOT_PRODUCTS = (*["alderlake", "cascadelake", "neoverse-n1"] * 2, "x86-64-v4", "x86-64", None)
+FOR_BYTES = (
+    *["alderlake", "cascadelake", "neoverse-n1", "x86-64-v3"] * 2,
+    *("x86-64-v4", "x86-64", None),
+)
+"""Most have dot products."""
 WITH_AVX2 = ("x86-64-v3",)
 _BASELINES = ("x86-64", "generic")
 """What a bare triple stands for."""
