@@ -98,14 +98,21 @@ def _convolve(
     taps, depth = weights.shape[:-2], x.shape[-1] // groups
     width = weights.shape[-1] if weights.shape[-1] != depth else weights.shape[-2] // groups
     weights = weights.reshape(*taps, groups, width, depth).mT
-    x = np.pad(x, [(0, 0), *sides(padding, len(space)), (0, 0)])
     steps = per_axis(strides, len(space)), per_axis(dilation, len(space))
-    axes = zip(x.shape[1:-1], taps, *steps, strict=True)
-    size = [len(range(0, n - (k - 1) * d, s)) for n, k, s, d in axes]
-    result = np.zeros((len(x), *size, groups * width), x.dtype)
+    read = list(map(_places_read, x.shape[1:-1], taps, sides(padding, len(space)), *steps))
+    x = np.pad(x, [(0, 0), *[(0, 1)] * len(space), (0, 0)])
+    result = np.zeros((len(x), *map(len, read), groups * width), x.dtype)
     for tap in np.ndindex(taps):
-        result += _mix(x[:, *tap_slices(tap, size, strides, dilation)], weights[tap], groups)
+        places: Any = np.ix_(*(each[:, at] for each, at in zip(read, tap, strict=True)))
+        result += _mix(x[:, *places], weights[tap], groups)
     return rearranged(result, f"N{space}C", out_layout or data_layout)
+
+
+def _places_read(length: int, taps: int, border: Any, stride: int, dilation: int) -> Array:
+    """By window and tap. All the padding, which may be vast, is one zero at `length`."""
+    starts = np.arange(-border[0], length + border[1] - (taps - 1) * dilation, stride)
+    places = starts[:, None] + np.arange(taps) * dilation
+    return np.where((places >= 0) & (places < length), places, length)
 
 
 @bilinear_formula(*_TRANSPOSED)
