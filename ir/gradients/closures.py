@@ -136,5 +136,9 @@ class StoredClosures:
     def finish(self) -> None:
         for family in self._families.values():
             code, result = Code(self._additions, self._additions.span), family.signature.result
-            chosen = code.bind(nodes.Match(family.params[0], tuple(family.clauses)), result)
+            if family.clauses:
+                chosen = code.bind(nodes.Match(family.params[0], tuple(family.clauses)), result)
+            else:  # None is ever made, so none is called. But a type needs a constructor.
+                self._additions.define_type(family.type.name, {self._additions.name("Never"): []})
+                chosen = code.call(family.applier, family.params, result)
             self._additions.define(family.applier, family.params, code.block(chosen), result)

@@ -1,9 +1,12 @@
-"""Rounding to whole numbers without libm, for processors that have no instruction for it."""
+"""Rounding to whole numbers without libm, for processors that have no instruction for it.
+
+Their extrema are written out too, as LLVM 22 aborts on those of a float64.
+"""
 
 import re
 from string import Template
 
-_INTRINSIC = re.compile(r"@llvm\.(trunc|floor|ceil|rint)\.(\w+)\(")
+_INTRINSIC = re.compile(r"@llvm\.(trunc|floor|ceil|rint|minimum|maximum)\.(\w+)\(")
 
 # Adding and then subtracting the least power of two whose neighbours are all whole rounds to even.
 _ROUTINES = Template("""
@@ -33,6 +36,27 @@ define internal $T @export.trunc.$f($T %x) nounwind {
   %size = call $T @llvm.fabs.$f($T %x)
   %floor = call $T @export.floor.$f($T %size)
   %result = call $T @llvm.copysign.$f($T %floor, $T %x)
+  ret $T %result
+}
+
+define internal $T @export.minimum.$f($T %a, $T %b) nounwind {
+  %is_less = fcmp olt $T %a, %b
+  %is_equal = fcmp oeq $T %a, %b
+  %sign = call $T @llvm.copysign.$f($T $one, $T %a)
+  %is_negative = fcmp olt $T %sign, $one
+  %is_nan = fcmp uno $T %a, %a
+  %wins_a_tie = and $B %is_equal, %is_negative
+  %is_least = or $B %is_less, %wins_a_tie
+  %wins = or $B %is_least, %is_nan
+  %result = select $B %wins, $T %a, $T %b
+  ret $T %result
+}
+
+define internal $T @export.maximum.$f($T %a, $T %b) nounwind {
+  %mirrored_a = fneg $T %a
+  %mirrored_b = fneg $T %b
+  %least = call $T @export.minimum.$f($T %mirrored_a, $T %mirrored_b)
+  %result = fneg $T %least
   ret $T %result
 }
 """)

@@ -353,3 +353,14 @@ def test_a_size_that_turns_out_to_be_0_is_not_printed_as_a_code_of_reshape():
 def test_the_text_of_a_derivative_reads_back_as_the_same_module(name):
     type_, _, *text = PROGRAMS[name]
     assert printing_mismatch(module_of(type_, *text)) is None
+
+
+def test_a_derivative_may_call_a_kind_of_closure_that_is_never_made():
+    text = """
+    def @f(%x: float32, %g: Option[fn (float32) -> float32]) {
+      match (%g) { Some(%h) => %h(%x), None => %x * %x } }
+    def @main(%x: float32) {
+      let %f = fn (%y) { @f(%y, if (%y > 0) { None } else { None }) };
+      (grad(%f)(%x), jvp(%f, %x, 1.0).1) }"""
+    module = tw.parse(str(tw.parse(text)))
+    assert tw.interpret(module)(3) == tw.compile(module)(3) == (6, 6)
