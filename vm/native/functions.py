@@ -14,6 +14,7 @@ import attrs
 from twinvm.base.errors import RunError, ShapeError
 from twinvm.base.source import Span
 from twinvm.ir import dtypes
+from twinvm.ir.types import TensorType
 from twinvm.vm.boundary.failures import Blank, Site
 from twinvm.vm.boundary.interface import Interface
 from twinvm.vm.bytecode import instructions as op
@@ -121,7 +122,8 @@ class _Translator:
 
     def _release(self, it: op.Release | op.Reshape) -> None:
         if not self.registers.is_constant(it.src):
-            function = "tw_take_apart" if it in self.dismantling else "release"
+            usual = "tw_release_tensor" if isinstance(it.src.type, TensorType) else "release"
+            function = "tw_take_apart" if it in self.dismantling else usual
             self.writer.call(function, [CONTEXT, self.registers.read(it.src)])
 
     # Tensors

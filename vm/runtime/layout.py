@@ -9,7 +9,7 @@ from ctypes import Structure, c_int32, c_int64, c_uint8, c_uint64
 
 WORD = 8
 ALIGNMENT = 64
-"""Of blocks, and of the elements of every tensor that the runtime allocates."""
+"""Of blocks, and of the elements of a tensor that the runtime allocates, unless they take less."""
 GRANULE = 16
 LARGEST_SMALL = 2048
 """Objects up to this size are carved from chunks. Larger ones get a block each."""

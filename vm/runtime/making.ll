@@ -3,19 +3,25 @@
 
 ; A tuple, constructor value or closure of `%bytes` bytes, header included.
 define ptr @tw_new(ptr %context, i64 %bytes, i32 %tag, i32 %children) nounwind {
-  %object = call ptr @allocate(ptr %context, i64 %bytes, i64 $GRANULE)
-  %failed = icmp eq ptr %object, null
-  br i1 %failed, label %done, label %fill
+entry:
+  %small = call ptr @allocate_small(ptr %context, i64 %bytes, i64 $GRANULE)
+  %none = icmp eq ptr %small, null
+  br i1 %none, label %ask, label %fill
+ask:
+  %fresh = call ptr @tw_allocate_fresh(ptr %context, i64 %bytes, i64 $GRANULE)
+  %failed = icmp eq ptr %fresh, null
+  br i1 %failed, label %refuse, label %fill
+refuse:
+  ret ptr null
 fill:
+  %object = phi ptr [ %small, %entry ], [ %fresh, %ask ]
   store i32 1, ptr %object->count
   store i32 %tag, ptr %object->tag
   store i32 %children, ptr %object->children
-  br label %done
-done:
   ret ptr %object
 }
 
-; A tensor whose elements are uninitialised.
+; A tensor whose elements are uninitialised. A short one is not worth padding to a cache line.
 define ptr @tw_new_tensor(ptr %context, i64 %rank, ptr %shape, i64 %item_size) nounwind {
 entry:
   %bytes = call i64 @bytes_of(ptr %context, i64 %rank, ptr %shape, i64 %item_size)
@@ -24,21 +30,30 @@ entry:
 refuse:
   ret ptr null
 measure:
-  %poison = load i64, ptr %context->poison
-  %guarded = icmp ne i64 %poison, $NO_POISON
-  %guard = select i1 %guarded, i64 $GUARD, i64 0
   %bare_header = call i64 @tensor_header_bytes(i64 %rank)
-  %aligned_header = call i64 @round_up(i64 %bare_header, i64 $ALIGNMENT)
-  %header = add i64 %aligned_header, %guard
+  %is_short = icmp ult i64 %bytes, $ALIGNMENT
+  %alignment = select i1 %is_short, i64 $GRANULE, i64 $ALIGNMENT
+  %header = call i64 @round_up(i64 %bare_header, i64 %alignment)
   %total = add i64 %header, %bytes
-  %tensor = call ptr @allocate(ptr %context, i64 %total, i64 $ALIGNMENT)
-  %failed = icmp eq ptr %tensor, null
+  %small = call ptr @allocate_small(ptr %context, i64 %total, i64 %alignment)
+  %none = icmp eq ptr %small, null
+  br i1 %none, label %ask, label %fill
+ask: ; With poison on, nothing is small.
+  %poison = load i64, ptr %context->poison
+  %is_guarded = icmp ne i64 %poison, $NO_POISON
+  %guard = select i1 %is_guarded, i64 $GUARD, i64 0
+  %guarded_header = add i64 %header, %guard
+  %guarded_total = add i64 %total, %guard
+  %fresh = call ptr @tw_allocate_fresh(ptr %context, i64 %guarded_total, i64 %alignment)
+  %failed = icmp eq ptr %fresh, null
   br i1 %failed, label %refuse, label %fill
 fill:
+  %tensor = phi ptr [ %small, %measure ], [ %fresh, %ask ]
+  %start = phi i64 [ %header, %measure ], [ %guarded_header, %ask ]
   store i32 1, ptr %tensor->count
   store i32 $OWNS_ELEMENTS, ptr %tensor->tag
   store i32 0, ptr %tensor->children
-  %data = getelementptr i8, ptr %tensor, i64 %header
+  %data = getelementptr i8, ptr %tensor, i64 %start
   store ptr %data, ptr %tensor->data
   call void @set_shape(ptr %tensor, i64 %rank, ptr %shape)
   ret ptr %tensor
@@ -70,6 +85,9 @@ make:
 
 ; `%donor` once more if no one else can see its elements change, and otherwise a fresh one like it.
 define ptr @tw_recycle(ptr %context, i64 %rank, i64 %item_size, ptr %donor) nounwind {
+  %is_sole_owner = call i1 @is_sole_owner(ptr %donor)
+  br i1 %is_sole_owner, label %share, label %look
+look:
   %root = call ptr @root_of(ptr %donor)
   %count = load i32, ptr %donor->count
   %root_count = load i32, ptr %root->count
@@ -88,6 +106,18 @@ fresh:
   ret ptr %tensor
 }
 
+; As `release`, with no call to free a tensor that holds nothing else.
+define void @tw_release_tensor(ptr %context, ptr %tensor) nounwind {
+  %is_sole_owner = call i1 @is_sole_owner(ptr %tensor)
+  br i1 %is_sole_owner, label %give_back, label %count
+give_back:
+  call void @deallocate(ptr %context, ptr %tensor)
+  ret void
+count:
+  call void @release(ptr %context, ptr %tensor)
+  ret void
+}
+
 ; Trade a reference to `%object` for one to each of its children.
 define void @tw_take_apart(ptr %context, ptr %object) nounwind {
   %count = load i32, ptr %object->count
@@ -101,10 +131,13 @@ share:
   ret void
 }
 
-; Memory with its size class filled in. A freed small object is the next one of its size.
-define internal ptr @allocate(ptr %context, i64 %bytes, i64 %alignment) alwaysinline nounwind {
+; Memory with its size class filled in, or null if that takes a new block. A freed small object is
+; the next one of its size.
+define internal ptr @allocate_small(ptr %context, i64 %bytes, i64 %alignment) alwaysinline nounwind {
   %small = icmp ule i64 %bytes, $LARGEST_SMALL
-  br i1 %small, label %look, label %fresh
+  br i1 %small, label %look, label %refuse
+refuse:
+  ret ptr null
 look:
   %size = call i64 @round_up(i64 %bytes, i64 %alignment)
   %class = udiv i64 %size, $GRANULE
@@ -118,13 +151,7 @@ reuse:
   ret ptr %freed
 carve:
   %piece = call ptr @carve(ptr %context, i64 %size)
-  %refused = icmp eq ptr %piece, null
-  br i1 %refused, label %fresh, label %carved
-carved:
   ret ptr %piece
-fresh:
-  %object = call ptr @tw_allocate_fresh(ptr %context, i64 %bytes, i64 %alignment)
-  ret ptr %object
 }
 
 ; The next piece of the run's last chunk, or null if that or the limit on memory leaves no room.
@@ -199,6 +226,15 @@ define internal void @set_shape(ptr %tensor, i64 %rank, ptr %shape) alwaysinline
   %bytes = mul i64 %rank, $WORD
   call void @llvm.memcpy.p0.p0.i64(ptr %tensor->shape, ptr %shape, i64 %bytes, i1 false)
   ret void
+}
+
+define internal i1 @is_sole_owner(ptr %tensor) alwaysinline nounwind {
+  %count = load i32, ptr %tensor->count
+  %tag = load i32, ptr %tensor->tag
+  %alone = icmp eq i32 %count, 1
+  %owns = icmp eq i32 %tag, $OWNS_ELEMENTS
+  %both = and i1 %alone, %owns
+  ret i1 %both
 }
 
 define internal ptr @root_of(ptr %tensor) alwaysinline nounwind {
