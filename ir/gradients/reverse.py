@@ -26,6 +26,9 @@ from twinvm.ir.gradients.views import only_unpacks, with_views_taken_again
 from twinvm.ir.nodes import Atom, Binding, Block, Expr, Pattern, Var
 from twinvm.ir.types import FunctionType, TensorType, TupleType, Type, has_open_size
 
+_SHORT_TURN = 40
+"""Bindings. A branch's own pullback adds much to so few, and a copy for each arm adds little."""
+
 
 @attrs.frozen
 class _Region:
@@ -141,6 +144,8 @@ class Reverse(Mode):
         is_turn = chain and last and version.callees.get(last) is version
         if not version[block.result] or not (is_turn or _branches(last)):
             last = None
+        elif is_turn and (forked := _ending_in_its_last_branch(block, version)):
+            return self._block(forked, before, region, code)
         steps = [*before, *self._steps(block.bindings[:-1] if last else block.bindings, code)]
         if last and not is_turn:
             return code.block(self._arms(last, steps, region, code))
@@ -234,3 +239,17 @@ class Reverse(Mode):
 
 def _branches(expr: Expr | None) -> bool:
     return isinstance(expr, nodes.If | nodes.Match) and not only_unpacks(expr)
+
+
+def _ending_in_its_last_branch(turn: Block, version: Version) -> Block | None:
+    """What follows the branch moves into each arm, so that one pullback covers a whole turn."""
+    places = [k for k, it in enumerate(turn.bindings) if version[it.var] and _branches(it.value)]
+    if not places or len(list(walk.all_bindings(turn))) > _SHORT_TURN:
+        return None
+    (branch, *rest), first = turn.bindings[places[-1] :], turn.bindings[: places[-1]]
+
+    def continued(arm: Block) -> Block:
+        return Block((*arm.bindings, Binding(branch.var, arm.result), *rest), turn.result)
+
+    forked = Binding(turn.result, walk.map_blocks(branch.value, continued))
+    return Block((*first, forked), turn.result)
