@@ -137,6 +137,21 @@ def phases(net: Network) -> Tensor:
     return activation(net, net.call("nn.pad", x, net.constant(1, x.dtype), pad_width=widths))
 
 
+def stencil(net: Network) -> Tensor:
+    """Long rows, shifted both ways by less than a vector and by more."""
+    x = net.data([net.length(1, 3), net.length(60, 300)], net.dtype(*_DTYPES))
+    total = x
+    for _ in range(net.choice(1, 2, 3)):
+        shift = net.choice(1, 1, 2, 15, 16, 17, 33) * net.choice(1, -1)
+        widths = [net.choice([0, 0], [0, 0], [1, -1]), [shift, -shift]]
+        source = net.choice(unchanged, unchanged, mirrored)(net, x)
+        moved = net.call("nn.pad", source, net.constant(net.size(0, 9), x.dtype), pad_width=widths)
+        total = net.call(
+            "add", total, net.call("reverse", moved, axis=1) if net.flag(0.2) else moved
+        )
+    return total
+
+
 def masked_halves(net: Network) -> Tensor:
     """A choice between broadcasts, of which one kernel reads two parts."""
     shape, dtype = [net.length(2, 9), net.length(2, 40)], net.dtype(*_DTYPES)
@@ -310,6 +325,7 @@ MOVEMENT: dict[str, Model] = {
     "transposition": transposition,
     "turned work": turned_work,
     "phases": phases,
+    "stencil": stencil,
     "masked halves": masked_halves,
     "quantised activations": quantised_activations,
     "many parts": many_parts,

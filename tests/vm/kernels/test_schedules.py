@@ -26,6 +26,23 @@ def test_padding_just_past_a_whole_vector_reads_nothing():
     assert_same_bits(run_everywhere(text, x, 7), np.pad(x, widths, constant_values=7))
 
 
+@pytest.mark.parametrize("size", ["n", 131])
+def test_only_the_vectors_at_the_ends_of_a_padded_row_test_their_lanes(size):
+    shifts = (-33, -16, -1, 1, 17)
+    padded = [f"nn.pad(%x, 7, pad_width=[[0, 0], [{k}, {-k}]])" for k in shifts]
+    body = " + ".join([*padded, f"reverse({padded[-1]}, 1)"])
+    module = tw.parse(f"def @main(%x: Tensor[(2, {size}), int32]) {{ {body} }}")
+    with recording(decisions := set()):
+        stages(module).bytecode  # noqa: B018
+    assert "tail: no tests inside a padded row" in decisions
+    compiled = poisoned(tw.compile(module), 0xFF)
+    for length in range(33, 132) if size == "n" else (size,):
+        x = np.arange(2 * length, dtype="int32").reshape(2, length)
+        wide = np.pad(x, [(0, 0), (40, 40)], constant_values=7)
+        moved = [wide[:, 40 - k :][:, :length] for k in shifts]
+        assert_same_bits(compiled(x), sum(moved) + moved[-1][:, ::-1])
+
+
 @pytest.mark.parametrize(("period", "size"), [(2, "n"), (3, "n"), (4, 21)])
 def test_phases_interleave_up_to_any_end(period, size):
     module = tw.parse(f"""def @main(%x: Tensor[({period}, {size}), float32]) {{

@@ -10,6 +10,7 @@ from twinvm.ir.loops.nodes import Buffer
 from twinvm.vm.decisions import Decision
 from twinvm.vm.kernels.formula import Formula
 from twinvm.vm.kernels.index_algebra import linearise
+from twinvm.vm.kernels.schedules.interior import evaluated
 from twinvm.vm.kernels.schedules.phases import fill_by_phases, with_phases
 from twinvm.vm.kernels.schedules.transposition import SQUARE, fill_transposed
 from twinvm.vm.kernels.schedules.writer import KernelWriter, stream_lead
@@ -45,7 +46,7 @@ def fill(
     width = writer.width_to_fill(formula, formula.shape[-1] if formula.shape else 1)
     for index, lanes in writer.sweep(formula.shape, width, formula.cost):
         offset = writer.at(formula.destination, index, lanes)
-        writer.store(buffer, offset - first, writer.evaluate(formula, index, lanes), lanes)
+        writer.store(buffer, offset - first, evaluated(writer, formula, index, lanes), lanes)
         if formula.writes_in_step and writer.machine.wants_stream_hints:
             writer.fetch(buffer, offset - first + stream_lead(formula.dtype), lanes)
         for slot, distance in upcoming:
