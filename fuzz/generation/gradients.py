@@ -20,7 +20,8 @@ from twinvm.fuzz.generation.supply import (
     random_tensor_type,
 )
 from twinvm.fuzz.operators.values import Edges
-from twinvm.ir.dtypes import FLOAT
+from twinvm.ir.dtypes import FLOAT, itemsize
+from twinvm.ir.gradients.checkpoints import BLOCK, FIRST
 from twinvm.ir.gradients.operators.functions import WITHOUT_DERIVATIVE
 from twinvm.ir.ops.catalogue import built_in_operators, find_operator
 from twinvm.ir.types import FunctionType, TensorType, TupleType
@@ -29,6 +30,7 @@ _SLICES = (
     *("{}[0]", "{}[-1, ::-1]", "{}[1:][0]", "{}.T[:, 1]"),
     *("sum({}[:1], 0)", "squeeze(split({}, 2).1, 0)", "{}[1, 0]", "{0}[0] @ {0}.T @ {0}"),
 )
+_RECORDED_TURNS = 20
 _IN_FLOAT64 = 0.85
 """Finite differences can judge no other dtype."""
 
@@ -62,7 +64,8 @@ def generate_differentiable(
 
 
 def _step(scope: Scope) -> None:
-    scope.rng.choices((_derivative, _loop_over_slices, any_step), (8, 4, 88))[0](scope)
+    steps = _derivative, _loop_over_slices, _cheap_turns, any_step
+    scope.rng.choices(steps, (8, 4, 1, 87))[0](scope)
 
 
 def _loop_over_slices(scope: Scope) -> None:
@@ -76,6 +79,19 @@ def _loop_over_slices(scope: Scope) -> None:
     start = f"{state}: {annotation(row)} = {obtain(scope, row)}, {held} = {first}"
     turns = f"for {scope.draft.name('%i')} in range({rng.randint(0, 3)})"
     scope.bind(f"(loop ({start}) {turns} {{ (sin({state} * {a} + {b}), {held}) }}).0", row)
+
+
+def _cheap_turns(scope: Scope) -> None:
+    """They keep so much that the later ones are taken twice. Each also keeps one same tensor."""
+    rng, dtype = scope.rng, random_dtype(scope, FLOAT)
+    row, rows = TensorType((2,), dtype), FIRST.size // (_RECORDED_TURNS * 2 * itemsize(dtype))
+    start, rate = (f"broadcast_to(sin({obtain(scope, row)}), [{rows}, 2])" for _ in range(2))
+    state, steady, turn = (scope.draft.name(stem) for stem in ("%h", "%w", "%i"))
+    step = f"{state} * (1 + 0.03 * {steady}) + 0.01"
+    step = rng.choice((step, f"if ({turn} % 3 == 0) {{ -{state} }} else {{ {step} }}"))
+    turns = f"for {turn} in range({_RECORDED_TURNS + rng.randint(-1, 3 * BLOCK.fewest)})"
+    loop = f"loop ({state} = {start}) {turns} {{ {step} }}"
+    scope.bind(f"{{ let {steady} = {rate}; ({loop})[0] }}", row)
 
 
 def _derivative(scope: Scope) -> None:

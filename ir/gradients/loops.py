@@ -10,7 +10,7 @@ from twinvm.base.search import circles, reachable
 from twinvm.ir import nodes, walk
 from twinvm.ir.gradients.activity import Version
 from twinvm.ir.gradients.additions import Additions
-from twinvm.ir.gradients.hoisting import steady_params
+from twinvm.ir.gradients.recursion import steady_params
 from twinvm.ir.nodes import Block, Expr, Var
 
 _FEW_ENTRIES = 4

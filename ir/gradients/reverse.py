@@ -15,9 +15,10 @@ import attrs
 from twinvm.ir import nodes, walk
 from twinvm.ir.gradients.activity import Activity, Version
 from twinvm.ir.gradients.chain import Chain, plain_leaves
+from twinvm.ir.gradients.checkpoints import checkpoint
 from twinvm.ir.gradients.code import Code, bundle_type
 from twinvm.ir.gradients.conversion import Conversion
-from twinvm.ir.gradients.hoisting import hoist_transposes, steady_views
+from twinvm.ir.gradients.hoisting import hoist_for_pullbacks, is_affordable, steady_values
 from twinvm.ir.gradients.loops import Loop, find_loops
 from twinvm.ir.gradients.mode import Mode
 from twinvm.ir.gradients.sweep import Step, Sweep
@@ -86,10 +87,9 @@ class Reverse(Mode):
         """Only writing them shows which tensors had better be packed after all."""
         version, function, additions = self._version, self._version.function, self._additions
         name = additions.name(self._name(version))
-        # Each entry of the loop keeps its own transposes of those, for the way back.
-        steady = (
-            {*loop.steady, *steady_views(version.name, additions)} if loop.is_seldom_entered else ()
-        )
+        steady = set[Var]()
+        if loop.is_seldom_entered:  # Each entry keeps its own transposes of these.
+            steady = {*loop.steady, *steady_values(version.name, is_affordable, additions)}
         plain = plain_leaves(version, loop, self._deltas)
         large = {place for place, type_ in plain.items() if not is_small(type_.shape)}
         for is_first_try in (True, False, False):
@@ -103,8 +103,9 @@ class Reverse(Mode):
             for place in chain.misfits if is_first_try else large:
                 plain.pop(place, None)
         additions.define(name, [*region.inputs, chain.earlier], body, region.pair)
-        if steady:
-            hoist_transposes(name, additions)
+        turning = hoist_for_pullbacks(name, loop.is_seldom_entered, additions)
+        if loop.is_seldom_entered:
+            checkpoint(turning, chain.earlier, additions)
         return chain
 
     def _packed_types(self, version: Version, variables: Sequence[Var]) -> list[Type]:
@@ -251,5 +252,5 @@ def _ending_in_its_last_branch(turn: Block, version: Version) -> Block | None:
     def continued(arm: Block) -> Block:
         return Block((*arm.bindings, Binding(branch.var, arm.result), *rest), turn.result)
 
-    forked = Binding(turn.result, walk.map_blocks(branch.value, continued))
-    return Block((*first, forked), turn.result)
+    result = rest[-1].var
+    return Block((*first, Binding(result, walk.map_blocks(branch.value, continued))), result)

@@ -38,6 +38,20 @@ PROGRAMS = {
         """(loop (%r = %x, %gap = 1.0) while (%gap > 0) {
              let %next = (%r + %x / %r) / 2; (%next, sqrt(square(%next - %r))) }).0""",
     ),
+    "branches in a turn": (
+        "V",
+        V,
+        """loop (%h = %x) for %i in range(6) {
+             let %k = sin(%h);
+             %x * if (%i == 0) { %k } else if (%i % 2 == 0) { %k * %h } else { ones_like(%h) } }""",
+    ),
+    "a match in a turn, of arms with unlike sizes": (
+        "(V, List[Option[F]])",
+        (V, [tw.Data("Some", 0.5), tw.Data("None"), tw.Data("Some", -1.5)]),
+        """loop (%h = %x.0) for %item in %x.1 {
+             let %part: Tensor[(?), float64] = match (%item) { Some(%k) => %k * %h, _ => %h[1:] };
+             %h * sum(sin(%part)) }""",
+    ),
     "nested loops": (
         "V",
         V,
