@@ -17,8 +17,9 @@ class Error(Exception):
     """Other places that bear on it, each with a remark."""
 
     def __init__(self, message: str, span: Span = NOWHERE, help: str | None = None) -> None:
-        if span.label and span.form:  # A model has its own operator, not those that it became.
-            message = re.sub(r"^`[@\w.]+`", lambda _: f"`{span.form}`", message)
+        if span.form:  # The user wrote that, and not what it became. A model has no `@` of theirs.
+            made = r"^`[@\w.]+`" if span.label else r"^`[\w.]+`"
+            message = re.sub(made, lambda _: f"`{span.form}`", message)
         super().__init__(message, span, help)
         self.message = message
         self.span = span

@@ -39,7 +39,8 @@ class Loop:
     def over_list(self, item: Pattern, items: Term, list_type: DataType, body: Term) -> Term:
         span = self.span
         advice = "for the rows of a tensor, write `in @unstack(%x)`; to count, `in range(%n)`"
-        items = required(items, is_list, "`for` takes a `range(...)` or a list", span, advice)
+        need = "`for` takes a `range(...)` or a list"
+        items = required(items, is_list, need, span.of_form("for"), advice)
         left, rest = Var("items", span=span), Var("rest", span=span)
         first = ConstructorPattern(list_type.constructors[0], (item, rest), span=span)
         clauses = ((first, self._again(body, rest)), (Wildcard(span=span), self._state()))
@@ -57,7 +58,8 @@ class Loop:
         if "start" in named:
             first = apply("add", first, named["start"])
         if step := named.get("step"):
-            steps.append((Var("", span=span), apply("arange", step, step, step)))  # 0 is an error.
+            refuses_zero = operation("arange", span.of_form("range"), step, step, step)
+            steps.append((Var("", span=span), refuses_zero))
             rises, moved = (
                 apply("less", apply("zeros_like", step), step),
                 apply("add", counter, step),

@@ -205,3 +205,17 @@ def test_the_prompt_keeps_aliases_and_knows_when_the_new_forms_end():
     assert session.run("@first((1, 2))").value.dtype == np.int8
     assert not any(map(is_incomplete, ["type A = int8", "loop (%a = 0) while (True) { 1 }"]))
     assert all(map(is_incomplete, ["type A =", "loop (%a = 0) for %i in range(3)", "1 **", "a &&"]))
+
+
+@pytest.mark.parametrize(
+    ("body", "start"),
+    [
+        ("loop (%s = 0) for %i in range(0, 3, 0) { %s + %i }", "`range` needs a stride other"),
+        ("loop (%s = 0) for %i in 3 { %s }", "`for` takes a `range"),
+        ("stack(@map(@same, [1.0]), 4)", "`stack` has no axis 4"),
+        ("map_floats(@same, 1.0, 2.0)", "`@same` takes 1 argument"),
+    ],
+)
+def test_an_error_names_what_was_written_and_not_its_expansion(body, start):
+    with pytest.raises(tw.Error, match="^" + start):
+        tw.interpret(tw.parse(f"def @same(%x: float32) {{ %x }} def @main() {{ {body} }}"))()
