@@ -88,7 +88,7 @@ def _cheap_turns(scope: Scope) -> None:
     start, rate = (f"broadcast_to(sin({obtain(scope, row)}), [{rows}, 2])" for _ in range(2))
     state, steady, turn = (scope.draft.name(stem) for stem in ("%h", "%w", "%i"))
     step = f"{state} * (1 + 0.03 * {steady}) + 0.01"
-    step = rng.choice((step, f"if ({turn} % 3 == 0) {{ -{state} }} else {{ {step} }}"))
+    step = rng.choice((step, f"if ({turn} % 3 == 0) {{ -{state} * {steady} }} else {{ {step} }}"))
     turns = f"for {turn} in range({_RECORDED_TURNS + rng.randint(-1, 3 * BLOCK.fewest)})"
     loop = f"loop ({state} = {start}) {turns} {{ {step} }}"
     scope.bind(f"{{ let {steady} = {rate}; ({loop})[0] }}", row)

@@ -2,7 +2,7 @@
 
 Its first turns are recorded, as any loop's are. Then it skims: it takes a block of turns without
 their pullbacks, and keeps only the state that the block began with. The way back records that
-block, which fits in the cache, just before it runs it backwards. No bit changes.
+block, which fits in the cache, just before it runs it backwards. The gradient keeps its bits.
 """
 
 from collections.abc import Sequence
@@ -41,20 +41,20 @@ def checkpoint(name: str, earlier: Var, additions: Additions) -> None:
     if (kept := bytes_kept_by_cheap_turn(name, additions)) is not None:
         function, steady = additions.functions[name], steady_params(name, additions)
         state = [param for param in function.params if param not in steady]
-        loop = _Loop(name, function, state, function.params.index(earlier), additions)
-        loop.take_in_blocks(FIRST.turns(kept), BLOCK.turns(kept))
+        blocks = _Blocks(name, function, state, function.params.index(earlier), additions)
+        blocks.write(FIRST.turns(kept), BLOCK.turns(kept))
 
 
 @attrs.frozen
-class _Loop:
+class _Blocks:
     name: str
     function: nodes.Function
     state: Sequence[Var]
-    earlier: int
-    """The place of that parameter."""
+    chain: int
+    """The place of the parameter that is the pullback of the turns so far."""
     additions: Additions
 
-    def take_in_blocks(self, first: Dim, block: Dim) -> None:
+    def write(self, first: Dim, block: Dim) -> None:
         additions, params, result = self.additions, self.function.params, self.function.result_type
         record, skim = self._limited(is_recorded=True), self._limited(is_recorded=False)
         finish, blocks = additions.name(self.name), additions.name(self.name)
@@ -63,7 +63,7 @@ class _Loop:
         code = Code(additions, self.function.span)
         after, left = self._take(skim, block, code)
         whole, last = code.nested(), code.nested()
-        after[self.earlier] = self._replay(record, block, whole)
+        after[self.chain] = self._replay(record, block, whole)
         goes_on = whole.block(whole.call(blocks, after, result))
         ends = last.block(last.call(finish, params, result))
         chosen = code.bind(nodes.If(_is_zero(left, code), goes_on, ends), result)
@@ -75,10 +75,10 @@ class _Loop:
 
     def _replay(self, record: str, block: Dim, code: Code) -> Var:
         """The pullback of a block that was skimmed."""
-        *taken, gradients = components(self.function.params[self.earlier].type)
+        *taken, gradients = components(self.function.params[self.chain].type)
         derivatives, body = [code.var(type_, "d") for type_ in taken], code.nested()
         after, _ = self._take(record, block, body)
-        found = body.call(after[self.earlier], derivatives, gradients)
+        found = body.call(after[self.chain], derivatives, gradients)
         return code.closure(derivatives, body.block(found), gradients, "pullback")
 
     def _take(self, limited: str, most: Dim, code: Code) -> tuple[list[Atom], Atom]:
@@ -110,7 +110,7 @@ class _Loop:
                 return arm.block(arm.bind(walk.map_blocks(last, limited), self._paused))
             args = [*last.args, arm.op("subtract", left, arm.number(1, "int64"))]
             if not is_recorded:
-                pullback, args[self.earlier] = args[self.earlier], params[self.earlier]
+                pullback, args[self.chain] = args[self.chain], params[self.chain]
                 arm.bindings = [each for each in arm.bindings if each.var is not pullback]
             return arm.block(arm.call(name, args, self._paused))
 

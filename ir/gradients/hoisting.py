@@ -2,25 +2,23 @@
 
 from collections import Counter
 from collections.abc import Callable, Container, Mapping
-from typing import TypeAlias, TypeGuard
+from typing import TypeGuard
 
 from twinvm.base.search import reachable
 from twinvm.ir import dims, nodes, walk
 from twinvm.ir.gradients.activity import Version
 from twinvm.ir.gradients.additions import Additions
 from twinvm.ir.gradients.code import Code, types_of
-from twinvm.ir.gradients.recursion import redirected, steady_params
-from twinvm.ir.gradients.terms import is_small
+from twinvm.ir.gradients.recursion import bound_on_every_turn, redirected, steady_params
+from twinvm.ir.gradients.turn_cost import steps_of
 from twinvm.ir.gradients.views import SHAPINGS, SLICINGS, only_unpacks, repays_transposing
 from twinvm.ir.inference.symbols import measurable_symbols
 from twinvm.ir.nodes import Binding, Expr, Var, tensor_type
 from twinvm.ir.ops.expansion import expand
 from twinvm.ir.types import TensorType, TupleType
 
-_Choice: TypeAlias = Callable[[nodes.OpCall, Var], bool]
-"""Of operator calls, each with its result."""
-_MODEST = 1 << 20
-"""Elements, which a few entries of a loop may compute in vain."""
+_SLIGHT = 1 << 15
+"""Steps, which any entry of a loop may take in vain."""
 
 
 def hoist_slices(root: Version, additions: Additions) -> bool:
@@ -30,7 +28,7 @@ def hoist_slices(root: Version, additions: Additions) -> bool:
     """
 
     def hoist(version: Version) -> bool:
-        views = steady_values(version.name, _is_view, additions)
+        views = _steady_values(version.name, lambda call, _: _is_view(call), additions)
         slices = {var for var, it in views.items() if _is_operator(it, SLICINGS) and version[var]}
         return _hoist(version.name, views, slices, additions) != version.name
 
@@ -44,7 +42,7 @@ def hoist_for_pullbacks(name: str, is_seldom_entered: bool, additions: Additions
     This comes after the derivative is written, where a turn that is never taken cannot put a NaN
     in it. It gives the name of the function that now takes the turns.
     """
-    steady = steady_values(name, is_affordable if is_seldom_entered else _is_slight, additions)
+    steady = computable_ahead(name, is_seldom_entered, additions)
     values = [each.value for each in walk.all_bindings(additions.functions[name].body)]
     kept = {var for it in values if isinstance(it, nodes.Function) for var in walk.free_vars(it)}
     factors = {it.args[1] for it in values if is_seldom_entered and _is_operator(it, {"matmul"})}
@@ -82,7 +80,21 @@ def _hoist(name: str, steady: Mapping[Var, Expr], wanted: set[Var], additions: A
     return copy
 
 
-def steady_values(name: str, is_cheap: _Choice, additions: Additions) -> dict[Var, Expr]:
+def computable_ahead(name: str, is_seldom_entered: bool, additions: Additions) -> dict[Var, Expr]:
+    """Of a loop. It costs little, or else no more than one turn for each of a few entries."""
+    needed = bound_on_every_turn(additions.functions[name].body, name)
+
+    def is_cheap(call: nodes.OpCall, result: Var) -> bool:
+        if is_seldom_entered and (_is_view(call) or result in needed):
+            return True
+        return dims.provably_at_most(steps_of(expand(call, additions).bindings), _SLIGHT)
+
+    return _steady_values(name, is_cheap, additions)
+
+
+def _steady_values(
+    name: str, is_cheap: Callable[[nodes.OpCall, Var], bool], additions: Additions
+) -> dict[Var, Expr]:
     """What is the same at every call and cannot fail, and so may be computed for no turn at all."""
 
     def may_move(expr: Expr, var: Var) -> bool:
@@ -104,21 +116,8 @@ def steady_values(name: str, is_cheap: _Choice, additions: Additions) -> dict[Va
     return found
 
 
-def _is_view(call: nodes.OpCall, result: Var) -> bool:
+def _is_view(call: nodes.OpCall) -> bool:
     return call.operator.name in SLICINGS | SHAPINGS
-
-
-def _is_slight(call: nodes.OpCall, result: Var) -> bool:
-    return isinstance(result.type, TensorType) and is_small(result.type.shape)
-
-
-def is_affordable(call: nodes.OpCall, result: Var) -> bool:
-    """For a loop that is seldom entered."""
-    if not isinstance(result.type, TensorType):
-        return _is_view(call, result)
-    given = [arg.type.size for arg in call.args if isinstance(arg.type, TensorType)]
-    is_modest = any(dims.provably_at_most(result.type.size, size) for size in (*given, _MODEST))
-    return is_modest or _is_view(call, result)
 
 
 def _is_operator(expr: Expr, names: Container[str]) -> TypeGuard[nodes.OpCall]:

@@ -19,6 +19,14 @@ def calls_in(block: Block, name: str) -> list[nodes.Call]:
     return [value for each in walk.all_bindings(block) if calls(value := each.value, name)]
 
 
+def bound_on_every_turn(block: Block, name: str) -> set[Var]:
+    """Whichever way it takes to a call of `name` in tail position."""
+    arms = walk.blocks(block.tail.value) if block.tail else []
+    further = [bound_on_every_turn(arm, name) for arm in arms if calls_in(arm, name)]
+    own = {each.var for each in block.bindings}
+    return own | set.intersection(*further) if further else own
+
+
 def steady_params(name: str, additions: Additions) -> set[Var]:
     """Those that the function `name` passes to itself unchanged."""
     function = additions.functions[name]

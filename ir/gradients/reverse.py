@@ -18,7 +18,8 @@ from twinvm.ir.gradients.chain import Chain, plain_leaves
 from twinvm.ir.gradients.checkpoints import checkpoint
 from twinvm.ir.gradients.code import Code, bundle_type
 from twinvm.ir.gradients.conversion import Conversion
-from twinvm.ir.gradients.hoisting import hoist_for_pullbacks, is_affordable, steady_values
+from twinvm.ir.gradients.deltas import Deltas
+from twinvm.ir.gradients.hoisting import computable_ahead, hoist_for_pullbacks
 from twinvm.ir.gradients.loops import Loop, find_loops
 from twinvm.ir.gradients.mode import Mode
 from twinvm.ir.gradients.sweep import Step, Sweep
@@ -27,8 +28,8 @@ from twinvm.ir.gradients.views import only_unpacks, with_views_taken_again
 from twinvm.ir.nodes import Atom, Binding, Block, Expr, Pattern, Var
 from twinvm.ir.types import FunctionType, TensorType, TupleType, Type, has_open_size
 
-_SHORT_TURN = 40
-"""Bindings. A branch's own pullback adds much to so few, and a copy for each arm adds little."""
+_MOST_COPIED = 100
+"""Bindings, over all the arms of a branch. Its own pullback would add little to a longer turn."""
 
 
 @attrs.frozen
@@ -57,6 +58,11 @@ class _Region:
 class Reverse(Mode):
     SUFFIX = "vjp"
     _loops: dict[Version, Loop]
+
+    def __init__(self, deltas: Deltas, is_outermost: bool) -> None:
+        super().__init__(deltas)
+        self._is_outermost = is_outermost
+        """If not, each copy of a loop would be differentiated, and so copied, again."""
 
     def _write_root(self, root: Version, result: Type) -> None:
         function, self._loops = root.function, find_loops(root, self._additions)
@@ -89,7 +95,7 @@ class Reverse(Mode):
         name = additions.name(self._name(version))
         steady = set[Var]()
         if loop.is_seldom_entered:  # Each entry keeps its own transposes of these.
-            steady = {*loop.steady, *steady_values(version.name, is_affordable, additions)}
+            steady = {*loop.steady, *computable_ahead(version.name, True, additions)}
         plain = plain_leaves(version, loop, self._deltas)
         large = {place for place, type_ in plain.items() if not is_small(type_.shape)}
         for is_first_try in (True, False, False):
@@ -104,7 +110,7 @@ class Reverse(Mode):
                 plain.pop(place, None)
         additions.define(name, [*region.inputs, chain.earlier], body, region.pair)
         turning = hoist_for_pullbacks(name, loop.is_seldom_entered, additions)
-        if loop.is_seldom_entered:
+        if loop.is_seldom_entered and self._is_outermost:
             checkpoint(turning, chain.earlier, additions)
         return chain
 
@@ -243,9 +249,14 @@ def _branches(expr: Expr | None) -> bool:
 
 
 def _ending_in_its_last_branch(turn: Block, version: Version) -> Block | None:
-    """What follows the branch moves into each arm, so that one pullback covers a whole turn."""
+    """What follows the branch moves into each arm, so that one pullback covers a whole turn.
+
+    The arms share its variables, whose activity is known. The finished function is copied afresh.
+    """
     places = [k for k, it in enumerate(turn.bindings) if version[it.var] and _branches(it.value)]
-    if not places or len(list(walk.all_bindings(turn))) > _SHORT_TURN:
+    inside = list(walk.all_bindings(turn))
+    arms = sum(len(walk.blocks(each.value)) for each in inside)
+    if not places or arms * len(inside) > _MOST_COPIED:
         return None
     (branch, *rest), first = turn.bindings[places[-1] :], turn.bindings[: places[-1]]
 

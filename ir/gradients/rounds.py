@@ -60,7 +60,7 @@ def _with_innermost_taken(function: Function, survey: Survey, deltas: Deltas) ->
     for site in sites.values():
         if inside[site.name].keys().isdisjoint(sites):
             try:
-                _take(site, deltas)
+                _take(site, all(site.name not in each for each in inside.values()), deltas)
                 has_taken_one = True
                 continue
             except UnseenFunction as error:  # It may be the pullback that another site gives.
@@ -73,14 +73,15 @@ def _with_innermost_taken(function: Function, survey: Survey, deltas: Deltas) ->
     return function
 
 
-def _take(site: Site, deltas: Deltas) -> None:
+def _take(site: Site, is_outermost: bool, deltas: Deltas) -> None:
     additions = deltas.additions
     function = additions.functions[site.name]
     x = function.params[-1 if site.mode == VJP else -2]
     root = Analysis(additions).of(site.name, x)
     if site.mode == VJP and hoist_slices(root, additions):
         root = Analysis(additions).of(site.name, x)
-    (Reverse if site.mode == VJP else Forward)(deltas).write(root, site.result)
+    mode = Reverse(deltas, is_outermost) if site.mode == VJP else Forward(deltas)
+    mode.write(root, site.result)
 
 
 def _postpone(site: Site, additions: Additions) -> None:

@@ -17,10 +17,10 @@ CHEAP = {
         let %w = %v - 0.1 * (1 + %x) * %h; (%h + 0.1 * %w, %w) }}).0""",
     "a condition": """(loop (%h = %x, %k = 0) while (%k < %turns && sum(%h) < 1e9) {
         (%h * %x + 0.5, %k + 1) }).0""",
-    "a branch": f"loop (%h = %x) {TURNS} {{ 0.5 + if (%i % 3 == 0) {{ %h * %x }} else {{ -%h }} }}",
+    "a branch": f"loop (%h = %x) {TURNS} {{ 0.5 + if (%i < 3) {{ %h * %x }} else {{ -%h * %h }} }}",
     "two branches": f"""loop (%h = %x) {TURNS} {{
         let %g = if (%i % 2 == 0) {{ %h * %h }} else {{ %h }};
-        if (%i % 3 == 0) {{ %g * %x }} else {{ 0.5 - %g }} }}""",
+        if (%i % 3 == 0) {{ %g * %x }} else {{ 0.5 - %g * %g }} }}""",
     "a list": "loop (%h = %x) for %k in @range(%turns) { %h * %x + %x[%k] }",
     "a test after the step": "@until(%x, %x, %turns)",
 }
@@ -68,19 +68,28 @@ def test_taking_turns_again_changes_no_bit(name, row, plain_and_in_blocks, monke
 
 
 @pytest.mark.parametrize(
-    "main",
+    "use",
     [
-        "let (_, %back) = vjp(fn (%x) { @f(%x, %turns) }, %x); (%back(1), %back(2))",
-        "jvp(fn (%x) { grad(@f)(%x, %turns) }, %x, %x)",
-        "grad(fn (%x) { sum(square(grad(@f)(%x, %turns))) })(%x)",
+        "@net.main(%x, 9)",
+        "jvp(fn (%x) { @net.main(%x, 9) }, %x, %x)",
+        "grad(fn (%x) { sum(square(@net.main(%x, 9))) })(%x)",
     ],
 )
-def test_a_pullback_of_blocks_can_be_called_again_and_differentiated(main, plain_and_in_blocks):
-    plain, in_blocks = plain_and_in_blocks(CHEAP["one state"], main)
+def test_a_pullback_of_blocks_can_be_called_again_and_differentiated(use, plain_and_in_blocks):
+    twice = "let (_, %back) = vjp(fn (%x) { @f(%x, %turns) }, %x); %back(1) + %back(2)"
+    text = f'import "net" as net\ndef @main(%x: {ROW}) {{ {use} }}'
+    nets = plain_and_in_blocks(CHEAP["one state"], twice)
+    plain, in_blocks = (tw.parse(text, imports={"net": net}) for net in nets)
     assert printing_mismatch(in_blocks) is None
-    found, expected = tw.interpret(in_blocks)(X, 9), tw.interpret(plain)(X, 9)
-    np.testing.assert_allclose(found, expected, rtol=1e-12)
-    assert tw.digest(tw.compile(in_blocks)(X, 9)) == tw.digest(found)
+    found = tw.interpret(in_blocks)(X)
+    np.testing.assert_allclose(found, tw.interpret(plain)(X), rtol=1e-12)
+    assert tw.digest(tw.compile(in_blocks)(X)) == tw.digest(found)
+
+
+def test_a_derivative_inside_another_takes_no_turn_twice(plain_and_in_blocks):
+    main = "jvp(fn (%x) { grad(@f)(%x, %turns) }, %x, %x)"
+    plain, in_blocks = plain_and_in_blocks(CHEAP["one state"], main)
+    assert str(plain) == str(in_blocks)
 
 
 def test_a_turn_that_prints_is_taken_once(plain_and_in_blocks, capfd):
@@ -95,16 +104,24 @@ def test_a_turn_that_is_skimmed_still_fails(plain_and_in_blocks):
         tw.interpret(in_blocks)(X, 80)
 
 
-def test_a_table_that_turns_update_in_place_is_not_copied_for_each_block():
-    module = tw.parse("""
-        def @main(%x: Tensor[(n), float64], %table: Tensor[(t), float64]) {
-          grad(fn (%x) {
-            let (%h, %log) = loop (%h = %x, %log = %table) for %i in range(20000) {
-              (%h * %x + 0.5, %log.at[%i].set(%h[0])) };
-            sum(%h) + sum(%log) })(%x) }""")
-    table = np.zeros(1 << 20)
-    found = tw.compile(module, limits=tw.Limits(memory=6 * table.nbytes))(X / 2, table)
-    np.testing.assert_allclose(found[1:], 0.5 / (1 - X[1:] / 2) ** 2)
+@pytest.mark.parametrize("size", ["t", 1 << 17])
+@pytest.mark.parametrize(
+    "turn",
+    [
+        "(%h * %x + 0.5, %log.at[%i].set(%h[0]))",
+        "(%h * %x + 0.5 + %log[0], %log[::-1])",
+        """let %log = %log.at[%i].add(0);
+           (if (%i == 5) { %h * sum(%log * %h[0]) } else { %h * %x + 0.5 }, %log)""",
+    ],
+)
+def test_a_large_state_is_not_kept_for_each_block(turn, size, monkeypatch):
+    monkeypatch.setattr(checkpoints, "FIRST", checkpoints.Stretch(0, 2))
+    monkeypatch.setattr(checkpoints, "BLOCK", checkpoints.Stretch(0, 3))
+    module = tw.parse(f"""def @main(%x: {ROW}, %log: Tensor[({size}), float64]) {{ grad(fn (%x) {{
+        sum((loop (%h = %x, %log = %log) for %i in range(90) {{ {turn} }}).0) }})(%x) }}""")
+    log = np.zeros(1 << 17)
+    found = tw.compile(module, limits=tw.Limits(memory=6 * log.nbytes))(X / 2, log)
+    np.testing.assert_allclose(found, 0.5 / (1 - X / 2) ** 2)
 
 
 def test_a_long_loop_of_cheap_turns_keeps_little():
@@ -129,3 +146,16 @@ def test_what_is_computed_ahead_for_no_turn_puts_no_nan_in_the_gradient():
     program = tw.interpret(gradient_of(f"loop (%h = %x) {TURNS} {{ {turn} }}"))
     for turns in (0, 3):
         assert program(X, turns)[1].tolist() == [2**turns] * 64
+
+
+@pytest.mark.parametrize("nest", ["{}", "loop (%h = %h) for %k in range(2) {{ {} }}"])
+def test_much_work_is_not_done_ahead_for_a_branch_that_no_turn_takes(nest):
+    turn = "if (%i < 0) { %h * max(%x[:, None, None] * %x[:, None] * %x, [0, 1]) } else { %h * %x }"
+    loop = nest.format(f"loop (%h = %h) {TURNS} {{ {turn} }}")
+    assert "max" not in operators_run(gradient_of(f"{{ let %h = %x; {loop} }}"), X, 3)
+
+
+def test_what_follows_a_branch_is_not_copied_into_very_many_arms():
+    arms = "".join(f"if (%i == {k}) {{ %h }} else " for k in range(30))
+    module = gradient_of(f"loop (%h = %x) {TURNS} {{ erf({arms} {{ %x }}) }}")
+    assert str(module).count("erf(") == 2

@@ -16,6 +16,7 @@ from twinvm.vm.kernels.formula import Apply, Formula, Position, StepName
 from twinvm.vm.kernels.index_algebra import Index, stride
 from twinvm.vm.kernels.schedules.writer import KernelWriter
 
+_ORDERINGS = (elementwise.less, elementwise.less_equal)
 _FEWEST_VECTORS = 4
 """In a row. The first and the last may both be at an end."""
 
@@ -64,7 +65,7 @@ def _tests_along_rows(formula: Formula) -> dict[int, _Test]:
     guards = [read.guard for read in formula.reads if read.guard is not None]
     for number in reachable(guards, args):
         match steps[number], *(steps[arg] for arg in args(number)):
-            case Apply(comparison), Position(low), Position(high):
+            case Apply(comparison), Position(low), Position(high) if comparison in _ORDERINGS:
                 gain = stride(high - low, formula.rank - 1)
                 is_named = any(isinstance(name, StepName) for name in dims.symbols_of(low, high))
                 if isinstance(gain, int) and gain and not is_named:
