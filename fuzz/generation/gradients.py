@@ -20,6 +20,7 @@ from twinvm.fuzz.generation.supply import (
     random_tensor_type,
 )
 from twinvm.fuzz.operators.values import Edges
+from twinvm.ir.dims import ANY
 from twinvm.ir.dtypes import FLOAT, itemsize
 from twinvm.ir.gradients.checkpoints import BLOCK, FIRST
 from twinvm.ir.gradients.operators.functions import WITHOUT_DERIVATIVE
@@ -29,6 +30,13 @@ from twinvm.ir.types import FunctionType, TensorType, TupleType
 _SLICES = (
     *("{}[0]", "{}[-1, ::-1]", "{}[1:][0]", "{}.T[:, 1]"),
     *("sum({}[:1], 0)", "squeeze(split({}, 2).1, 0)", "{}[1, 0]", "{0}[0] @ {0}.T @ {0}"),
+)
+_VIEWS = (
+    "{}",
+    "{}[::-1]",
+    "{}[:, ::-1]",
+    "tile({}, [2, 1])",
+    "nn.pad({}, pad_width=[[1, 0], [0, 0]])",
 )
 _RECORDED_TURNS = 20
 _IN_FLOAT64 = 0.85
@@ -64,8 +72,8 @@ def generate_differentiable(
 
 
 def _step(scope: Scope) -> None:
-    steps = _derivative, _loop_over_slices, _cheap_turns, any_step
-    scope.rng.choices(steps, (8, 4, 1, 87))[0](scope)
+    steps = _derivative, _loop_over_slices, _cheap_turns, _growing_history, any_step
+    scope.rng.choices(steps, (8, 4, 1, 3, 84))[0](scope)
 
 
 def _loop_over_slices(scope: Scope) -> None:
@@ -92,6 +100,20 @@ def _cheap_turns(scope: Scope) -> None:
     turns = f"for {turn} in range({_RECORDED_TURNS + rng.randint(-1, 3 * BLOCK.fewest)})"
     loop = f"loop ({state} = {start}) {turns} {{ {step} }}"
     scope.bind(f"{{ let {steady} = {rate}; ({loop})[0] }}", row)
+
+
+def _growing_history(scope: Scope) -> None:
+    """Each turn reads rows through views of what the earlier ones made, and joins one more."""
+    rng, dtype, axis = scope.rng, random_dtype(scope, FLOAT), scope.rng.randrange(2)
+    row, (history, turn) = TensorType((3,), dtype), (scope.draft.name(s) for s in ("%h", "%i"))
+    flip, stated = (".T", (3, ANY)) if axis else ("", (ANY, 3))
+    views = (rng.choice(_VIEWS).format(history + flip) for _ in range(2))
+    reads = (f"{view}[{rng.choice((0, -1, turn, f'{turn} / 2'))}]" for view in views)
+    parts = [history, f"sin({obtain(scope, row)} + {' * '.join(reads)})[None]{flip}"]
+    joined = f"concatenate(({', '.join(rng.sample(parts, 2))}), {axis})"
+    start = f"{history}: {annotation(TensorType(stated, dtype))} = {obtain(scope, row)}[None]{flip}"
+    loop = f"loop ({start}) for {turn} in range({rng.randint(0, 9)}) {{ {joined} }}"
+    scope.bind(rng.choice((f"sum({loop}, {axis})", f"({loop}){flip}[-1]")), row)
 
 
 def _derivative(scope: Scope) -> None:

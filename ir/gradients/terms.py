@@ -1,6 +1,7 @@
 """The derivative of a tensor while it is being added up, and as functions pass it on."""
 
 import re
+from collections.abc import Sequence
 from functools import cache
 from importlib import resources
 from typing import NamedTuple
@@ -19,6 +20,8 @@ from twinvm.ir.types import PRELUDE, AdtType, TensorType, Type
 
 _ZERO, _DENSE = 0, 1
 """Tags in `sums.relay`."""
+_EXTRAS = {"Product": "products", "Window": "windows"}
+"""Constructors with files of their own, as few modules need their kernels."""
 _LARGE = 2048
 """Elements. From here it pays not to pass over a whole tensor to add a little to it."""
 
@@ -76,12 +79,14 @@ class Terms:
 
 
 @cache
-def _source(*, has_products: bool) -> str:
-    sums, products = (
-        resources.files(__package__).joinpath(name).read_text("utf-8")
-        for name in ("sums.relay", "products.relay")
-    )
-    return sums + products if has_products else re.sub(r".*Product#.*", "", sums)
+def _source(extras: frozenset[str]) -> str:
+    def text(stem: str) -> str:
+        return resources.files(__package__).joinpath(f"{stem}.relay").read_text("utf-8")
+
+    source = text("sums")
+    for extra, stem in _EXTRAS.items():
+        source = source + text(stem) if extra in extras else re.sub(f".*{extra}#.*", "", source)
+    return source
 
 
 class TensorSums:
@@ -90,16 +95,20 @@ class TensorSums:
     def __init__(self, additions: Additions) -> None:
         self._additions = additions
         self._marks: dict[DType, str] = {}
+        self._extras: dict[DType, frozenset[str]] = {}
 
-    def _name(self, stem: str, dtype: DType) -> str:
+    def _name(self, stem: str, dtype: DType, *extras: str) -> str:
         if dtype not in self._marks:
             self._marks[dtype] = self._additions.name("")
-            self._define(dtype, has_products=False)
+        known = self._extras.get(dtype)
+        if known is None or not known.issuperset(extras):
+            self._extras[dtype] = frozenset([*(known or ()), *extras])
+            self._define(dtype)
         return stem + self._marks[dtype]
 
-    def _define(self, dtype: DType, *, has_products: bool) -> None:
+    def _define(self, dtype: DType) -> None:
         mark = self._marks[dtype]
-        text = _source(has_products=has_products).replace("DTYPE", dtype).replace("#", mark)
+        text = _source(self._extras[dtype]).replace("DTYPE", dtype).replace("#", mark)
         functions, types = parse_definitions(text, PRELUDE)
         self._additions.types.update(types)
         for name, function in functions.items():
@@ -159,12 +168,24 @@ class TensorSums:
             args = [packed, places, values, code.witness(height)]
             packed = code.call(self._name("with rows", type_.dtype), args, packed_type)
         for product in terms.products:
-            if (name := self._name("with product", type_.dtype)) not in self._additions.functions:
-                self._define(type_.dtype, has_products=True)  # Few modules need its kernels.
+            name = self._name("with product", type_.dtype, "Product")
             rows = code.op("concatenate", code.make_tuple(product), axis=1)
             sizes = code.zeros(TensorType((*product.shape, 0), "bool"))
             packed = code.call(name, [packed, rows, sizes], packed_type)
         return packed
+
+    def cut(
+        self, terms: Terms, type_: TensorType, height: Dim, widths: Sequence[Dim], code: Code
+    ) -> list[Terms]:
+        """A matrix into parts that stand side by side, without copying one that is most of it."""
+        packed, part = self.pack(terms, type_, code), self._name("part", type_.dtype, "Window")
+        whole = code.zeros(TensorType((height, dims.total(widths), 0), "bool"))
+        window = code.call(self._name("window", type_.dtype), [packed, whole], packed.type)
+        parts = []
+        for k, width in enumerate(widths):
+            skip = code.op("dimensions", values=dims.total(widths[:k]))
+            parts.append(code.call(part, [window, skip, code.witness(width)], packed.type))
+        return [Terms(packed=each) for each in parts]
 
     def unpack(self, packed: Atom) -> Terms:
         return Terms(packed) if isinstance(packed.type, TensorType) else Terms(packed=packed)

@@ -170,10 +170,14 @@ def transposed(
 
 def _reads_little(source: Shape, axes: Sequence[_Strides]) -> bool:
     read = dims.product(each.outer.length * each.inner.length for each in axes)
-    spare = dims.product(source) - _SMALL_SHARE * read
-    # A slice whose start the program computes is taken to be short.
     own = dims.symbols_of(*source)
     is_computed = any(name not in own for each in axes for name in dims.symbols_of(each.start))
+    return is_little(read, source, is_computed=is_computed)
+
+
+def is_little(read: Dim, source: Shape, *, is_computed: bool) -> bool:
+    """A read at places that the program computes is taken to be short."""
+    own, spare = dims.symbols_of(*source), dims.product(source) - _SMALL_SHARE * read
     guesses = {k: 1 if is_computed and k not in own else _LONG for k in dims.symbols_of(spare)}
     return dims.provably_at_most(1, dims.substitute(spare, guesses))
 
@@ -220,38 +224,79 @@ def _rows(dy: Atom, source: Shape, has_fill: bool, index: Sequence[Dim], code: C
     count = dims.product(shape)
     if dims.is_large(count):  # Text might not be able to state it.
         (count,) = tensor_type(code.opened(code.op("reshape", places, newshape=[-1]))).shape
-    values = code.reshape(dy, [count, dims.product(whole)])
+    return _rows_inside(
+        places, code.reshape(dy, [count, dims.product(whole)]), inside, source, code
+    )
+
+
+def rows_of_source(
+    rows: Rows, source: Shape, shape: Shape, has_fill: bool, index: Sequence[Dim], code: Code
+) -> Rows:
+    """Each element of `rows` of the result, which has `shape`, goes to the place that it shows."""
+
+    def size(dim: Dim) -> Atom:
+        return tabulated(dims.maximum(dim, 1), (), code)
+
+    count, width = tensor_type(rows.values).shape
+    first = code.op("multiply", code.reshape(rows.places, [count, 1]), size(width))
+    elements = code.op("add", first, code.op("iota", shape=[width], dtype="int64"))
+    flat = code.reshape(elements, [count * width])
+    at = [
+        code.op("mod", code.op("divide", flat, size(dims.product(shape[k + 1 :]))), size(shape[k]))
+        for k in range(len(shape))
+    ]
+    places, inside = _places(source, (count * width,), index, has_fill, code, at)
+    return _rows_inside(places, code.reshape(rows.values, [count * width, 1]), inside, source, code)
+
+
+def _rows_inside(
+    places: Atom, values: Atom, inside: Atom | None, source: Shape, code: Code
+) -> Rows:
+    count, _ = tensor_type(values).shape
+    places, height = code.reshape(places, [count]), dims.product(source)
     if inside:
-        zero = code.number(0, tensor_type(dy).dtype)
+        zero = code.number(0, tensor_type(values).dtype)
         values = code.op("where", code.reshape(inside, [count, 1]), values, zero)
-    return Rows(code.reshape(places, [count]), values, dims.product(source))
+        spare = count * dims.minimum(height, 1) - count  # An empty operand has no first place.
+        places, values = (padded_along(each, 0, 0, spare, code) for each in (places, values))
+    return Rows(places, values, height)
 
 
 def _places(
-    source: Shape, shape: Shape, index: Sequence[Dim], may_leave: bool, code: Code
+    source: Shape,
+    shape: Shape,
+    index: Sequence[Dim],
+    may_leave: bool,
+    code: Code,
+    at: Sequence[Atom] = (),
 ) -> tuple[Atom, Atom | None]:
     """The flat index that each position reads, and which are inside. The others read the first."""
-    places = broadcast(tabulated(flat_index(index, source), shape, code), shape, code)
+    places = broadcast(tabulated(flat_index(index, source), shape, code, at), shape, code)
     if not may_leave:
         return places, None
     margins = [m for size, each in zip(source, index, strict=True) for m in (each, size - 1 - each)]
-    margin = broadcast(tabulated(dims.minimum(0, *margins), shape, code), shape, code)
+    margin = broadcast(tabulated(dims.minimum(0, *margins), shape, code, at), shape, code)
     inside = code.op("equal", margin, code.number(0, "int64"))
     return code.op("where", inside, places, code.number(0, "int64")), inside
 
 
-def tabulated(formula: Dim, shape: Shape, code: Code) -> Atom:
-    """The value of `formula` at each position, as a tensor that broadcasts to `shape`."""
+def tabulated(formula: Dim, shape: Shape, code: Code, at: Sequence[Atom] = ()) -> Atom:
+    """The value of `formula` at each position in `shape`, as a tensor that broadcasts to that.
+
+    Other positions may be given instead: `at` then has a tensor of `shape` for each axis.
+    """
 
     def of_factor(factor: dims.Factor) -> Atom:
-        operands = [tabulated(each, shape, code) for each in dims.operands_of(factor)]
+        operands = [tabulated(each, shape, code, at) for each in dims.operands_of(factor)]
         if isinstance(factor, dims.Quotient):
             return code.op("floor_divide", *operands)
         if isinstance(factor, dims.Extremum):
             return reduce(
                 partial(code.op, "minimum" if factor.kind == "min" else "maximum"), operands
             )
-        axis = next(k for k in range(len(shape)) if position_name(k) == factor.name)
+        axis = next(k for k in range(len(at or shape)) if position_name(k) == factor.name)
+        if at:
+            return at[axis]
         return code.op("iota", shape=[shape[axis], *[1] * (len(shape) - axis - 1)], dtype="int64")
 
     if isinstance(formula, int):

@@ -6,21 +6,19 @@ import attrs
 
 from twinvm.base.errors import TypeCheckError
 from twinvm.ir import nodes, walk
-from twinvm.ir.dims import position_in
 from twinvm.ir.dtypes import FLOAT
 from twinvm.ir.gradients.additions import Additions
 from twinvm.ir.gradients.code import Code
-from twinvm.ir.gradients.operators import functions, tangents
+from twinvm.ir.gradients.operators import functions, shortcuts, tangents
 from twinvm.ir.gradients.operators.spelling import Speller
 from twinvm.ir.gradients.operators.transposes import transposed
-from twinvm.ir.gradients.terms import Product, TensorSums, Terms
+from twinvm.ir.gradients.terms import TensorSums, Terms
 from twinvm.ir.nodes import Atom, Binding, Var, tensor_type
 from twinvm.ir.ops.expansion import expand
 from twinvm.ir.ops.stand_ins import standing_in
 from twinvm.ir.ops.tensor import Tensor
 from twinvm.ir.ops.trace import Trace
 from twinvm.ir.primitives.elementwise import bitcast
-from twinvm.ir.primitives.movement import remap, reshape
 from twinvm.ir.types import TensorType, TupleType, leaves
 
 
@@ -126,6 +124,8 @@ class Linearised:
                 old = found.get(atom)
                 found[atom] = sums.add(old, terms, tensor_type(atom), code) if old else terms
 
+        needs = (b.value for b in self._trace.bindings if isinstance(b.value, nodes.Require))
+        known_zero = [need.any_zero[0] for need in needs if len(need.any_zero) == 1]
         for output, terms in zip(self._outputs, given, strict=True):
             give(self._tangents.get(output), terms)
         for step in reversed(self._steps):
@@ -134,29 +134,13 @@ class Linearised:
             call, type_ = step.value, tensor_type(step.var)
             assert isinstance(call, nodes.PrimCall)
             speller.bind_sizes(step)
-            shape = tensor_type(call.args[0]).shape
-            if call.primitive is reshape and shape and type_.shape:
-                # Only the dense term has a shape, so a view costs nothing backwards either.
-                dense = terms.dense and code.reshape(terms.dense, shape)
-                give(call.args[0], attrs.evolve(terms, dense=dense))
-                continue
-            if _turns_over(call, terms):
-                give(call.args[0], Terms(products=tuple(Product(b, a) for a, b in terms.products)))
-                continue
-            wanted = [arg in self._linear for arg in call.args]
-            parts = transposed(call, sums.dense(terms, type_, code), wanted, speller)
+            parts = shortcuts.transposed(call, terms, type_, known_zero, sums, code)
+            if parts is None:
+                wanted = [arg in self._linear for arg in call.args]
+                parts = transposed(call, sums.dense(terms, type_, code), wanted, speller)
             for arg, part in zip(call.args, parts, strict=True):
                 give(arg, part)
         return [found.get(self._tangents[x]) if x in self._tangents else None for x in self._inputs]
-
-
-def _turns_over(call: nodes.PrimCall, terms: Terms) -> bool:
-    """Whether `call` transposes a matrix whose derivative is nothing but products of its shape."""
-    if call.primitive is not remap or terms != Terms(products=terms.products):
-        return False
-    shape, source = call.attributes["shape"], tensor_type(call.args[0]).shape
-    is_transpose = shape == source[::-1] and call.attributes["index"] == position_in(shape)[::-1]
-    return is_transpose and all(each.shape == shape for each in terms.products)
 
 
 def _has_floats(atom: Atom) -> bool:

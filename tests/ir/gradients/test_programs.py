@@ -79,6 +79,30 @@ PROGRAMS = {
         """loop (%s: Tensor[(?), float64] = %x) for %i in range(2) {
              concatenate((sin(%s), %x * %s[0])) }""",
     ),
+    "appends at either end and along either axis, with reads of what came before": (
+        "M",
+        M,
+        """loop (%t: Tensor[(?, ?), float64] = %x) for %i in range(9) {
+             let %row = sin(%t[%i / 2] * %t[-1] + %x[0, 0])[None];
+             if (%i == 4) { concatenate((%t, %t[:, :1] * %t[0, 1]), 1) }
+             else if (%i == 5) { concatenate((cos(%t[:, -1])[:, None], %t, %t[:, 9:]), 1) }
+             else if (%i % 3 == 0) { concatenate((%row, %t)) }
+             else { concatenate((%t, %row)) } }""",
+    ),
+    "reads through views": (
+        "Tensor[(n, 3), float64]",
+        M,
+        """loop (%t = %x) for %i in range(1, 4) {
+             let %padded = nn.pad(%t, 0.5, pad_width=[[2, 0], [0, 0]]);
+             let %reads = %t[::-1][%i] * %padded[%i] + %t.T.T[%i - 1];
+             %t.at[%i].set(sin(%reads) + sum(tile(%t, [2, 1])[%i + 1 : %i + 3], 0)) }""",
+    ),
+    "a read through the padding of nothing": (
+        "(Tensor[(n, 3), float64], V)",
+        (M[:0], V),
+        """loop (%h = %x.1) for %i in range(2) {
+             %h * nn.pad(%x.0, 0.5, pad_width=[[2, 0], [0, 0]])[%i] }""",
+    ),
     "a mask": ("V", V, "exp(%x[%x > 0]) * sum(%x)"),
     "lists": (
         "List[F]",
@@ -333,6 +357,27 @@ def test_no_turn_passes_over_a_table_that_it_only_takes_a_part_of(loop):
     assert passes(12) == passes(6) > 0
 
 
+GROWING = "loop (%t: Tensor[(?, ?), float32] = %w[:2, :2])"
+
+
+@pytest.mark.parametrize(
+    "loop",
+    [
+        f"{GROWING} {TURNS} {{ concatenate((%t, sin(%t[-1] + %t[%i / 2])[None])) }}",
+        f"{GROWING} {TURNS} {{ concatenate((%w[%i, None, :2], %t)) }}",
+        f"{GROWING} {TURNS} {{ concatenate((%t, sin(%t.T[-1])[:, None]), 1) }}",
+        f"{GROWING} {TURNS} {{ concatenate((%t, sin(%t[::-1][%i : %i + 1]))) }}",
+    ],
+)
+def test_the_way_back_through_appends_and_views_does_work_in_proportion_to_the_turns(loop):
+    def elements(turns):
+        free = ("concatenate", "reshape", "scatter_nd", "subscript", "transpose")
+        return sum(n for name, n in operators_run(loop, turns) if name not in free)
+
+    few, more, most = map(elements, (16, 32, 64))
+    assert most - more < 2.2 * (more - few)
+
+
 def test_an_inner_loop_does_not_hold_on_to_a_table_that_the_outer_one_updates():
     module = tw.parse("""def @main(%w: Tensor[(512, 128), float32]) { grad(fn (%w) {
       sum(loop (%t = %w) for %i in range(100) {
@@ -359,6 +404,8 @@ def test_a_size_that_turns_out_to_be_0_is_not_printed_as_a_code_of_reshape():
     "name",
     [
         "reads in a loop",
+        "reads through views",
+        "appends at either end and along either axis, with reads of what came before",
         "a lazy list",
         "a closure over a size",
         "slices in a recursion over a tree",
