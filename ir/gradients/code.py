@@ -24,6 +24,7 @@ from twinvm.ir.types import (
     TensorType,
     TupleType,
     Type,
+    dims_in,
     erased,
     has_open_size,
     map_dims,
@@ -57,8 +58,9 @@ class Code:
         return var
 
     def bind(self, value: Expr, type_: Type, name: str = "") -> Var:
-        if isinstance(value, nodes.Construct) and has_open_size(type_):
-            name = name or "made"  # Only then does its text state a type that its fields do not.
+        is_loose = isinstance(value, nodes.Construct) and has_open_size(type_)
+        if is_loose or (isinstance(value, nodes.Call) and any(map(dims.is_large, dims_in(type_)))):
+            name = name or "made"  # Only then does its text state a type that inference would not.
         return self.keep(self.var(type_, name), attrs.evolve(value, span=self.span))
 
     def put_off(self, tensor: Atom) -> None:

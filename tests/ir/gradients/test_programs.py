@@ -416,6 +416,15 @@ def test_the_text_of_a_derivative_reads_back_as_the_same_module(name):
     assert printing_mismatch(module_of(type_, *text)) is None
 
 
+def test_the_text_of_a_derivative_keeps_a_size_too_long_for_inference_to_follow():
+    volume = "Tensor[(?, ?, ?, ?, ?), float64]"
+    module = tw.parse(f"""def @main(%x: {volume}, %w: Tensor[(a, b, a, a, b), float64]) {{
+      vjp(fn ((%x, %w)) {{
+        let %y = nn.conv3d_transpose(%x, %w);
+        (%y, if (True) {{ (%y, %y) }} else {{ (%y, %y) }}) }}, (%x, %w)) }}""")
+    assert printing_mismatch(module) is None
+
+
 def test_a_derivative_may_call_a_kind_of_closure_that_is_never_made():
     text = """
     def @f(%x: float32, %g: Option[fn (float32) -> float32]) {
