@@ -22,6 +22,7 @@ from twinvm.ir.inference.annotations import (
 from twinvm.ir.inference.drafts import Copies, Draft, Expansion, expansion_at
 from twinvm.ir.inference.instances import Generic
 from twinvm.ir.inference.instantiation import Instantiator, mapped
+from twinvm.ir.inference.leanings import Leanings
 from twinvm.ir.inference.literals import LiteralUse, constant_of
 from twinvm.ir.inference.mentions import Mentions
 from twinvm.ir.inference.open_dtypes import SOME, OpenDType, with_defaults
@@ -74,6 +75,7 @@ class Drafter:
         self._mentions = Mentions(self.solver, self._rules, self._globals)
         self._vars = self._mentions.vars
         self._instantiator = Instantiator(self._mentions, templates, adapts=adapts)
+        self._leanings = Leanings(self.solver, whole.types, adapts=adapts)
         self._operands: dict[Var, Atom] = {}
         """What the parameters of expansions stand for."""
         self._numbers: dict[Var, _Number] = {}
@@ -384,6 +386,7 @@ class Drafter:
             is_sized = self._sized_global(callee)
             callee = self._mentions.drafted(callee, scope) if is_sized else self._atom(callee, body)
         call = nodes.Call(callee, self._atoms(call.args, body), span=call.span)
+        self._leanings.note(call)
         if generic:
             return self._instantiator.call(call, generic, scope)
         return call, self._mentions.call_type(call, scope)

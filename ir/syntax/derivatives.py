@@ -3,11 +3,11 @@
 from twinvm.base.errors import TypeCheckError, counted
 from twinvm.base.source import Span
 from twinvm.ir.dtypes import FLOAT
-from twinvm.ir.nodes import Global, Var, tensor_type
+from twinvm.ir.nodes import Global, Literal, Var, tensor_type
 from twinvm.ir.syntax import graph
 from twinvm.ir.syntax.calls import Operand, constant, operation, overloaded, required
 from twinvm.ir.syntax.graph import DataTypes, Term
-from twinvm.ir.types import PRELUDE, FunctionType, TensorType, Type
+from twinvm.ir.types import PRELUDE, FunctionType, TensorType, TupleType, Type
 
 VJP, JVP, STOP_GRADIENT = (PRELUDE + name for name in ("vjp", "jvp", "stop_gradient"))
 
@@ -19,6 +19,11 @@ DERIVATIVES = {
     "stop_gradient": ("x",),
 }
 """Each with the names of its arguments."""
+
+FOR_MORE_THAN_A_LOSS = (
+    "let `f` return `(loss, stop_gradient(more))`, and write "
+    "`let ((%loss, %more), %back) = vjp(f, x); %back((1, %more))`"
+)
 
 
 class UnseenFunction(TypeCheckError):
@@ -64,9 +69,15 @@ def _one_like(name: str, result: Term, span: Span) -> Term:
     def expand(operands: tuple[Operand, ...], _: DataTypes) -> Term:
         (y,) = operands
         if _is_float_scalar(y.type):
-            return constant(1, tensor_type(y).dtype, span)
+            one = constant(1, dtype := tensor_type(y).dtype, span)
+            # A float32 may be a literal's default, and must be free to adapt yet.
+            return Literal(one.value, "1.0", span=span) if dtype == "float32" else one
         need = f"`{name}` needs a function whose result is a float scalar"
         advice = "reduce a tensor with `sum` or `mean`, or use `vjp`"
+        if isinstance(y.type, TupleType):
+            advice = FOR_MORE_THAN_A_LOSS
+        elif isinstance(y.type, TensorType) and y.type.dtype not in FLOAT:
+            advice = "integers have no derivative: pass floats, as in `tensor([1.0, 2.0])`"
         refusal = required(y, _is_float_scalar, need, span, advice)
         # As in `sqrt(64)`, a result that is made of integer literals can still become a float.
         return graph.Let(Var("", span=span), refusal, operation("sqrt", span, y), span=span)

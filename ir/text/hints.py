@@ -3,6 +3,8 @@
 from twinvm.base.errors import suggest
 from twinvm.ir import dtypes
 from twinvm.ir.ops.catalogue import built_in_operators, known_operators
+from twinvm.ir.syntax.derivatives import DERIVATIVES, FOR_MORE_THAN_A_LOSS
+from twinvm.ir.syntax.float_maps import MAP_FLOATS
 from twinvm.ir.text.namespace import Namespace
 from twinvm.ir.types import PRELUDE
 
@@ -53,6 +55,12 @@ FOR_FUNCTIONS = {
 }
 """For names that the prelude has under others."""
 
+FOR_KEYWORDS = {
+    "argnums": "a gradient is by the first argument: for several, make that a tuple",
+    "has_aux": FOR_MORE_THAN_A_LOSS,
+}
+"""For keywords that other libraries' functions take."""
+
 
 def for_unknown_function(name: str, namespace: Namespace) -> str | None:
     """What may have been meant by `@name`, which is not defined."""
@@ -60,6 +68,8 @@ def for_unknown_function(name: str, namespace: Namespace) -> str | None:
         return FOR_FUNCTIONS[name]
     if name in built_in_operators():
         return f"operators have no `@`: write `{name}`. To give it a list, pass `stack(%xs)`"
+    if name in (*DERIVATIVES, MAP_FLOATS):
+        return f"write `{name}`, with no `@`"
     return suggest(f"@{name}", (f"@{each}" for each in namespace.functions))
 
 

@@ -10,6 +10,7 @@ from twinvm.base.source import Span
 from twinvm.ir.syntax import graph
 from twinvm.ir.syntax.calls import chained_operand, operation, short_circuit
 from twinvm.ir.syntax.graph import Term
+from twinvm.ir.text.hints import FOR_KEYWORDS
 from twinvm.ir.text.namespace import Namespace
 from twinvm.ir.text.numbers import starts_number
 from twinvm.ir.text.read_subscripts import SubscriptReader
@@ -143,5 +144,6 @@ class InfixReader:
     def argument(self) -> Term:
         scanner = self.scanner
         if scanner.kind == "name" and scanner.peek() == "=":
-            scanner.fail("only operators take attributes", "pass arguments by position")
+            advice = FOR_KEYWORDS.get(scanner.text, "pass arguments by position")
+            scanner.fail("only operators take attributes", advice)
         return self.expression()

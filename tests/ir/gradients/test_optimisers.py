@@ -44,6 +44,7 @@ def test_a_function_is_mapped_over_the_floats(body, wanted):
         ("fn [T](%x: T) { map_floats(negative, %x) }", tw.TypeCheckError, "any type"),
         ("@sgd(ones([1]), ones([3]), 0.1)", tw.TypeCheckError, r"\(3\)"),
         ("@adam(ones([1]), ones([3]), @adam_state(ones([1])), 0.1)", tw.TypeCheckError, r"\(3\)"),
+        ("let %n = 10i32; @sgd(1.0, 1.0, 1 / %n)", tw.TypeCheckError, "rate must be a float"),
         ("@adam_state((1.0, [1bf16]))", tw.MatchError, "float32 or float64"),
     ],
 )
@@ -60,6 +61,25 @@ def test_an_optimiser_never_broadcasts(step):
     for sizes in [(3, 1), (1, 3)]:
         with pytest.raises(tw.ShapeError):
             program(*([np.ones(size)] for size in sizes))
+
+
+@pytest.mark.parametrize(
+    ("body", "wanted"),
+    [
+        ("@sgd(1.0, 1.0, 1 / 4)", "0.75"),
+        ("@sgd(0f64, 1f64, 0.1)", "-0.1f64"),
+        ("@step((1.0, [Some(1f64)]), 1 / 10)", "(0.9, [Some(1 - 0.1f64)])"),
+        ("@sgd(([], 1.0), ([], 1.0), 1 / 4).1", "0.75"),
+        ("@sgd(3, 1, 0.5)", "2.5"),
+        ("@sgd((1, 2.0, 5), (2.0, 1.0, 0), 0.5)", "(0.0, 1.5, 5)"),
+        (
+            "@adam(0f64, 1f64, @adam_state(0f64), 1 / 10)",
+            "@adam(0f64, 1f64, @adam_state(0f64), 0.1f64)",
+        ),
+    ],
+)
+def test_literals_adapt_to_an_optimiser(body, wanted):
+    assert_same_bits(run(body, "def @step(%p, %rate) { @sgd(%p, %p, %rate) }"), run(wanted))
 
 
 def test_sizes_are_kept_and_a_generic_function_prints():
