@@ -12,14 +12,11 @@ from twinvm.ir.dims import Dim
 from twinvm.ir.gradients.additions import Additions
 from twinvm.ir.gradients.closures import StoredClosures
 from twinvm.ir.gradients.code import Code
+from twinvm.ir.gradients.operators.composites import composite_body
 from twinvm.ir.gradients.survey import Survey
 from twinvm.ir.gradients.values import Closure, Frame, Slot, Value
 from twinvm.ir.inference.operators import operator_type
 from twinvm.ir.nodes import Atom, Block, Expr, Pattern, Var, tensor_type
-from twinvm.ir.ops.catalogue import built_in_operators
-from twinvm.ir.ops.expansion import expand
-from twinvm.ir.ops.registry import registered_gradient
-from twinvm.ir.symbol_names import SymbolSupply
 from twinvm.ir.types import (
     PRELUDE,
     AdtType,
@@ -31,8 +28,6 @@ from twinvm.ir.types import (
     erased,
     type_symbols,
 )
-
-_OF_COMPOSITES = (nodes.OpCall, nodes.MakeTuple, nodes.Project, nodes.Ascribe, nodes.Constant)
 
 
 class Evaluator(ABC):
@@ -193,7 +188,7 @@ class Evaluator(ABC):
             args = [code.opened(code.seen_as(arg, vague.type(old.type))) for arg, old in pairs]
             call = _restated(written, args, vague, code)
             type_ = operator_type(call)
-        if self.is_inside and (inner := _composite_body(call)):
+        if self.is_inside and (inner := composite_body(call)):
             return self.block(inner, Frame(blame=code.span), code)
         return code.keep(code.var(type_, var.name), call)
 
@@ -288,12 +283,3 @@ def _type_as_text(call: nodes.OpCall) -> Type | None:
         with suppress(TypeCheckError):
             return operator_type(call)
     return None
-
-
-def _composite_body(call: nodes.OpCall) -> Block | None:
-    """The calls that a user's composite stands for, unless it has a gradient of its own."""
-    operator = call.operator
-    if built_in_operators().get(operator.name) is operator or registered_gradient(operator):
-        return None
-    block = expand(call, SymbolSupply())
-    return block if all(isinstance(b.value, _OF_COMPOSITES) for b in block.bindings) else None

@@ -56,7 +56,7 @@ class Registry:
         self._operators: dict[str, Operator] = {}
         self._functions: dict[str, Implementation] = {}
         self._alternatives: dict[tuple[Operator, str, str], Alternative] = {}
-        self._gradients: dict[Hashable, Operator] = {}
+        self._gradients: dict[tuple[str, Hashable], Operator] = {}
 
     def __enter__(self) -> "Registry":
         _active.set((self, *_active.get()))
@@ -85,7 +85,7 @@ def add_alternative(new: Alternative, replace: bool) -> None:
 
 def add_gradient(of: Operator, gradient: Operator, replace: bool) -> None:
     what = f"a gradient of `{of.name}`"
-    _enter(_active.get()[0]._gradients, of.definition, gradient, what, replace)
+    _enter(_active.get()[0]._gradients, (of.name, of.definition), gradient, what, replace)
     add_operator(gradient, replace=True)
 
 
@@ -110,8 +110,12 @@ def registered_alternatives() -> list[Alternative]:
 
 
 def registered_gradient(of: Operator) -> Operator | None:
-    found = (scope._gradients.get(of.definition) for scope in _active.get())
-    return next(filter(None, found), None)
+    """A kernel that is called directly has that of the one operator made of it that has any."""
+    known = {key: each for scope in _active.get()[::-1] for key, each in scope._gradients.items()}
+    if (own := known.get((of.name, of.definition))) or registered_operators().get(of.name) is of:
+        return own
+    shared = [each for (_, definition), each in known.items() if definition is of.definition]
+    return shared[0] if len(shared) == 1 else None
 
 
 def has_registrations() -> bool:

@@ -53,6 +53,17 @@ class Linearised:
             return [output in self._tangents for output in self._outputs]
         return list(map(_has_floats, self._outputs))
 
+    @property
+    def is_linear(self) -> bool:
+        """In the arguments that vary. What cannot be looked into counts as linear."""
+        varying = set(self._inputs).intersection(self._tangents)
+        for binding in self._trace.bindings:
+            is_plain = not isinstance(binding.value, nodes.MakeTuple)
+            if is_plain and not varying.isdisjoint(walk.operands(binding.value)):
+                varying.add(binding.var)
+        # Neither may a slope depend on them, nor a value that has no slope, such as a sign.
+        return not self._is_possible or varying <= self._tangents.keys()
+
     def _spread(self, bindings: Sequence[Binding]) -> list[Atom]:
         """The tensors that the definition was given."""
         fields: dict[Atom, list[Atom]] = {}

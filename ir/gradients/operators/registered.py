@@ -8,6 +8,7 @@ from twinvm.base.errors import TypeCheckError
 from twinvm.ir import nodes
 from twinvm.ir.dtypes import FLOAT
 from twinvm.ir.gradients.code import Code, bundle_type, types_of
+from twinvm.ir.gradients.operators.composites import linear_results
 from twinvm.ir.gradients.terms import TensorSums, Terms
 from twinvm.ir.inference.operators import operator_type
 from twinvm.ir.nodes import Atom, Var, tensor_type
@@ -40,7 +41,15 @@ class Registered:
         ys, body = _spread(code.opened(result), code), code.nested()
         point = code.bundle([y for y in ys if _is_float(y.type)])
         dy = body.var(point.type, "dy")
-        dx = body.bundle(self._pulled_back(_spread(dy, body), ys, body))
+        dys = _spread(dy, body)
+        dx = body.bundle(self._pulled_back(dys, ys, body))
+        rule = self._rule(dys, ys, body)
+        if linear_results(rule, [arg in dys for arg in rule.args], code.additions) is None:
+            raise TypeCheckError(
+                f"`jvp` needs the gradient of `{self.call.operator.name}` to be linear in `dy`",
+                code.span,
+                "use `vjp` or `grad`, or register one that only scales and adds its `dy`",
+            )
         pullback = code.closure([dy], body.block(dx), dx.type)
         both = TupleType((dx.type, FunctionType((dx.type,), point.type)))
         transposed = code.field(code.call(VJP, [pullback, point], both), 1)
@@ -48,12 +57,15 @@ class Registered:
         found = iter(_spread(code.call(transposed, [tangents], point.type), code))
         return [Terms(next(found)) if _is_float(y.type) else None for y in ys]
 
-    def _pulled_back(self, dys: Sequence[Atom], ys: Sequence[Atom], code: Code) -> list[Atom]:
-        """A gradient for each float argument."""
+    def _rule(self, dys: Sequence[Atom], ys: Sequence[Atom], code: Code) -> nodes.OpCall:
         call, declared = self.call, self.gradient.attributes
         stated = {name: value for name, value in call.attributes.items() if name in declared}
         attributes = self.gradient.bind(stated, code.span)
-        rule = nodes.OpCall(self.gradient, (*dys, *ys, *call.args), attributes, span=code.span)
+        return nodes.OpCall(self.gradient, (*dys, *ys, *call.args), attributes, span=code.span)
+
+    def _pulled_back(self, dys: Sequence[Atom], ys: Sequence[Atom], code: Code) -> list[Atom]:
+        """A gradient for each float argument."""
+        call, rule = self.call, self._rule(dys, ys, code)
         found = _spread(code.bind(rule, operator_type(rule)), code)
         wanted = [x.type for x in call.args if _is_float(x.type)]
         given, needed = bundle_type(types_of(found)), bundle_type(wanted)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from c_programs import SANITIZED, Case, differences
-from engines import EVERY_LEVEL, plain, run_everywhere
+from engines import EVERY_LEVEL, assert_same_bits, plain, run_everywhere
 
 import twinvm as tw
 from twinvm.tools.profiling import profile
@@ -176,6 +176,52 @@ def test_what_has_no_derivative_is_a_located_error(registry, text, message, culp
     assert source[caught.value.span.column - 1 :].startswith(culprit)
 
 
+@pytest.mark.parametrize(
+    ("body", "wanted"),
+    [
+        ("jvp(@cube, 2, 1)", "(8.0, 12.0)"),
+        ("vjp(fn (%x) { %x * %x }, 3).1(1)", "6.0"),
+        ("jvp(@cube, 2, 1).1 * 0.1f64", "12 * 0.1f64"),
+        ("jvp(fn (%xs) { @foldl(multiply, 1, %xs) }, [2, 3], [1, 0])", "(6.0, 3.0)"),
+        (
+            "jvp(fn ((%x, %n)) { loop (%s = 1) for %i in range(%n) { %s * %x } }, (3, 2), (1, 0))",
+            "(9.0, 6.0)",
+        ),
+        ("jvp(fn ((%x, %n)) { (%x, %n + 1) }, (3.0, 2), (1, 1)).1", "(1.0, 0)"),
+        ("jvp(@cube, 2i32, 1)", "(8, 0)"),
+        (
+            """grad(fn (%x) { loop (%s = 0.0) for %i in range(2) { %s + %x[%i] } })(
+                 ones([2], "float64"))""",
+            'ones([2], "float64")',
+        ),
+    ],
+)
+def test_literals_adapt_to_a_derivative(body, wanted):
+    found, expected = (tw.parse(f"{CUBE} def @main() {{ {text} }}") for text in (body, wanted))
+    assert_same_bits(tw.interpret(found)(), tw.interpret(expected)())
+
+
+@pytest.mark.parametrize(
+    ("body", "advice"),
+    [
+        ("grad(fn (%x) { (%x, %x) })(1.0)", "stop_gradient"),
+        ("grad(@cube, has_aux=True)", "stop_gradient"),
+        ("grad(@cube, argnums=1)", "tuple"),
+        ("grad(fn (%x) { sum(%x) })(tensor([1, 2]))", "pass floats"),
+        ("@grad(@cube)", "with no `@`"),
+    ],
+)
+def test_habits_from_other_libraries_get_advice(body, advice):
+    with pytest.raises(tw.Error, match=advice):
+        value_of(body, CUBE)
+
+
+def test_the_advice_for_more_than_a_loss_works():
+    f = "fn (%x) { (%x * %x, stop_gradient((%x + 1, 7))) }"
+    text = f"let ((%loss, %more), %back) = vjp({f}, 3.0); (%loss, %more, %back((1, %more)))"
+    assert value_of(text) == (9, (4, 7), 6)
+
+
 def test_a_direction_must_have_the_sizes_and_constructors_of_its_point():
     with pytest.raises(tw.MatchError):
         value_of("jvp(@hd, [1.0, 2.0], [1.0])")
@@ -197,6 +243,57 @@ def test_a_registered_gradient_serves_both_modes_and_composites_that_call_its_ke
     assert value_of("grad(@f)(tensor([1.0, 2.0]))", f) == [12, 48]
     assert value_of("jvp(@f, tensor([1.0, 2.0]), tensor([0.0, 1.0])).1", f) == 48
     assert value_of("jvp(grad(@f), tensor([2.0]), tensor([1.0])).1", f) == [48]
+
+
+def test_operators_that_share_a_kernel_keep_their_own_gradients(registry):
+    for name in ("my.a", "my.b", "my.c"):
+        tw.register_op(name, cubed)
+    tw.register_op("my.direct", lambda x: cubed(x))
+    slope = "grad(fn (%x) {{ sum(my.{}(%x)) }})(tensor([2.0]))".format
+    tw.register_gradient("my.a", lambda dy, y, x: dy)
+    tw.register_gradient("my.b", lambda dy, y, x: dy * 5)
+    assert value_of(f"({slope('a')}, {slope('b')})") == ([1], [5])
+    for name in ("c", "direct"):
+        with pytest.raises(tw.TypeCheckError, match="has no derivative"):
+            value_of(slope(name))
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        lambda dy, y, x: tw.op.clip(dy, -1, 1),
+        lambda dy, y, x: tw.op.sign(dy) + dy,
+        lambda dy, y, x: dy * tw.op.sum(dy),
+        lambda dy, y, x: tw.op.where(dy > 0, dy, 0),
+        lambda dy, y, x: x / tw.op.split(tw.op.concatenate((x, dy)), 2)[1],
+    ],
+)
+def test_forward_mode_refuses_a_gradient_that_is_not_linear(registry, rule):
+    tw.register_op("my.same", lambda x: x + 0)
+    tw.register_gradient("my.same", rule)
+    assert value_of("grad(fn (%x) { sum(my.same(%x)) })(tensor([5.0]))")[0] >= 1
+    with pytest.raises(tw.TypeCheckError, match="linear in `dy`"):
+        value_of("jvp(fn (%x) { my.same(%x) }, tensor([5.0]), tensor([1.0]))")
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        lambda dy, y, x: tw.op.where(x > 0, dy, tw.op.zeros_like(dy)) / tw.op.exp(y),
+        lambda dy, y, x: tw.op.cumsum(dy, axis=0) - tw.op.mean(dy * x) + tw.op.transpose(dy) @ x,
+        lambda dy, y, x: tw.op.einsum((dy, x), equation="ij,jk->ik"),
+        lambda dy, y, x: tw.op.cast(tw.op.cast(-dy, "float64"), "float32") * tw.op.nn.softmax(x),
+        lambda dy, y, x: tw.op.split(tw.op.concatenate((x, dy)), 2)[1] * abs(x),
+    ],
+)
+def test_forward_mode_transposes_a_gradient_that_is_linear(registry, rule):
+    tw.register_op("my.same", lambda x: x + 0)
+    tw.register_gradient("my.same", rule)
+    forward, backward = value_of("""
+        let (%f, %x) = (fn (%x) { my.same(%x) }, tensor([[1.0, -2.0], [0.5, 3.0]]));
+        (sum(jvp(%f, %x, %x + 1).1 * %x.T), sum(vjp(%f, %x).1(%x.T) * (%x + 1)))""")
+    assert forward == pytest.approx(backward, rel=1e-5)
+    assert forward != 0
 
 
 def test_a_registered_gradient_replaces_a_composites_own_and_is_held_to_its_arguments(registry):
