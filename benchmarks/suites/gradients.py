@@ -129,6 +129,34 @@ LOOPS = {
         [(8,), (8,)],
         [],
     ),
+    "a scalar product": Work(
+        "loop (%s = 1.0) for %i in range(%turns) { %s * (1 + 0.001 * %p.0[%i]) }", [(LONG,)], []
+    ),
+    "a multiply-add on 1,024 floats": Work(
+        "sum(loop (%x = %p.0) for %i in range(%turns) { %x * (1 - 0.00001 * %p.1) + 0.5 })",
+        [(1024,), (1024,)],
+        [],
+    ),
+    "256 oscillators": Work(
+        """let (%x, _) = loop (%x = %p.0, %v = %p.1) for %i in range(%turns) {
+             let %v = %v - 0.001 * (1 + %p.2) * %x;
+             (%x + 0.001 * %v, %v) };
+           sum(square(%x))""",
+        [(256,), (256,), (256,)],
+        [],
+    ),
+    "heat on a ring of 1,024": Work(
+        """sum(square(loop (%u = %p.0 + 1) for %i in range(%turns) {
+             %u + (0.2 + 0.1 * %p.1) * (roll(%u, 1, 0) - 2 * %u + roll(%u, -1, 0)) }))""",
+        [(1024,), (1024,)],
+        [],
+    ),
+    "appending rows": Work(
+        """sum(square(loop (%seen = %p.0[:1]) for %i in range(1, %turns) {
+             concatenate((%seen, tanh(%seen[-1] + %p.0[%i])[None])) }))""",
+        [(LONG, 64)],
+        [],
+    ),
     "a moving average of rows": Work(
         "sum(loop (%m = zeros([64])) for %i in range(%turns) { 0.9 * %m + 0.1 * %p.0[%i] })",
         [(LONG, 64)],
