@@ -1,6 +1,6 @@
 """`remap` and its transpose as operators.
 
-Transposes, broadcasts, slices, padding and sliding windows are recognised, and stay what they are.
+Transposes, broadcasts, slices, rolls, padding and windows are recognised, and stay what they are.
 Any other index map becomes a table of places to take from, or to add to.
 """
 
@@ -41,6 +41,8 @@ class _Strides(NamedTuple):
     is_reversed: bool = False
     may_stretch: bool = False
     """Whether it is repeated along `outer` if its size turns out to be 1."""
+    shift: Dim = 0
+    """How far it is rolled."""
 
     @property
     def window(self) -> Dim:
@@ -63,9 +65,13 @@ def _along_axis(size: Dim, formula: Dim, shape: Shape) -> _Strides | None:
     positions = {
         k: dims.axis_index(k) for k in range(len(shape)) if position_name(k) in _positions(formula)
     }
+    parts = [dims.from_terms([term]) for term in dims.terms(formula)]
+    shift = -dims.total(part for part in parts if not _positions(part))
     for k, position in positions.items():
         if formula != position and formula == position * dims.minimum(size - 1, 1):
             return _Strides(0, _Run(k, size), _Run(), may_stretch=True)
+        if shape[k] == size and formula == (position - shift) % dims.maximum(size, 1):
+            return _Strides(0, _Run(k, size), _Run(), shift=shift)
     coefficients = {dims.from_terms([(monomial, 1)]): c for monomial, c in dims.terms(formula)}
     steps = {k: coefficients.get(position, 0) for k, position in positions.items()}
     start = formula - dims.total(positions[k] * step for k, step in steps.items())
@@ -115,6 +121,7 @@ def remapped(x: Atom, fill: Atom | None, shape: Shape, index: Sequence[Dim], cod
     widths = []
     for k, (size, each) in enumerate(zip(source, axes, strict=True)):
         x = code.op("reverse", x, axis=k) if each.is_reversed else x
+        x = code.op("roll", x, shift=each.shift, axis=k) if each.shift != 0 else x
         length = each.outer.length * each.outer.step
         if each.inner.axis is not None:
             length += each.window - each.outer.step
@@ -165,6 +172,7 @@ def transposed(
     dy = padded(dy, [(each.start, size - each.start - n) for size, each, n in lengths], None, code)
     for k, each in enumerate(axes):
         dy = code.op("reverse", dy, axis=k) if each.is_reversed else dy
+        dy = code.op("roll", dy, shift=-each.shift, axis=k) if each.shift != 0 else dy
     return Terms(dy)
 
 

@@ -89,6 +89,17 @@ PROGRAMS = {
              else if (%i % 3 == 0) { concatenate((%row, %t)) }
              else { concatenate((%t, %row)) } }""",
     ),
+    "appends of flat pieces, with reads of rows that do not line up with them": (
+        "M",
+        M,
+        """let %grown = fn (%last) {
+             loop (%t: Tensor[(?), float64] = reshape(%x, [-1])) for %i in range(5) {
+               let %pair = sin(reshape(%t, [-1, 2])[%i]);
+               if (%i == 3) { concatenate((%pair[:1], %t, %pair[1:])) }
+               else if (%i == 4) { concatenate((%t, %pair[:%last])) }
+               else { concatenate((%t, %pair)) } } };
+           (%grown(1), %grown(2))""",
+    ),
     "reads through views": (
         "Tensor[(n, 3), float64]",
         M,
@@ -355,6 +366,19 @@ def test_no_turn_passes_over_a_table_that_it_only_takes_a_part_of(loop):
         )
 
     assert passes(12) == passes(6) > 0
+
+
+@pytest.mark.parametrize("rows", ["5", "n"])
+@pytest.mark.parametrize("shift", ["0", "1", "-2", "5", "7", "m + 1"])
+def test_the_way_back_through_a_roll_is_a_roll(rows, shift):
+    module = tw.parse(f"""def @main(%x: Tensor[({rows}, m), float32]) {{
+        let %f = fn (%x) {{ roll(%x, {shift}, 0) }};
+        (jvp(%f, %x, %x).1, vjp(%f, %x).1(%x)) }}""")
+    x, by = np.float32(np.arange(15).reshape(5, 3)), 4 if "m" in shift else int(shift)
+    forward, backward = tw.interpret(module)(x)
+    assert (forward == np.roll(x, by, 0)).all()
+    assert (backward == np.roll(x, -by, 0)).all()
+    assert "scatter" not in str(module)
 
 
 GROWING = "loop (%t: Tensor[(?, ?), float32] = %w[:2, :2])"
