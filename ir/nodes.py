@@ -7,7 +7,7 @@ name is only a hint for printing.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import ClassVar, TypeAlias
 
 import attrs
@@ -20,7 +20,16 @@ from twinvm.ir.dims import Dim, DimExpr
 from twinvm.ir.dtypes import Array, dtype_of
 from twinvm.ir.operator import Operator
 from twinvm.ir.primitives.primitive import Primitive
-from twinvm.ir.types import AdtType, FunctionType, Hole, TensorType, Type, components, instantiate
+from twinvm.ir.types import (
+    AdtType,
+    FunctionType,
+    Hole,
+    TensorType,
+    Type,
+    TypeParam,
+    components,
+    instantiate,
+)
 
 
 @attrs.frozen(eq=False)
@@ -182,13 +191,34 @@ def field_types(
 
 
 def types_inside(data_types: Mapping[str, DataType], type_: Type) -> list[Type]:
-    """`type_`, its parts, and the fields of the data types that it leads to, as declared."""
+    """`type_`, its parts, and the fields of the data types that it leads to, as declared.
 
-    def inside(part: Type) -> list[Type]:
-        constructors = data_types[part.name].constructors if isinstance(part, AdtType) else ()
-        return [*components(part), *(field for each in constructors for field in each.fields)]
+    A type argument that no field holds is not among them.
+    """
+    unheld: set[tuple[str, str]] = set()
 
-    return reachable([type_], inside)
+    def parts(whole: Type) -> Sequence[Type]:
+        if not isinstance(whole, AdtType):
+            return components(whole)
+        args = zip(data_types[whole.name].type_params, whole.args, strict=True)
+        return [arg for param, arg in args if (whole.name, param) not in unheld]
+
+    def fields(whole: Type) -> list[Type]:
+        constructors = data_types[whole.name].constructors if isinstance(whole, AdtType) else ()
+        return [field for each in constructors for field in each.fields]
+
+    while True:
+        found = reachable([type_], lambda whole: [*parts(whole), *fields(whole)])
+        more = {
+            (adt.name, param)
+            for adt in found
+            if isinstance(adt, AdtType)
+            for param in data_types[adt.name].type_params
+            if TypeParam(param) not in reachable(fields(adt), parts)
+        }
+        if more <= unheld:
+            return found
+        unheld |= more
 
 
 def holds_function(data_types: Mapping[str, DataType], type_: Type) -> bool:

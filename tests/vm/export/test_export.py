@@ -192,6 +192,18 @@ def test_fixing_sizes_makes_a_model_static():
         export_function(module, "m", sizes={"batch": 2**47})
 
 
+@pytest.mark.parametrize("tag", ["List[int8]", "fn () -> int8"])
+@pytest.mark.parametrize(
+    ("type_", "path"), [("Id[{}]", "x.id"), ("Row[{}]", "x.key.id"), ("Box[Id[{}]]", "x.item.id")]
+)
+def test_a_type_argument_that_no_field_holds_leaves_a_record_flat(type_, path, tag):
+    module = tw.parse(f"""
+        type Id[T] {{ id: int32 }}  type Row[T] {{ key: Id[T] }}  type Box[T] {{ item: T }}
+        def @main(%x: {type_.format(tag)}) {{ %x }}""")
+    (port,) = export_function(module, "m", target=MICROCONTROLLER).inputs
+    assert (port.path, port.type) == (path, tw.TensorType((), "int32"))
+
+
 def test_a_batch_is_one_where_there_is_no_heap():
     module = tw.parse("def @main(%x: Tensor[(batch, 4), int8]) { %x + %x }")
     assert export_function(module, "m", target=MICROCONTROLLER).outputs[0].type.shape == (1, 4)
