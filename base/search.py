@@ -24,14 +24,21 @@ def circles(graph: Mapping[Node, Sequence[Node]]) -> list[list[Node]]:
         for successor in successors:
             backward.setdefault(successor, []).append(node)
     seen: set[Node] = set()
-    order = [node for root in graph for node in _postorder(graph, root, seen)]
+    order = [node for root in graph for node in postorder(root, _among(graph), seen)]
     seen.clear()
-    found = [list(_postorder(backward, root, seen)) for root in reversed(order)]
+    found = [list(postorder(root, _among(backward), seen)) for root in reversed(order)]
     return [circle for circle in reversed(found) if circle]
 
 
-def _postorder(graph: Mapping[Node, Sequence[Node]], root: Node, seen: set[Node]) -> Iterator[Node]:
+def _among(graph: Mapping[Node, Sequence[Node]]) -> Callable[[Node], Sequence[Node]]:
+    return lambda node: graph.get(node, ())
+
+
+def postorder(
+    root: Node, successors: Callable[[Node], Sequence[Node]], seen: set[Node] | None = None
+) -> Iterator[Node]:
     """The nodes that `root` reaches and that are not yet `seen`, each after those it leads to."""
+    seen = set() if seen is None else seen
     pending = [(root, False)]
     while pending:
         node, is_done = pending.pop()
@@ -40,4 +47,4 @@ def _postorder(graph: Mapping[Node, Sequence[Node]], root: Node, seen: set[Node]
         elif node not in seen:
             seen.add(node)
             pending.append((node, True))
-            pending.extend((successor, False) for successor in graph.get(node, ()))
+            pending.extend((successor, False) for successor in successors(node))

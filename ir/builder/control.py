@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Sequence
 
 from twinvm.base.errors import ArgumentError
-from twinvm.base.search import reachable
 from twinvm.base.source import Span
 from twinvm.ir import nodes
 from twinvm.ir.builder import preview
@@ -12,6 +11,7 @@ from twinvm.ir.builder.location import here
 from twinvm.ir.builder.types import TypeLike, as_type, type_param_names
 from twinvm.ir.syntax import graph
 from twinvm.ir.syntax.graph import Term
+from twinvm.ir.syntax.scoping import free_variables
 from twinvm.ir.types import FunctionType, Hole, TypeParam
 from twinvm.ir.walk import pattern_vars
 
@@ -95,25 +95,8 @@ def Match(
 
 
 def free_vars(expr: ExprLike) -> list[Expr]:
-    """The variables that `expr` uses and does not bind, in order of first use."""
-    seen = reachable([as_expr(expr)._term], _parts)
-    bound = {each for term in seen for each in _binders(term)}
-    return [Expr(v, v.type) for v in seen if isinstance(v, nodes.Var) and v not in bound]
-
-
-def _parts(term: Term) -> Sequence[Term]:
-    return graph.operands(term) + graph.bodies(term) if isinstance(term, graph.Compound) else ()
-
-
-def _binders(term: Term) -> Iterable[nodes.Var]:
-    match term:
-        case graph.Let(variable):
-            return [variable]
-        case graph.Function(params):
-            return params
-        case graph.Match(_, clauses):
-            return [variable for pattern, _ in clauses for variable in pattern_vars(pattern)]
-    return []
+    """The variables that `expr` uses and does not bind there, in order of first use."""
+    return [Expr(each, each.type) for each in free_variables(as_expr(expr)._term)]
 
 
 def _variable(expr: Expr) -> nodes.Var:

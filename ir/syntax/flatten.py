@@ -7,7 +7,7 @@ first of them. Nothing here recurses on terms, so a graph may be of any depth.
 from __future__ import annotations
 
 from collections.abc import Generator
-from typing import TypeAlias, TypeVar
+from typing import TypeAlias, TypeVar, cast
 
 import attrs
 
@@ -18,6 +18,7 @@ from twinvm.ir import nodes
 from twinvm.ir.nodes import Atom, Binding, Block, Clause, Expr, Pattern, Var, Wildcard
 from twinvm.ir.syntax import graph
 from twinvm.ir.syntax.graph import Compound, Term
+from twinvm.ir.syntax.scoping import binds_twice, bound_once
 from twinvm.ir.types import Hole
 
 T = TypeVar("T")
@@ -56,6 +57,8 @@ class _Flattener:
 
     def run(self) -> nodes.Function:
         self._find_terms()
+        if binds_twice(self.operands):
+            return flatten(cast("graph.Function", bound_once(self.root)))
         self._place_terms()
         stack = [self._bind(self.root)]
         while stack:

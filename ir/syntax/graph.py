@@ -136,6 +136,34 @@ def bodies(term: Compound) -> tuple[Term, ...]:
     return ()
 
 
+def parts(term: Term) -> tuple[Term, ...]:
+    return operands(term) + bodies(term) if isinstance(term, Compound) else ()
+
+
+def with_parts(term: Term, new: Sequence[Term]) -> Term:
+    """`term` with others in place of its `parts`."""
+    match term:
+        case OpCall() | Overloaded():
+            return attrs.evolve(term, args=tuple(new))
+        case MakeTuple() | Construct():
+            return attrs.evolve(term, fields=tuple(new))
+        case Project() | Ascribe():
+            return attrs.evolve(term, value=new[0])
+        case Let():
+            return attrs.evolve(term, value=new[0], body=new[1])
+        case Call():
+            return Call(new[0], tuple(new[1:]), span=term.span)
+        case Function():
+            return attrs.evolve(term, body=new[0])
+        case If():
+            return If(*new, span=term.span)
+        case Match(_, clauses):
+            patterns = (pattern for pattern, _ in clauses)
+            paired = tuple(zip(patterns, new[1:], strict=True))
+            return attrs.evolve(term, subject=new[0], clauses=paired)
+    return term
+
+
 def as_function(arity: int, apply: Callable[[tuple[Term, ...]], Term], span: Span) -> Function:
     """A constructor or an operator as a function value."""
     params = tuple(Var("x", span=span) for _ in range(arity))

@@ -1,5 +1,7 @@
 """Programs built from Python."""
 
+import random
+
 import numpy as np
 import pytest
 from engines import assert_same_bits, plain, run_everywhere
@@ -18,6 +20,63 @@ def test_a_built_program_is_the_one_that_its_text_gives():
     written = tw.parse("""def @main(%x: Tensor[(n, 4), float32], %w: Tensor[(3, 4), float32]) {
         sum(nn.dense(%x, %w) * 2f - 0.5f, axis=[1]) }""")
     assert first_difference(built, written) is None
+
+
+def test_a_variable_means_the_nearest_binding_around_each_use():
+    x, y = tw.var("x", "int32"), tw.var("y", "int32")
+    square, some = x * x, tw.prelude.Some
+    inner = tw.Function([x], tw.Let(y, square, y + square))
+    results = [
+        (square, 9),
+        (inner(x + 1), 32),
+        (tw.Function([x], inner(square) + square)(2), 36),
+        (tw.Let(x, x + 2, square + tw.Let(x, 1, square) + x), 31),
+        (tw.Match(some(x + 3), [(some(x), square), (..., square)]), 36),
+        (tw.Match(tw.prelude.None_(), [(some(x), square), (..., square)]), 9),
+        (tw.If(x > 0, tw.ascribe(tw.Tuple([square, x])[0], "int32"), 0), 9),
+        (x, 3),
+    ]
+    built, expected = zip(*results, strict=True)
+    assert plain(run_everywhere(tw.module(tw.Function([x], built)), 3)) == expected
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_shared_terms_under_random_bindings_mean_what_they_do_in_python(seed):
+    rng, variables = random.Random(seed), [tw.var(name, "int32") for name in "xy"]
+    pool = [(each, lambda env, k=k: env[k]) for k, each in enumerate(variables)]
+
+    def combined():
+        (a, of_a), (b, of_b) = rng.choices(pool[-5:] + pool[:2], k=2)
+        bound, some = variables[k := rng.randrange(2)], tw.prelude.Some
+
+        def of_binding(env):
+            return of_b(env | {k: of_a(env)})
+
+        return rng.choice(
+            [
+                ((3 * a + b + 1) % 101, lambda env: (3 * of_a(env) + of_b(env) + 1) % 101),
+                (tw.If(a > 9, a, b), lambda env: (of_a if of_a(env) > 9 else of_b)(env)),
+                (tw.Let(bound, a, b), of_binding),
+                (tw.Function([bound], b)(a), of_binding),
+                (tw.Match(some(a), [(some(bound), b), (..., a)]), of_binding),
+            ]
+        )
+
+    for _ in range(10):
+        pool.append(combined())
+    module = tw.module(tw.Function(variables, tuple(built for built, _ in pool)))
+    assert interpreted(module, 5, 17) == tuple(of({0: 5, 1: 17}) for _, of in pool)
+
+
+def test_what_is_shared_between_bindings_of_one_variable_stays_shared():
+    x, k = tw.var("x", "int32"), tw.var("k", "int32")
+    outer = k * k
+    body = x + outer
+    for _ in range(2000):
+        body = tw.op.maximum(body, body)
+    text = str(module := tw.module(tw.Function([x, k], tw.Function([x], body)(1) + body)))
+    assert interpreted(module, 2, 3) == 21
+    assert (text.count("*"), text.count("maximum")) == (1, 4000)
 
 
 def test_pythons_operators_have_pythons_meaning():
