@@ -73,6 +73,18 @@ def test_a_faulty_composite_is_a_type_error(function, message):
         unary("bad(%x)")
 
 
+def test_a_composite_and_a_gradient_may_index():
+    with tw.Registry():
+        tw.register_op("my.moved", lambda x, i: x.at[i].add(x[0] * x[-1])[1:])
+        tw.register_op("my.back", lambda x: x[::-1])
+        tw.register_gradient("my.back", lambda dy, y, x: 2 * dy[::-1])
+        module = tw.parse("""def @main(%x: Tensor[(n), float32], %i: int32) {
+          (my.moved(%x, %i), grad(fn (%x) { my.moved(%x, %i)[0] + my.back(%x)[0] })(%x)) }""")
+        assert plain(run_everywhere(module, [2, 3, 4], 1)) == ([11, 4], [4, 1, 4])
+        with pytest.raises(tw.BoundsError, match="index 3"):
+            run_everywhere(module, [2, 3, 4], 3)
+
+
 def test_scopes_keep_registrations_apart():
     first, second, modules = tw.Registry(), tw.Registry(), []
     for scope, step in ((first, 1), (second, 2)):
