@@ -25,9 +25,14 @@ class Span:
 
     Errors speak of that instead.
     """
+    failure: str = attrs.field(default="", eq=False)
+    """What to say when no clause fits a `match?` here that the user did not write."""
 
     def of_form(self, form: str) -> "Span":
         return attrs.evolve(self, form=form)
+
+    def failing_with(self, message: str) -> "Span":
+        return attrs.evolve(self, failure=message)
 
     def __str__(self) -> str:
         position = "".join(f":{number}" for number in (self.line, self.column) if number)

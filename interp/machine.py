@@ -18,7 +18,6 @@ from twinvm.interp.sizes import Symbols, ascribe, size_of
 from twinvm.ir import nodes
 from twinvm.ir.module import Module
 from twinvm.ir.nodes import Atom, Block, Pattern, Var
-from twinvm.ir.types import PRELUDE
 
 Observer: TypeAlias = Callable[[nodes.OpCall, Sequence[Tensors], Tensors], None]
 """Told of each operator call that has run, and of its arguments and result, to read only."""
@@ -131,8 +130,7 @@ class TreeWalker:
             return self._read(frame, atom.function)
         function = self.module.functions[atom.name]
         recursing = frame.mention is not None and frame.mention.name == atom.name
-        can_fail = "fails" in function.attributes and atom.name.startswith(PRELUDE)
-        mention = frame.mention if recursing else atom if can_fail else None
+        mention = frame.mention if recursing else atom if self.module.failure(atom.name) else None
         return Closure(function, {}, {}, mention)
 
     def _read_all(self, frame: Frame, atoms: Sequence[Atom]) -> tuple[Object, ...]:
@@ -185,8 +183,8 @@ class TreeWalker:
             if _fits(subject, clause.pattern, bound):
                 return self._entered(frame, clause.body, bound)
         if mention := frame.mention:
-            raise MatchError(self.module.functions[mention.name].attributes["fails"], mention.span)
-        raise MatchError("no clause of this `match?` fits the value", match.span)
+            raise MatchError(self.module.failure(mention.name), mention.span)
+        raise MatchError(match.failure, match.span)
 
 
 def _among(values: dict[Var, Object], plan: BlockPlan) -> dict[Var, Object]:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import attrs
 
 from twinvm.base.errors import memory_to
+from twinvm.base.source import Span
 from twinvm.ir.dtypes import Array
 from twinvm.ir.nodes import DataType, Function
 from twinvm.ir.text.imports import Imports
@@ -60,6 +61,15 @@ class Module:
         main = self.functions.get("main")
         names = main.attributes.get(attribute) if main else None
         return tuple(map(str, names)) if isinstance(names, list | tuple) else ()
+
+    def failure(self, name: str) -> str:
+        """What a function of the prelude says when it fails. Nothing, for any other."""
+        attributes = self.functions[name].attributes if name.startswith(PRELUDE) else {}
+        return str(attributes.get("fails", ""))
+
+    def blame(self, name: str, mention: Span) -> Span | None:
+        """The span for a copy of such a function, which then fails as it would at `mention`."""
+        return mention.failing_with(message) if (message := self.failure(name)) else None
 
     def __str__(self) -> str:
         return print_module(self)

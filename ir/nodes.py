@@ -271,6 +271,10 @@ class Match(Expr):
     clauses: tuple[Clause, ...]
     partial: bool = False
 
+    @property
+    def failure(self) -> str:
+        return self.span.failure or "no clause of this `match?` fits the value"
+
 
 @attrs.frozen(eq=False)
 class Ascribe(Expr):

@@ -66,7 +66,7 @@ def _gradient(
     name: str, function: FunctionLike, result: Callable[[Type, Type], Type]
 ) -> Callable[..., Expr]:
     if not isinstance(function, Expr) and callable(function):
-        return lambda *args: _gradient(name, _at(function, args), result)(*args)
+        return lambda *args, **named: _gradient(name, _at(function, args, **named), result)(*args)
     given = as_expr(function)
     known: Type = Hole()
     if isinstance(own := given._preview, FunctionType) and own.params and not given._type_params:
@@ -76,8 +76,8 @@ def _gradient(
     return Expr(derivative(name, (given._term,), here()), known)
 
 
-def _at(function: FunctionLike, args: Sequence[ExprLike]) -> Expr:
-    """A Python function is called once, on variables of the arguments' types."""
+def _at(function: FunctionLike, args: Sequence[ExprLike], /, **named: object) -> Expr:
+    """A Python function is called once, on variables of the types of `args`, and on `named`."""
     if isinstance(function, Program | Callee):
         advice = "write `grad(@main)` in text, where `tw.parse` can import a module"
         raise ArgumentError("a program that is ready to run has no derivative", here(), advice)
@@ -85,4 +85,4 @@ def _at(function: FunctionLike, args: Sequence[ExprLike]) -> Expr:
         return as_expr(function)
     types = [(not is_number(arg) and as_expr(arg).type) or Hole() for arg in args]
     params = [Expr(nodes.Var("x", type_, span=here()), type_) for type_ in types]
-    return Function(params, function(*params))
+    return Function(params, function(*params, **named))

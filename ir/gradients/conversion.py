@@ -12,6 +12,8 @@ from twinvm.ir.gradients.terms import Terms
 from twinvm.ir.nodes import Atom, tensor_type
 from twinvm.ir.types import AdtType, TensorType, TupleType, Type
 
+_UNLIKE = "a derivative must have the constructors of its value, such as a list of the same length"
+
 
 @attrs.frozen
 class Conversion:
@@ -66,6 +68,7 @@ class Conversion:
             ]
             (packed,) = deltas.pack(deltas.made(type_, tag, fields, found), type_, True, found)
             clause = nodes.Clause(pattern, found.block(packed))
+            code.span = code.span.failing_with(_UNLIKE)
             return code.bind(nodes.Match(values[0], (clause,), partial=True), packed_type)
 
         return Terms(packed=code.walk("direction", [like, value], packed_type, arm))

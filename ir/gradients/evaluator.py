@@ -18,7 +18,6 @@ from twinvm.ir.gradients.values import Closure, Frame, Slot, Value
 from twinvm.ir.inference.operators import operator_type
 from twinvm.ir.nodes import Atom, Block, Expr, Pattern, Var, tensor_type
 from twinvm.ir.types import (
-    PRELUDE,
     AdtType,
     FunctionType,
     TensorType,
@@ -126,9 +125,9 @@ class Evaluator(ABC):
             case Var():
                 return frame.values.get(atom, atom)
             case nodes.Global(name):
-                function = self.additions.module.functions[name]
-                can_fail = name.startswith(PRELUDE) and "fails" in function.attributes
-                return Closure(function, name, blame=frame.blame or atom.span if can_fail else None)
+                module = self.additions.module
+                blame = module.blame(name, frame.blame or atom.span)
+                return Closure(module.functions[name], name, blame=blame)
             case nodes.Instance(function, type_args):
                 closure = self._read(function, frame)
                 assert isinstance(closure, Closure)

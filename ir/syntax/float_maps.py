@@ -15,6 +15,7 @@ from twinvm.ir.syntax.graph import DataTypes, Term
 from twinvm.ir.types import AdtType, Hole, TensorType, TupleType, Type, TypeParam
 
 MAP_FLOATS = "map_floats"
+_UNLIKE = f"`{MAP_FLOATS}` needs values with the same constructors, such as lists of one length"
 _MOST_PARTS = 10_000
 
 _Types: TypeAlias = tuple[Type, ...]
@@ -40,7 +41,8 @@ class FloatMap:
 
     def __call__(self, operands: tuple[Operand, ...], data_types: DataTypes) -> Term:
         function, *values = operands
-        mapper = _Mapper(function, data_types, self.span.of_form(MAP_FLOATS))
+        span = self.span.of_form(MAP_FLOATS).failing_with(_UNLIKE)
+        mapper = _Mapper(function, data_types, span)
         return mapper.mapped(values, tuple(each.type for each in values), {})
 
 

@@ -18,9 +18,7 @@ from twinvm.base.source import Span
 from twinvm.ir import nodes, walk
 from twinvm.ir.module import Module
 from twinvm.ir.nodes import Atom, Binding, Block, Expr, Pattern, Var, field_types
-from twinvm.ir.types import PRELUDE, AdtType, FunctionType, TupleType, Type, erased
-
-NO_CLAUSE_FITS = "no clause of this `match?` fits the value"
+from twinvm.ir.types import AdtType, FunctionType, TupleType, Type, erased
 
 MOST_NESTED_TESTS = 2 * MAX_NESTING
 """Each test becomes a nested block, and later passes recurse on those."""
@@ -29,30 +27,29 @@ _Otherwise: TypeAlias = Callable[[], Block]
 
 
 def compile_matches(module: Module) -> Module:
-    def lower(block: Block, failure: str, tested: int = 0) -> Block:
+    def lower(block: Block, tested: int = 0) -> Block:
         bindings: list[Binding] = []
         for binding in block.bindings:
             inside = tested + _most_tests(binding.value)
             if inside > MOST_NESTED_TESTS:
                 message = f"patterns test more than {MOST_NESTED_TESTS} constructors on one path"
                 raise CompileError(message, binding.value.span, "split the match among functions")
-            value = walk.map_blocks(binding.value, partial(lower, failure=failure, tested=inside))
+            value = walk.map_blocks(binding.value, partial(lower, tested=inside))
             if isinstance(value, nodes.Match) and not value.clauses:
                 never = Var("", erased(block.result.type))
-                fail = Binding(never, nodes.Fail(MatchError, (failure,), span=value.span))
+                fail = Binding(never, nodes.Fail(MatchError, (value.failure,), span=value.span))
                 return Block((*bindings, fail), never)
             if isinstance(value, nodes.Match):
-                tests = _Matcher(module, binding.var.type, value.span).compile(value, failure)
+                tests = _Matcher(module, binding.var.type, value.span).compile(value)
                 bindings += (*tests.bindings, Binding(binding.var, tests.result))
             else:
                 bindings.append(Binding(binding.var, value))
         return Block(tuple(bindings), block.result)
 
-    functions = {}
-    for name, function in module.functions.items():
-        attributes = function.attributes if name.startswith(PRELUDE) else {}
-        body = lower(function.body, attributes.get("fails", NO_CLAUSE_FITS))
-        functions[name] = attrs.evolve(function, body=body)
+    functions = {
+        name: attrs.evolve(function, body=lower(function.body))
+        for name, function in module.functions.items()
+    }
     return Module(functions, module.types)
 
 
@@ -109,12 +106,12 @@ class _Matcher:
     type: Type
     span: Span
 
-    def compile(self, match: nodes.Match, failure: str) -> Block:
+    def compile(self, match: nodes.Match) -> Block:
         parts = _Parts()
         rows = [_Row(clause.body) for clause in match.clauses]
         for row, clause in zip(rows, match.clauses, strict=True):
             parts.add(row, match.subject, clause.pattern)
-        fail = nodes.Fail(MatchError, (failure,), span=self.span)
+        fail = nodes.Fail(MatchError, (match.failure,), span=self.span)
         return self._choose(parts, rows, partial(self._block_of, fail))
 
     def _choose(self, parts: _Parts, rows: list[_Row], otherwise: _Otherwise) -> Block:

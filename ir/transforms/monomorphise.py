@@ -20,7 +20,7 @@ from twinvm.ir import nodes, walk
 from twinvm.ir.inference.extent import Extents
 from twinvm.ir.module import Module
 from twinvm.ir.nodes import Atom, Binding, Block, Expr, Var
-from twinvm.ir.types import PRELUDE, Type, erased, instantiate
+from twinvm.ir.types import Type, erased, instantiate
 
 _TypeArgs: TypeAlias = tuple[Type, ...]
 
@@ -51,7 +51,7 @@ class _Instances:
 
     def name_of(self, name: str, type_args: _TypeArgs, mention: Span | None) -> str:
         function = self.module.functions[name]
-        blame = mention if name.startswith(PRELUDE) and "fails" in function.attributes else None
+        blame = mention and self.module.blame(name, mention)
         key = (name, type_args, blame)
         if key not in self.names:
             uses = self._uses.setdefault(name, set())

@@ -223,8 +223,10 @@ def test_the_advice_for_more_than_a_loss_works():
 
 
 def test_a_direction_must_have_the_sizes_and_constructors_of_its_point():
-    with pytest.raises(tw.MatchError):
+    with pytest.raises(tw.MatchError, match="a list of the same length"):
         value_of("jvp(@hd, [1.0, 2.0], [1.0])")
+    with pytest.raises(tw.MatchError, match="a list of the same length"):
+        value_of("vjp(fn (%x) { [%x, %x] }, 1.0).1([1.0])")
     with pytest.raises(tw.ShapeError):
         value_of("vjp(fn (%x) { %x[%x > 0] }, tensor([1.0, -1.0])).1(tensor([1.0, 1.0]))")
 
@@ -317,6 +319,31 @@ def test_the_builder_takes_expressions_and_python_functions():
     assert gradient.type == w.type
     found = tw.interpret(tw.module(tw.Function([w, k], results)))([1, 2], 3)
     assert plain(found) == ([18, 144], 15, [6, 12], [2, 8], 6)
+
+
+def test_a_python_function_gets_its_keyword_arguments():
+    slope = tw.grad(lambda v, *, power=2: v**power)(tw.var("w", shape=()), power=3)
+    assert tw.interpret(tw.module(slope))(2) == 12
+
+
+def test_a_function_may_share_its_parameter_and_its_body_with_its_caller():
+    w = tw.var("w", shape=())
+    loss, twice = w * w, 2 * w
+    slope = tw.grad(tw.Function([w], loss))
+    assert plain(run_everywhere(tw.module((twice, loss, slope(twice))), 3)) == (6, 9, 12)
+    assert run_everywhere(tw.module(slope(w)), 3) == 6
+
+
+@pytest.mark.parametrize("mode", ["grad({})([1.0])", "jvp({}, [1.0], [1.0])"])
+@pytest.mark.parametrize("body", ["@hd(@tl(%xs))", "@nth(%xs, 3)", "sum(stack(@tl(%xs)))"])
+def test_the_prelude_fails_under_a_derivative_in_its_own_words(mode, body):
+    function = f"fn (%xs: List[float32]) {{ {body} }}"
+    with pytest.raises(tw.MatchError, match=r"was given|empty list") as alone:
+        value_of(f"({function})([1.0])")
+    for engine in (tw.interpret, tw.compile):
+        with pytest.raises(tw.MatchError) as under:
+            engine(tw.parse(f"def @main() {{ {mode.format(function)} }}"))()
+        assert under.value.message == alone.value.message
 
 
 def test_the_repl_differentiates_the_functions_that_its_variables_hold(capsys):
