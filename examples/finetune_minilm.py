@@ -1,10 +1,11 @@
 """Fine-tune the last layer of MiniLM, imported from ONNX, to tell the past from the future.
 
+    pip install huggingface-hub 'tokenizers<1'
     python examples/finetune_minilm.py
 
 The first number of a sentence's embedding learns to be positive for the future. The other five
 layers stay constants, so nothing is kept or computed for their gradients. The model, of 90 MB, is
-downloaded from Hugging Face, which takes the packages `huggingface-hub` and `tokenizers`.
+downloaded from Hugging Face.
 """
 
 import itertools

@@ -3,6 +3,7 @@
 The model's key/value cache and the sampler's key each stay in a stream. With no MODEL, one
 attention head continues PROMPT by what followed like contexts in a few lines that it has read.
 MODEL is an ONNX decoder that takes tokens and `past...` inputs, and gives logits and `present...`.
+Reading its tokenizer takes `pip install 'tokenizers<1'`.
 """
 
 from collections.abc import Iterator, Sequence
