@@ -153,7 +153,7 @@ def _check_interface(
         for name, type_ in signature.parameters.items()
         if isinstance(type_, TensorType)
     ]
-    wanted += [f"out_{signature.names[-1]}"] * bool(state)
+    wanted += [f"out_{signature.names[-1]}"] if state else []
     declared = export.header.partition(f"int32_t {export.name}_run(")[2]
     for name in wanted:
         if re.sub(r"[\W_]+", "_", name, flags=re.ASCII).rstrip("_") not in declared:

@@ -34,16 +34,20 @@ def bilinear_formula(*names: str) -> Callable[[Callable[..., Any]], None]:
 
         def size(a: Array, b: Array, out_dtype: str | None, **attributes: Any) -> Any:
             a, b = (np.abs(each, dtype="float64") for each in (a, b))
-            sums = compute(a, b, **attributes)
-            if not all(np.all(each == each.flat[:1]) for each in (a, b) if each.size):
-                return sums
             # Equal terms may all round the same way, by half an ulp each, where others cancel.
             terms = compute(np.ones_like(a), np.ones_like(b), **attributes)
-            return sums * np.maximum(terms / 2 / _ULPS, 1)
+            equal = terms * _commonest_share(a) * _commonest_share(b)
+            return compute(a, b, **attributes) * np.maximum(equal / 2 / _ULPS, 1)
 
         formula(*names, ulps=_ULPS, scale=size, edges=Edges.NONFINITE)(in_out_dtype)
 
     return declare
+
+
+def _commonest_share(values: Array) -> float:
+    """The share of `values` that are the commonest one. A term of 0 is never rounded."""
+    _, counts = np.unique(values[values > 0], return_counts=True)
+    return int(counts.max(initial=0)) / max(values.size, 1)
 
 
 @recipe("matmul")
