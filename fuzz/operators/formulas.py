@@ -4,6 +4,7 @@ so their agreeing says nothing about those.
 
 import inspect
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import attrs
@@ -31,6 +32,8 @@ class Formula:
     ulps: float = 0
     scale: Callable[..., Any] | float = 0
     """For results that can cancel: the size of their terms, computed like the result."""
+    drift: Callable[..., Any] | float = 0
+    """For long chains: an error that may stand instead, in epsilons of the dtype that adds up."""
     edges: Edges = Edges.ALL
     """The inputs that it holds for. An intermediate value may overflow where float64 does not."""
     widens: bool = True
@@ -43,12 +46,15 @@ class Formula:
     def mismatch(self, case: Case, inputs: Sequence[Array], result: Any) -> str | None:
         """How `result` departs from the formula, if it does. `inputs` has an array per operand."""
         expected = _fields(self._evaluate(self.compute, case, inputs))
-        scale = self._evaluate(self.scale, case, inputs) if callable(self.scale) else self.scale
+        scale, drift = (
+            self._evaluate(each, case, inputs) if callable(each) else each
+            for each in (self.scale, self.drift)
+        )
         found = _fields(result)
         if len(found) != len(expected):
             return f"gave {len(found)} results, where the formula gives {len(expected)}"
         scales = scale if isinstance(scale, tuple) else (scale,) * len(found)
-        faults = map(self._compare, found, expected, scales)
+        faults = map(partial(self._compare, drift=drift), found, expected, scales)
         return next(filter(None, faults), None)
 
     def _evaluate(self, function: Callable[..., Any], case: Case, inputs: Sequence[Array]) -> Any:
@@ -61,21 +67,21 @@ class Formula:
                 attributes = {name: attributes[name] for name in attributes if name in wanted}
         return function(*case.grouped(inputs), **attributes)
 
-    def _compare(self, found: Array, expected: Array, scale: Any) -> str | None:
+    def _compare(self, found: Array, expected: Array, scale: Any, drift: Any) -> str | None:
         unknown, expected = np.ma.getmaskarray(expected), np.ma.getdata(expected)
         are_floats = is_float(found) and is_float(expected)
         same_dtype = found.dtype == expected.dtype or (are_floats and self.widens)
         if found.shape != expected.shape or not same_dtype:
             formula = f"{expected.dtype}{list(expected.shape)}"
             return f"gave {found.dtype}{list(found.shape)}, where the formula gives {formula}"
-        close = self._close(found, expected, scale) if are_floats else found == expected
+        close = self._close(found, expected, scale, drift) if are_floats else found == expected
         wrong = np.argwhere(~(close | unknown))
         if not len(wrong):
             return None
         at = tuple(wrong[0].tolist())
         return f"gave {found[at]!s} at {list(at)}, where the formula gives {expected[at]!s}"
 
-    def _close(self, found: Array, expected: Array, scale: Any) -> Array:
+    def _close(self, found: Array, expected: Array, scale: Any, drift: Any) -> Array:
         rounded = converted(expected, dtype_of(found))
         both_nan = np.isnan(found) & np.isnan(rounded)
         if not self.ulps:
@@ -89,7 +95,8 @@ class Formula:
         if not limits.has_infinities:
             wide = np.where(np.isnan(wide), np.copysign(top, expected), wide)
         error = np.abs(np.clip(wide, -top, top) - np.clip(expected, -top, top))
-        within = error <= self.ulps * limits.epsilon * np.fmin(size, top)
+        drifted = FLOAT_FORMATS[limits.computed_in].epsilon * np.where(np.isfinite(drift), drift, 0)
+        within = error <= np.maximum(self.ulps * limits.epsilon * np.fmin(size, top), drifted)
         return np.asarray(both_nan | (found == rounded) | (within & np.isfinite(expected)))
 
 

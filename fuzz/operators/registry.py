@@ -30,6 +30,7 @@ def formula(
     *names: str,
     ulps: float = 0,
     scale: Callable[..., Any] | float = 0,
+    drift: Callable[..., Any] | float = 0,
     edges: Edges = Edges.ALL,
     widens: bool = True,
 ) -> Callable[[Compute], Compute]:
@@ -37,7 +38,7 @@ def formula(
 
     def declare(compute: Compute) -> Compute:
         assert not FORMULAS.keys() & names, names
-        FORMULAS.update(dict.fromkeys(names, Formula(compute, ulps, scale, edges, widens)))
+        FORMULAS.update(dict.fromkeys(names, Formula(compute, ulps, scale, drift, edges, widens)))
         return compute
 
     return declare

@@ -6,9 +6,12 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
+import twinvm as tw
 from twinvm.fuzz.generation.programs import Sample
 from twinvm.fuzz.judging.oracles import judge
 from twinvm.fuzz.operators.accuracy import contracted, total
+from twinvm.fuzz.operators.cases import Case
+from twinvm.fuzz.operators.registry import FORMULAS
 
 
 def test_a_total_is_the_exact_sum_rounded():
@@ -47,6 +50,20 @@ def test_a_long_sum_down_a_column_is_no_finding(call):
     verdict = judge(Sample(f"def @main(%x: Tensor[(8000, 3), float64]) {{ {call} }}", {"x": x}), ())
     assert verdict.fault is None, verdict.fault.summary
     assert verdict.tally.events["formula checks"] == 1
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+@pytest.mark.parametrize("seed", range(4))
+def test_a_product_of_repeated_terms_may_drift_but_not_lose_one(dtype, seed):
+    rng = np.random.default_rng(seed)
+    a = np.repeat(rng.uniform(1, 2, (40, 1)), 600, axis=1).astype(dtype)
+    b = rng.choice(rng.uniform(1, 2, seed + 1), (600, 3)).astype(dtype)
+    module = tw.module(tw.const(a) @ tw.const(b))
+    case = Case.of(module.functions["main"].body.bindings[-1].value, [a, b])
+    product, formula = tw.interpret(module)(), FORMULAS["matmul"]
+    assert formula.mismatch(case, [a, b], product) is None
+    lost = 20 if dtype == "float16" else 1  # Its own 16 ulps are 10 terms.
+    assert formula.mismatch(case, [a, b], product - a[:, :lost] @ b[:lost])
 
 
 @pytest.mark.parametrize("corner", [0, 3])

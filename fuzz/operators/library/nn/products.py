@@ -15,7 +15,6 @@ from twinvm.ir.dtypes import FLOAT, Array, is_float
 
 LONGEST_CHAIN = 2000
 """The interpreter takes a step in Python for each link."""
-_ULPS = 16
 
 
 def draw_out_dtype(draw: Draw) -> dict[str, str]:
@@ -33,21 +32,22 @@ def bilinear_formula(*names: str) -> Callable[[Callable[..., Any]], None]:
             return contracted(partial(compute, **attributes), a, b)
 
         def size(a: Array, b: Array, out_dtype: str | None, **attributes: Any) -> Any:
-            a, b = (np.abs(each, dtype="float64") for each in (a, b))
-            # Equal terms may all round the same way, by half an ulp each, where others cancel.
-            terms = compute(np.ones_like(a), np.ones_like(b), **attributes)
-            equal = terms * _commonest_share(a) * _commonest_share(b)
-            return compute(a, b, **attributes) * np.maximum(equal / 2 / _ULPS, 1)
+            return compute(*(np.abs(each, dtype="float64") for each in (a, b)), **attributes)
 
-        formula(*names, ulps=_ULPS, scale=size, edges=Edges.NONFINITE)(in_out_dtype)
+        def drift(a: Array, b: Array, out_dtype: str | None, **attributes: Any) -> Any:
+            # Equal terms may all round the same way, by half an ulp each, where others cancel.
+            repeated = compute(_recurs(a), _recurs(b), **attributes)
+            return repeated / 2 * size(a, b, out_dtype, **attributes)
+
+        formula(*names, ulps=16, scale=size, drift=drift, edges=Edges.NONFINITE)(in_out_dtype)
 
     return declare
 
 
-def _commonest_share(values: Array) -> float:
-    """The share of `values` that are the commonest one. A term of 0 is never rounded."""
-    _, counts = np.unique(values[values > 0], return_counts=True)
-    return int(counts.max(initial=0)) / max(values.size, 1)
+def _recurs(values: Array) -> Array:
+    """1 for each element that has an equal, and else 0. A term of 0 is never rounded."""
+    _, which, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return np.array((counts[which].reshape(values.shape) > 1) & (values != 0), "float64")
 
 
 @recipe("matmul")
