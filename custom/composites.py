@@ -2,7 +2,7 @@
 
 import traceback
 from collections.abc import Callable, Sequence
-from typing import Any, cast
+from typing import Any
 
 import attrs
 
@@ -11,6 +11,7 @@ from twinvm.base.source import Source, Span
 from twinvm.custom.definitions import Definition, parameters_of
 from twinvm.ir import nodes
 from twinvm.ir.builder.expressions import Expr, Tuple, as_expr
+from twinvm.ir.inference.drafts import expansion_at
 from twinvm.ir.inference.operators import operator_type
 from twinvm.ir.inference.rules import field_type
 from twinvm.ir.nodes import Atom, Block, Var
@@ -18,7 +19,6 @@ from twinvm.ir.ops.expansion import Traced, opened, spread
 from twinvm.ir.ops.tensor import Tensor
 from twinvm.ir.ops.trace import current_trace
 from twinvm.ir.syntax import graph
-from twinvm.ir.syntax.calls import Operand
 from twinvm.ir.syntax.flatten import flatten
 from twinvm.ir.types import TensorType, TupleType, Type
 from twinvm.ir.walk import ATOMS, map_operands
@@ -43,17 +43,14 @@ class Composite(Definition):
             )
 
         body = self._built([*map(expr, args)], attributes)
-        atoms = [tensor.atom for tensor in params]
-        return self._opened(self._inlined(tuple(params.values()), body._term, atoms))
-
-    def _inlined(self, params: tuple[Var, ...], body: graph.Term, args: Sequence[Atom]) -> Atom:
         try:
-            flat = flatten(graph.Function(params, body))
+            flat = flatten(graph.Function(tuple(params.values()), body._term))
         except ParseError as error:
             raise TypeCheckError(
                 error.message, error.span, "a composite sees only its arguments"
             ) from None
-        return self._replay(flat.body, dict(zip(flat.params, args, strict=True)))
+        known: dict[Atom, Atom] = {p: x.atom for p, x in zip(flat.params, params, strict=True)}
+        return self._opened(self._replay(flat.body, known))
 
     def _built(self, args: list[Expr], attributes: dict[str, Any]) -> Expr:
         named = dict(zip((each.name for each in self._arguments), args, strict=False))
@@ -89,11 +86,10 @@ class Composite(Definition):
                     type_ = TupleType(tuple(field.type for field in fields))
                 case nodes.Project(whole):
                     type_ = field_type(value, whole.type)
-                case nodes.Overloaded(args, _, expand):
-                    operands = tuple(cast("Operand", arg) for arg in args)
-                    params = tuple(dict.fromkeys(it for it in operands if isinstance(it, Var)))
-                    term = cast("graph.Term", expand(operands, {}))
-                    known[binding.var] = self._inlined(params, term, params)
+                case nodes.Overloaded(args):
+                    meaning = expansion_at(value, [arg.type for arg in args], {})
+                    given: dict[Atom, Atom] = dict(zip(meaning.params, args, strict=True))
+                    known[binding.var] = self._replay(meaning.body, given)
                     continue
                 case _ if isinstance(value, ATOMS):
                     known[binding.var] = value

@@ -366,7 +366,7 @@ class Drafter:
         def expanded() -> Type:
             types = tuple(map(with_defaults, self._rules.shown_types(atoms, span)))
             if drafted_at[-1:] != [types]:
-                function = expansion_at(expr, types, self._module)
+                function = expansion_at(expr, types, self._module.types)
                 self._operands.update(zip(function.params, atoms, strict=True))
                 if generic:
                     self._instantiator.generics[function.params[0]] = generic

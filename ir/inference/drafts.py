@@ -47,7 +47,9 @@ class Copies(Expr):
     bindings: list[Binding]
 
 
-def expansion_at(expr: nodes.Overloaded, types: Sequence[Type], module: Module) -> nodes.Function:
+def expansion_at(
+    expr: nodes.Overloaded, types: Sequence[Type], data_types: graph.DataTypes
+) -> nodes.Function:
     """What `expr` means at `types`, as a function of its operands. Constants stand in its body."""
     params = [
         Var(arg.name if isinstance(arg, Var) else "", type_, span=arg.span)
@@ -55,5 +57,5 @@ def expansion_at(expr: nodes.Overloaded, types: Sequence[Type], module: Module) 
     ]
     pairs = zip(expr.args, params, strict=True)
     operands = tuple(arg if isinstance(arg, nodes.Constant) else p for arg, p in pairs)
-    term = expr.expand(operands, module.types)
+    term = expr.expand(operands, data_types)
     return flatten(graph.Function(tuple(params), cast("graph.Term", term), span=expr.span))
