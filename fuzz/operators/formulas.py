@@ -33,7 +33,7 @@ class Formula:
     scale: Callable[..., Any] | float = 0
     """For results that can cancel: the size of their terms, computed like the result."""
     drift: Callable[..., Any] | float = 0
-    """For long chains: an error that may stand instead, in epsilons of the dtype that adds up."""
+    """For long chains: the ulps of `scale` that may stand instead, in the dtype that adds up."""
     edges: Edges = Edges.ALL
     """The inputs that it holds for. An intermediate value may overflow where float64 does not."""
     widens: bool = True
@@ -95,6 +95,7 @@ class Formula:
         if not limits.has_infinities:
             wide = np.where(np.isnan(wide), np.copysign(top, expected), wide)
         error = np.abs(np.clip(wide, -top, top) - np.clip(expected, -top, top))
+        drift = drift * scale
         drifted = FLOAT_FORMATS[limits.computed_in].epsilon * np.where(np.isfinite(drift), drift, 0)
         within = error <= np.maximum(self.ulps * limits.epsilon * np.fmin(size, top), drifted)
         return np.asarray(both_nan | (found == rounded) | (within & np.isfinite(expected)))

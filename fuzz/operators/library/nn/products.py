@@ -36,8 +36,7 @@ def bilinear_formula(*names: str) -> Callable[[Callable[..., Any]], None]:
 
         def drift(a: Array, b: Array, out_dtype: str | None, **attributes: Any) -> Any:
             # Equal terms may all round the same way, by half an ulp each, where others cancel.
-            repeated = compute(_recurs(a), _recurs(b), **attributes)
-            return repeated / 2 * size(a, b, out_dtype, **attributes)
+            return compute(_recurs(a), _recurs(b), **attributes) / 2
 
         formula(*names, ulps=16, scale=size, drift=drift, edges=Edges.NONFINITE)(in_out_dtype)
 
